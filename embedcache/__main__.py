@@ -1,0 +1,4 @@
+from embedcache.commands.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""build and word-vectors."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+import embedcache
+from embedcache.commands import flags as shared
+from embedcache.spec import DEFAULT_MODEL
+
+
+def _part(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)/(\d+)", value)):
+        raise click.BadParameter("write it as I/N, such as 2/8.")
+    return int(match[1]), int(match[2])
+
+
+@click.command()
+@click.argument("data", nargs=-1, required=True)
+@click.option(
+    "--model",
+    metavar="M",
+    help=f"A hub name, a folder or word vectors.  [default: {DEFAULT_MODEL}]",
+)
+@shared.revision
+@shared.shards
+@shared.spaces
+@shared.encoder(many=True)
+@shared.device
+@click.option(
+    "--part", metavar="I/N", callback=_part, help="Do one of N shares; count from 0 or 1."
+)
+@click.option(
+    "--ray", is_flag=False, flag_value="local", metavar="[ADDRESS]", help="Run on a Ray cluster."
+)
+@click.option("--workers", type=click.IntRange(1), metavar="N", help="Ray actors.")
+@click.option("--dry-run", is_flag=True, help="Count the misses and their disk; encode nothing.")
+@shared.no_texts
+@click.option("--no-compact", is_flag=True, help="Only add files, for a folder being copied.")
+@shared.reading(labels=False)
+@shared.as_json
+def build(
+    data: tuple[str, ...],
+    flags: dict[str, Any],
+    reader: Any,
+    no_texts: bool,
+    no_compact: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Encode the texts that the cache lacks.
+
+    DATA is a file, a folder or - for standard input. Stop it at any time: it goes on from there.
+    """
+    report = embedcache.build(
+        reader.texts(data),
+        keep_texts=not no_texts,
+        compact=not no_compact,
+        progress=True,
+        **given,
+        **flags,
+    )
+    outcome = f"{report.encoded:,} encoded, {report.truncated:,} truncated"
+    if given["dry_run"]:
+        outcome = f"{report.missing:,} to encode, which need {shared.size(report.bytes_needed)}"
+    text = (
+        f"{report.texts:,} texts, {report.unique:,} distinct: {report.cached:,} cached, "
+        f"{outcome} ({report.seconds:.1f} s)"
+    )
+    shared.show(asdict(report), as_json, text, reader)
+
+
+@click.command("word-vectors")
+@click.argument("kind", type=click.Choice(["word2vec", "fasttext"]))
+@click.argument("data", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="DIR", help="A folder that --model will take.")
+@click.option("--dim", type=click.IntRange(1), default=100, show_default=True, metavar="N")
+@click.option("--window", type=click.IntRange(1), default=5, show_default=True, metavar="N")
+@click.option("--min-count", type=click.IntRange(1), default=1, show_default=True, metavar="N")
+@click.option("--epochs", type=click.IntRange(1), default=20, show_default=True, metavar="N")
+@shared.seed
+@shared.overwrite
+@shared.reading(labels=False)
+@shared.as_json
+def word_vectors(
+    kind: str, data: tuple[str, ...], reader: Any, as_json: bool, **given: Any
+) -> None:
+    """Train word2vec or fastText vectors on your texts."""
+    texts = (entry.text for entry in reader.texts(data))
+    report = embedcache.train_word_vectors(kind, texts, **given)
+    text = f"{report['words']:,} words from {report['texts']:,} texts, saved in {given['out']}"
+    shared.show(report, as_json, text, reader)

@@ -1,0 +1,162 @@
+"""The flags that commands share, and how results are printed."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from embedcache.spec import LONG_RULES, POOLS, PRECISIONS, STORE_DTYPES
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+shards = click.option(
+    "--shards", metavar="DIR", help="The cache folder.  [default: $EMBEDCACHE_DIR, else ./shards]"
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+device = click.option(
+    "--device", default="auto", metavar="D", help="auto, cpu, mps, cuda or cuda:N.  [default: auto]"
+)
+model = click.option("--model", metavar="M", help="A hub name, a model's folder, or word vectors.")
+revision = click.option("--revision", metavar="REV", help="A branch, tag or commit on the hub.")
+spaces = click.option(
+    "--space", multiple=True, metavar="S", help="A space's id (or its start), or a model's name."
+)
+no_texts = click.option("--no-texts", is_flag=True, help="Store no texts, only their hashes.")
+seed = click.option(
+    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True, metavar="N"
+)
+
+
+def gathered(name: str, convert: Callable[..., Any], *options: Any) -> Decorator:
+    """Add options to a command, which gets them as the one argument `name`."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def call(**given: Any) -> Any:
+            values = {option.name: given.pop(option.name) for option in options}
+            return command(**given, **{name: convert(**values)})
+
+        # Click lists a function's options in reverse.
+        vars(call)["__click_params__"] = [
+            *vars(command).get("__click_params__", []),
+            *options[::-1],
+        ]
+        return call
+
+    return decorate
+
+
+def _option(flag: str, help: str, **more: Any) -> click.Option:
+    return click.Option([flag], help=help, **more)
+
+
+def encoder(many: bool) -> Decorator:
+    """The flags that decide a vector, as `flags`. With `many`, --pool and --layer repeat."""
+    again = " Repeats." if many else ""
+    return gathered(
+        "flags",
+        lambda **given: {k: v for k, v in given.items() if v is not False and v not in (None, ())},
+        _option(
+            "--pool", "How tokens become a vector." + again, type=click.Choice(POOLS), multiple=many
+        ),
+        _option(
+            "--layer",
+            "0 is the embeddings, -1 the last." + again,
+            type=int,
+            metavar="N",
+            multiple=many,
+        ),
+        _option("--max-tokens", "The token window.", type=int, metavar="N"),
+        _option(
+            "--long", "What to do with a text that overruns it.", type=click.Choice(LONG_RULES)
+        ),
+        _option("--prompt", "Text to put before each text."),
+        _option("--prompt-name", "One of the model's own prompts.", metavar="NAME"),
+        _option("--normalize", "Scale vectors to unit length.", is_flag=True),
+        _option("--dim", "Keep only the first N dimensions.", type=int, metavar="N"),
+        _option("--precision", "What the model computes in.", type=click.Choice(PRECISIONS)),
+        _option("--store-dtype", "fp16 halves the disk.", type=click.Choice(STORE_DTYPES)),
+    )
+
+
+def _reader(**given: Any) -> Any:
+    from embedcache.readers import Reader, ReadOptions
+
+    if raters := given.pop("raters", None):
+        given["raters"] = tuple(name.strip() for name in raters.split(",") if name.strip())
+    return Reader(ReadOptions(**given))
+
+
+def reading(labels: bool) -> Decorator:
+    """The flags that settle how a file is read, as `reader`."""
+    column = {"metavar": "COLUMN"}
+    about_labels = (
+        _option("--label", "The column of labels.", **column),
+        _option("--group", "Score each value of this column apart.", **column),
+        _option("--block", "Keep rows that agree in this column on one side of a split.", **column),
+        _option("--raters", "Columns of ratings, to make labels from.", metavar="A,B,C"),
+        _option(
+            "--abstain", "A rating that means no answer. Repeats.", metavar="VALUE", multiple=True
+        ),
+        _option("--decimal", "The decimal mark.", type=click.Choice([".", ","])),
+    )
+    formats = ("csv", "tsv", "json", "jsonl", "xlsx", "parquet", "text")
+    return gathered(
+        "reader",
+        _reader,
+        _option(
+            "--column", "A column of texts, by name or number. Repeats.", multiple=True, **column
+        ),
+        _option("--text-a", "The column of each pair's first text.", **column),
+        _option("--text-b", "The column of each pair's second text.", **column),
+        _option(
+            "--span",
+            "A column of start:end offsets, once per text column.",
+            multiple=True,
+            **column,
+        ),
+        _option("--id", "The column of row ids.", **column),
+        *(about_labels if labels else ()),
+        _option("--sheet", "A workbook's sheet, by name or number.", metavar="NAME"),
+        _option("--input-format", "If the name does not tell.", type=click.Choice(formats)),
+        _option("--encoding", "If it is not UTF-8, UTF-16 or Windows-1252.", metavar="NAME"),
+        _option("--separator", "One character, or `tab`.", metavar="CHAR"),
+        _option("--no-quoting", "Quotes are plain text.", is_flag=True),
+        _option("--no-header", "The first row is data; columns go by number.", is_flag=True),
+        _option("--skip-bad-rows", "List bad rows and go on without them.", is_flag=True),
+    )
+
+
+def show(result: dict[str, Any], as_json: bool, text: str, reader: Any = None) -> None:
+    if reader is not None and reader.options.skip_bad_rows:
+        skipped = list(dict.fromkeys(reader.skipped))
+        result = {**result, "skipped": len(skipped), "skipped_rows": skipped}
+        click.echo(f"Bad rows skipped: {len(skipped)}.", err=True)
+    click.echo(json.dumps(result, allow_nan=False) if as_json else text)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    # A user's text must not break the line, or send codes to the terminal.
+    return "-" if value is None else re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value))
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} TB"

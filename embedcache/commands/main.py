@@ -1,0 +1,100 @@
+"""The command table, and the one place where errors become messages and exit codes."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import embedcache
+from embedcache.errors import EmbedcacheError, UsageError, first_line
+
+# Commands are named as strings, and imported only when they are called.
+COMMANDS = {
+    "build": "embedcache.commands.build:build",
+    "word-vectors": "embedcache.commands.build:word_vectors",
+    "info": "embedcache.commands.store:info",
+    "verify": "embedcache.commands.store:verify",
+    "compact": "embedcache.commands.store:compact",
+    "merge": "embedcache.commands.store:merge",
+    "remove": "embedcache.commands.store:remove",
+    "export": "embedcache.commands.store:export",
+    "train": "trainers.commands.train:train",
+    "predict": "trainers.commands.runs:predict",
+    "evaluate": "trainers.commands.runs:evaluate",
+    "bundle": "trainers.commands.runs:bundle",
+    "compare": "trainers.commands.compare:compare",
+    "data": "trainers.commands.data:data",
+    "index": "embedcache.commands.search:index",
+    "search": "embedcache.commands.search:search",
+    "duplicates": "embedcache.commands.search:duplicates",
+    "serve": "embedcache.commands.serve:serve",
+}
+SCORING_FUNCTION = "trainers.commands.runs:scoring_function"
+
+
+class _Table(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return pkgutil.resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+
+
+@click.group(cls=_Table, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(embedcache.__version__, prog_name="embedcache")
+@click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks; goes anywhere.")
+def cli() -> None:
+    """Encode texts once, then train and ship scorers of text pairs from the cached vectors."""
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    run(cli, "embedcache", args)
+
+
+def run(command: click.Command, name: str, args: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if args is None else args)
+    end = words.index("--") if "--" in words else len(words)
+    if debug := "--debug" in words[:end]:
+        words.remove("--debug")
+    _set_up(debug)
+    try:
+        command.main(words, prog_name=name)
+    except Exception as error:
+        if debug:
+            raise
+        click.echo(f"Error: {_explain(error)}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, EmbedcacheError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        place = f"{error.filename}: " if error.filename else ""
+        return f"{place}{error.strerror}; check the path, its permissions and the free space."
+    return f"{type(error).__name__}: {first_line(error)}; run with --debug to see where."
+
+
+def _set_up(debug: bool) -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Commit and stop, as on Ctrl-C.
+    for name in ("embedcache", "trainers"):
+        logger = logging.getLogger(name)
+        logger.setLevel(logging.DEBUG if debug else logging.INFO)
+        logger.handlers = [_Messages()]
+        logger.propagate = False
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: Any) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + record.getMessage(), err=True)

@@ -1,0 +1,129 @@
+"""index, search and duplicates."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+import embedcache
+from embedcache.commands import flags as shared
+
+_space = click.option(
+    "--space", metavar="S", help="A space's id (or its start), or a model's name."
+)
+
+
+def _cache(flags: dict[str, Any], **picks: Any) -> Any:
+    cache = embedcache.Cache(**picks, **flags)
+    if not picks["model"]:
+        embedcache.spaces(picks["shards"], required=True)  # Never fall back on the default model.
+    return cache
+
+
+@click.command()
+@shared.shards
+@_space
+@shared.model
+@shared.encoder(many=False)
+@click.option("--exact/--approximate", default=None, help="Overrule the choice by size.")
+@shared.as_json
+def index(exact: bool | None, as_json: bool, **picks: Any) -> None:
+    """Build or update a space's search index."""
+    report = embedcache.Index(_cache(**picks), exact=exact).update()
+    text = "An {kind} index of {vectors:,} vectors; {added:,} are new.".format(**report)
+    shared.show(report, as_json, text)
+
+
+@click.command()
+@click.argument("query", required=False)
+@click.option("--queries", metavar="FILE", help="A file of queries, in place of QUERY.")
+@click.option(
+    "-k", type=click.IntRange(1), default=10, show_default=True, metavar="N", help="Hits."
+)
+@click.option("--data", multiple=True, metavar="DATA", help="Search only this, and give its ids.")
+@click.option("--query-prompt", metavar="TEXT", help="The queries' prompt, if it differs.")
+@click.option("--query-prompt-name", metavar="NAME", help="The same, by the model's name for it.")
+@shared.shards
+@_space
+@shared.model
+@shared.encoder(many=False)
+@shared.device
+@shared.reading(labels=False)
+@shared.as_json
+def search(
+    query: str | None,
+    queries: str | None,
+    k: int,
+    data: tuple[str, ...],
+    query_prompt: str | None,
+    query_prompt_name: str | None,
+    reader: Any,
+    as_json: bool,
+    **picks: Any,
+) -> None:
+    """Find the cached texts nearest to a query."""
+    from embedcache.keys import text_of
+    from embedcache.readers import Reader
+
+    if (query is None) == (queries is None):
+        raise click.UsageError("give one QUERY, or a file of them with --queries.")
+    # The reader's flags describe --data where it is given, and otherwise the queries.
+    entries = (Reader() if data else reader).texts([queries] if queries else [])
+    asked = [entry.text for entry in entries] if query is None else [query]
+    found = embedcache.Index(_cache(**picks)).search(
+        asked,
+        k,
+        among=reader.texts(data) if data else None,
+        prompt=query_prompt,
+        prompt_name=query_prompt_name,
+    )
+    results = [
+        {"query": text_of(text), "hits": [hit.to_json() for hit in hits]}
+        for text, hits in zip(asked, found, strict=True)
+    ]
+    columns = ["query"] * bool(queries) + ["score"] + ["ids"] * bool(data) + ["text"]
+    rows = [
+        {**hit, "query": result["query"], "ids": ", ".join(hit.get("ids", ()))}
+        | ({"text": f"(key {hit['key']})"} if hit["text"] is None else {})
+        for result in results
+        for hit in result["hits"]
+    ]
+    text = shared.table(columns, [[row[column] for column in columns] for row in rows])
+    shared.show({"results": results} if queries else results[0], as_json, text, reader)
+
+
+@click.command()
+@click.argument("data")
+@click.argument("other", required=False)
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    default=0.95,
+    show_default=True,
+    help="Least cosine.",
+)
+@shared.shards
+@_space
+@shared.model
+@shared.encoder(many=False)
+@shared.device
+@shared.reading(labels=False)
+@shared.as_json
+def duplicates(
+    data: str, other: str | None, threshold: float, reader: Any, as_json: bool, **picks: Any
+) -> None:
+    """List near-duplicates within DATA, or between DATA and OTHER."""
+    from embedcache.keys import text_of
+
+    others = reader.texts([other]) if other else None
+    found = embedcache.Index(_cache(**picks)).duplicates(reader.texts([data]), others, threshold)
+    columns = ("score", "id_a", "id_b", "text_a", "text_b")
+    rows = [
+        [pair.score, a.id or a.place, b.id or b.place, text_of(a.text), text_of(b.text)]
+        for pair in found
+        for a, b in [(pair.first, pair.second)]
+    ]
+    result = {"duplicates": [dict(zip(columns, row, strict=True)) for row in rows]}
+    text = shared.table(columns, rows) if rows else f"No pair reaches {threshold}."
+    shared.show(result, as_json, text, reader)

@@ -1,0 +1,1 @@
+"""Texts to vectors. Knows no storage."""

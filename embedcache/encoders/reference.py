@@ -1,0 +1,178 @@
+"""The model as sentence-transformers runs it: the fallback, and the measure of the other paths."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from embedcache.encoders import weights
+from embedcache.encoders.batch import Batch, Picks, View, average, send
+from embedcache.encoders.hub import Located
+from embedcache.errors import ModelError, first_line
+from embedcache.spec import Origin
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide the report of unused language-model heads, which every plain encoder prints."""
+    from transformers.utils import logging
+
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def load_model(folder: Path) -> Any:
+    """Load on the CPU in fp32, whatever the checkpoint's own type. No remote code is run."""
+    from sentence_transformers import SentenceTransformer
+
+    try:
+        with quiet_transformers():
+            model = SentenceTransformer(
+                str(folder),
+                device="cpu",
+                local_files_only=True,
+                model_kwargs={"dtype": torch.float32},
+            )
+    except Exception as error:  # A damaged model fails in any of several libraries.
+        raise ModelError(
+            f"cannot load the model in {folder} ({first_line(error)}); give --model a "
+            "sentence-transformers model, a Hugging Face encoder, or word vectors."
+        ) from error
+    return model.float().eval()
+
+
+class Stack:
+    """What a model's modules do, as far as we understand them."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        first, *rest = model
+        self.transformer = first.auto_model if _is(first, "Transformer") else None
+        tokenizer = getattr(first, "tokenizer", None)
+        self.tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        if not (hasattr(self.tokenizer, "encode_batch") or self.transformer is not None):
+            self.tokenizer = None
+        self.head = rest[1:]
+        self.pooling = None
+        if (
+            self.transformer is not None
+            and hasattr(self.tokenizer, "encode_batch")
+            and list(getattr(first, "modality_config", ["text"])) == ["text"]
+            and not getattr(first, "processing_kwargs", None)
+            and getattr(tokenizer, "truncation_side", None) == "right"
+            and not model.truncate_dim
+            and rest
+            and _is(rest[0], "Pooling")
+            and rest[0].include_prompt
+            and rest[0].pooling_mode in ("mean", "cls")
+            and all(_is(module, "Dense", "Normalize") for module in self.head)
+        ):
+            self.pooling = rest[0].pooling_mode
+
+    @property
+    def packable(self) -> bool:
+        return self.pooling is not None and weights.is_known(self.transformer)
+
+    def origin(self, name: str, located: Located, fingerprint: str) -> Origin:
+        model, transformer = self.model, self.transformer
+        layers = hidden = positions = limit = None
+        if transformer is not None:
+            layers = getattr(transformer.config, "num_hidden_layers", None)
+            hidden = getattr(transformer.config, "hidden_size", None)
+            positions = weights.position_limit(transformer)
+            # A tokenizer with no limit gives a huge number in its place.
+            limit = min(model.max_seq_length or 1 << 30, positions or 1 << 30)
+        prompts = {key: text or "" for key, text in model.prompts.items()}
+        # sentence-transformers adds an empty `document` prompt, which would hide these.
+        stand_in = prompts.get("passage") or prompts.get("corpus") or ""
+        prompts["document"] = prompts.get("document") or stand_in
+        return Origin(
+            "transformer",
+            name,
+            located.source,
+            fingerprint,
+            dim=model.encode(["a"], show_progress_bar=False).shape[1],
+            commit=located.commit,
+            hidden=hidden,
+            layers=layers,
+            max_tokens=limit if limit != 1 << 30 else None,
+            positions=positions,
+            pooling=self.pooling if self._head_is_plain() else None,
+            normalizes=_is(model[-1], "Normalize") and not model.truncate_dim,
+            prompts=prompts,
+            default_prompt=prompts.get(model.default_prompt_name, ""),
+        )
+
+    def _head_is_plain(self) -> bool:
+        return all(_is(module, "Normalize") for module in self.head)
+
+    def head_on(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        modules = torch.nn.Sequential(*copy.deepcopy(self.head)).to(device)
+        return lambda pooled: modules({"sentence_embedding": pooled})["sentence_embedding"]
+
+
+def _is(module: Any, *names: str) -> bool:
+    kind = type(module)
+    return kind.__name__ in names and kind.__module__.startswith("sentence_transformers.")
+
+
+class Reference:
+    """Runs padded batches of texts of like token counts through the model's own modules."""
+
+    padded = True
+
+    def __init__(
+        self, model: Any, origin: Origin, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        if (device.type, dtype) != ("cpu", torch.float32):
+            model = copy.deepcopy(model).to(device, dtype)
+        self._model = model
+        self._origin = origin
+        self._device = device
+        self.budget = 2048 if device.type == "cpu" else 16384
+
+    @torch.inference_mode()
+    def __call__(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
+        whole = View("model", self._origin.layers)
+        results = {}
+        if whole in picks:
+            results[whole] = self._encode(batch, picks[whole][:, 0].tolist())
+        if rest := [view for view in picks if view != whole]:
+            states, mask = self._states(batch)
+            for view in rest:
+                results[view] = average(states[view.layer][mask], batch, picks[view])
+        return results
+
+    def _encode(self, batch: Batch, chosen: list[int]) -> Tensor:
+        if self._origin.layers is not None:
+            # No window is longer than its limit, and one that was cut is just that long.
+            self._model.max_seq_length = max(4, int(batch.lengths.max()))
+        vectors = self._model.encode(
+            [batch.windows[position].text for position in chosen],
+            prompt=batch.prompt,
+            batch_size=len(chosen),
+            convert_to_tensor=True,
+            show_progress_bar=False,
+        )
+        return vectors.float()
+
+    def _states(self, batch: Batch) -> tuple[Any, Tensor]:
+        transformer = self._model[0].auto_model
+        mask = send(batch.mask, self._device)
+        ids = torch.full_like(mask, transformer.config.pad_token_id or 0, dtype=torch.long)
+        ids[mask] = send(batch.ids, self._device)
+        output = transformer(input_ids=ids, attention_mask=mask.long(), output_hidden_states=True)
+        return output.hidden_states, mask

@@ -1,0 +1,180 @@
+"""Looking after a cache folder: describe, verify, compact, merge and remove."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from embedcache.building import Builder, Writing
+from embedcache.errors import StoreError, UsageError
+from embedcache.files import PathLike
+from embedcache.jobs import wishes
+from embedcache.keys import Entry, Text
+from embedcache.resolve import ModelName, select, select_one, select_some
+from embedcache.store import audit, compaction, removal
+from embedcache.store.catalog import Space, cache_root, space_folders
+from embedcache.store.listing import Listing
+from embedcache.store.lock import maintenance
+from embedcache.store.rewrite import copy_rows
+from embedcache.store.shard import Shard
+from embedcache.store.space import SpaceStore
+
+log = logging.getLogger(__name__)
+
+
+def spaces(
+    shards: PathLike | None = None,
+    model: ModelName | None = None,
+    *,
+    space: str | Sequence[str] = (),
+    required: bool = False,
+    each_one: bool = False,
+    **flags: Any,
+) -> list[Space]:
+    """The stored spaces that fit; all of them if nothing is given.
+
+    `space` is the start of an id or a model's name. It, `pool` and `layer` may be lists.
+    With `required`, an entry that fits no space raises `MissingVectors`; with `each_one`,
+    so does that, and one that fits several raises `UsageError`.
+    """
+    root = cache_root(shards)
+    names = [space] if isinstance(space, str) else list(space)
+    asked = [(name, wish) for name in names or [None] for wish in wishes(**flags)]
+    if each_one:
+        found = [select_one(root, name, model, wish) for name, wish in asked]
+    else:
+        pick = select_some if required else select
+        found = [each for name, wish in asked for each in pick(root, name, model, wish)]
+    return list({each.id: each for each in found}.values())
+
+
+def _existing(shards: PathLike | None) -> Path:
+    if not (root := cache_root(shards)).is_dir():
+        raise StoreError(f"there is no cache at {root}; check --shards, or run `embedcache build`.")
+    return root
+
+
+def info(shards: PathLike | None = None) -> dict[str, Any]:
+    """Describe each space: its spec and model, and its numbers of vectors, shards and bytes."""
+    root = _existing(shards)
+    described = []
+    for space in select(root):
+        store = SpaceStore(root, space.spec, space.origin)
+        files = store.listing.complete()
+        counts = {
+            "vectors": len(store.keys()),
+            "shards": len(files),
+            "bytes": sum(shard.header.size for shard in files),
+        }
+        described.append({"id": space.id, "model": space.origin.name, **counts, **space.to_json()})
+    return {"shards": str(root), "spaces": described}
+
+
+def verify(
+    shards: PathLike | None = None,
+    *,
+    repair: bool = False,
+    covers: Iterable[Text | Entry] | None = None,
+    space: Sequence[Space] = (),
+) -> dict[str, Any]:
+    """Check every byte. `ok` is False if damage remains, or a text of `covers` is not cached.
+
+    A repair rewrites a damaged shard's sound rows and deletes the shard. Coverage is checked in
+    the given spaces, or else in the cache's only one.
+    """
+    root = _existing(shards)
+    folders = [root / each.id for each in space] or space_folders(root)
+    with maintenance(root) if repair else nullcontext():
+        audits = [audit.audit(folder, repair) for folder in folders]
+    problems = [asdict(problem) for *_, found in audits for problem in found]
+    report: dict[str, Any] = {
+        "ok": all(problem["repaired"] for problem in problems),
+        "shards": sum(count for count, *_ in audits),
+        "rows": sum(rows for _, rows, _ in audits),
+        "problems": problems,
+    }
+    if covers is not None:
+        builder = Builder(root, space or [select_one(root)], Writing())
+        places = [job.misses()[0].place for job in builder.jobs(covers)]
+        report["ok"] &= not places
+        report |= {"missing": builder.report.missing, "first_missing": next(iter(places), None)}
+    return report
+
+
+def compact(shards: PathLike | None = None) -> dict[str, int]:
+    """Merge each space into as few shards as their size allows. Damaged ones are left alone."""
+    root = _existing(shards)
+    before = after = 0
+    with maintenance(root):
+        for listing in map(Listing, space_folders(root)):
+            before += len(listing.complete())
+            compaction.compact_all(listing)
+            after += len(listing.complete())
+    return {"shards_before": before, "shards_after": after}
+
+
+def merge(sources: Sequence[PathLike], shards: PathLike | None = None) -> dict[str, int]:
+    """Add other caches' sound rows to this one. Texts that were removed here come back."""
+    root = cache_root(shards)
+    roots = [_existing(source) for source in sources]
+    for source in roots:
+        if source.resolve() == root.resolve() or not space_folders(source):
+            raise UsageError(
+                f"{source} is the destination, or holds no shards; give another cache."
+            )
+    counts = {"added": 0, "present": 0, "damaged": 0, "unreadable_shards": 0}
+    for source in roots:
+        for space in select(source):
+            target = SpaceStore(root, space.spec, space.origin, mmap=False)
+            other = SpaceStore(source, space.spec, space.origin)
+            other.with_shards(lambda found, into=target: _absorb(found, into, counts))  # type: ignore[misc]
+            compaction.compact_tiers(target.listing)
+        for listing in (Listing(folder, quiet=True) for folder in space_folders(source)):
+            listing.complete()
+            counts["unreadable_shards"] += len(listing.unreadable)
+    return counts
+
+
+def _absorb(shards: list[Shard], target: SpaceStore, counts: dict[str, int]) -> None:
+    for group in compaction.within_cap(shards):
+        picks = []
+        for shard in group:
+            rows = audit.good_rows(shard)
+            present = target.read(shard.keys_at(rows), vectors=False).hit
+            counts["damaged"] += shard.rows - len(rows)
+            counts["present"] += int(present.sum())
+            picks.append((shard, rows[~present]))
+        if any(len(rows) for _, rows in picks):
+            counts["added"] += copy_rows(picks, target.folder)
+
+
+def remove(
+    shards: PathLike | None = None,
+    *,
+    texts: Iterable[Text] | None = None,
+    space: Sequence[Space] = (),
+) -> dict[str, int]:
+    """Erase texts from the given spaces, or from all; without `texts`, erase those spaces whole.
+
+    A plain text takes all its spans with it. Indexes that held a removed vector are erased too.
+    """
+    root = _existing(shards)
+    if texts is None and not space:
+        raise UsageError("say what to remove: texts, or a space.")
+    doomed = None if texts is None else list(texts)
+    with maintenance(root):
+        folders = [root / each.id for each in space] or space_folders(root)
+        if doomed is None:
+            sizes = [len(SpaceStore(root, each.spec, each.origin).keys()) for each in space]
+            for folder in filter(Path.exists, folders):
+                removal.erase_space(folder)
+        else:
+            checked = [(folder, removal.sound_shards(folder)) for folder in folders]
+            sizes = [removal.erase_texts(folder, found, doomed) for folder, found in checked]
+    return {"removed": sum(sizes), "spaces": int(np.count_nonzero(sizes))}

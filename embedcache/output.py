@@ -1,0 +1,106 @@
+"""Writing tables in which users' text stays text: no spreadsheet will run it as a formula."""
+
+from __future__ import annotations
+
+import csv
+import json
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from embedcache.errors import UsageError, require
+from embedcache.files import PathLike, staged
+
+log = logging.getLogger(__name__)
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+_UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|_(?=x[0-9A-Fa-f]{4}_)")
+_EXCEL_CELL_CHARS = 32767
+
+Records = Sequence[dict[str, Any]]
+
+
+def defuse(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run."""
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+        return "'" + cell
+    return cell
+
+
+def check_suffix(path: PathLike) -> str:
+    if (suffix := Path(path).suffix.lower()) not in SUFFIXES:
+        raise UsageError(f"cannot tell the format of {path}; end it in {', '.join(SUFFIXES)}.")
+    return suffix
+
+
+def write_table(path: PathLike, records: Records) -> None:
+    """Write records in the format that the path's ending names, whole or not at all."""
+    suffix = check_suffix(path)
+    columns = list(dict.fromkeys(name for record in records for name in record))
+    rows = [[record.get(name) for name in columns] for record in records]
+    with staged(path) as draft:
+        if suffix in (".csv", ".tsv"):
+            if changed := _write_delimited(
+                draft, [columns, *rows], "," if suffix == ".csv" else "\t"
+            ):
+                log.warning(
+                    "%s: %d cells that a spreadsheet would run as formulas got a leading "
+                    "apostrophe; .jsonl, .xlsx and .parquet keep them as they are.",
+                    path,
+                    changed,
+                )
+        elif suffix == ".xlsx":
+            _write_workbook(draft, [columns, *rows])
+        elif suffix == ".parquet":
+            _write_parquet(draft, columns, rows)
+        else:
+            lines = [json.dumps(record, ensure_ascii=False, default=str) for record in records]
+            text = "\n".join(lines) if suffix == ".jsonl" else "[" + ",\n".join(lines) + "]"
+            draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def _write_delimited(path: Path, rows: list[list[Any]], separator: str) -> int:
+    changed = 0
+    with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+        for row in rows:
+            cells = list(map(defuse, row))
+            changed += sum(new is not old for new, old in zip(cells, row, strict=True))
+            writer.writerow(cells)
+    return changed
+
+
+def _write_workbook(path: Path, rows: list[list[Any]]) -> None:
+    openpyxl = require("openpyxl", "formats")
+    if any(isinstance(v, str) and len(v) > _EXCEL_CELL_CHARS for row in rows for v in row):
+        raise UsageError(f"a workbook's cell holds {_EXCEL_CELL_CHARS:,} characters; write .jsonl.")
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str | list | dict):
+            return value
+        text = _UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", str(value))
+        made = openpyxl.cell.WriteOnlyCell(sheet, text)
+        made.data_type = "s"  # Or openpyxl would store "=..." as a formula.
+        return made
+
+    for row in rows:
+        sheet.append(list(map(cell, row)))
+    book.save(path)
+
+
+def _write_parquet(path: Path, columns: list[str], rows: list[list[Any]]) -> None:
+    arrow, parquet = require("pyarrow", "formats"), require("pyarrow.parquet", "formats")
+
+    def array(values: Sequence[Any]) -> Any:
+        try:
+            return arrow.array(values)
+        except (ValueError, TypeError):  # A sheet's column may mix numbers and words.
+            return arrow.array([None if value is None else str(value) for value in values])
+
+    parquet.write_table(arrow.table(list(map(array, zip(*rows, strict=True))), columns), path)

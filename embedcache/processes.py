@@ -1,0 +1,108 @@
+"""A build on several devices: one process for each, with one part of the work."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import queue
+import signal
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from embedcache.building import Builder, Writing, divide
+from embedcache.errors import ModelError
+from embedcache.keys import Entry
+from embedcache.resolve import Model
+from embedcache.store.catalog import Space
+
+_inbox: Any = None  # In a worker: the queue that it is fed through.
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a worker needs, so that every worker fills the same spaces."""
+
+    root: Path
+    spaces: list[Space]
+    keep_texts: bool
+    model: str
+    revision: str | None
+
+    def load(self, device: str) -> Model:
+        return Model(self.model, self.revision, device, self.spaces[0].origin)
+
+    def encode(self, entries: Iterable[Entry], model: Model) -> int:
+        """Encode what is still missing, and return how many of the texts are truncated."""
+        builder = Builder(self.root, self.spaces, Writing(self.keep_texts, compact=False))
+        builder.encode(builder.jobs(entries), model)
+        return builder.report.truncated
+
+
+def run(task: Task, misses: Iterator[list[Entry]], devices: list[str], progress: bool) -> int:
+    from tqdm import tqdm
+
+    context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
+    threads = max(1, (os.cpu_count() or 1) // len(devices))
+    try:
+        with ExitStack() as stack:
+            workers: list[tuple[Any, Future[int]]] = []
+            for device in devices:
+                inbox = context.Queue(maxsize=2)
+                inbox.cancel_join_thread()
+                pool = stack.enter_context(
+                    ProcessPoolExecutor(1, context, _start, (inbox, threads))
+                )
+                workers.append((inbox, pool.submit(_work, task, device)))
+                stack.callback(_send, *workers[-1], None)
+            bar = stack.enter_context(tqdm(unit="text", disable=None if progress else True))
+            for entries in misses:
+                for (inbox, result), share in zip(
+                    workers, divide(entries, len(workers)), strict=True
+                ):
+                    _send(inbox, result, share)
+                    if result.done():
+                        result.result()
+                bar.update(len(entries))
+        return sum(result.result() for _, result in workers)
+    except BrokenProcessPool as error:
+        raise ModelError("a worker died; run again to go on where it stopped.") from error
+
+
+def _send(inbox: Any, result: Future[int], share: list[Entry] | None) -> None:
+    while not result.done():
+        with suppress(queue.Full):
+            inbox.put(share, timeout=0.5)
+            return
+
+
+def _start(inbox: Any, threads: int) -> None:
+    global _inbox
+    _inbox = inbox
+    os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Commit, as on Ctrl-C.
+
+
+def _work(task: Task, device: str) -> int:
+    try:
+        return task.encode(_received(), task.load(device))
+    finally:
+        if not _parent_lives():
+            os._exit(1)  # Nobody is left to shut the pool down.
+
+
+def _received() -> Iterator[Entry]:
+    while _parent_lives():
+        with suppress(queue.Empty):
+            if (share := _inbox.get(timeout=1)) is None:
+                return
+            yield from share
+
+
+def _parent_lives() -> bool:
+    parent = multiprocessing.parent_process()
+    return parent is not None and parent.is_alive()

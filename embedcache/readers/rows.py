@@ -1,0 +1,74 @@
+"""What readers are told, and what they give."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from embedcache.keys import Text
+
+MAX_ROW_CHARS = 8_000_000
+
+# Takes a place and what is wrong there. It raises, unless bad rows are to be skipped.
+Reject = Callable[[str, str], None]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The flags that settle what a file leaves open. Columns go by name, or by number from 1."""
+
+    column: tuple[str, ...] = ()
+    text_a: str | None = None
+    text_b: str | None = None
+    span: tuple[str, ...] = ()
+    label: str | None = None
+    id: str | None = None
+    group: str | None = None
+    block: str | None = None
+    raters: tuple[str, ...] = ()
+    abstain: tuple[str, ...] = ()
+    sheet: str | None = None
+    input_format: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    no_quoting: bool = False
+    no_header: bool = False
+    decimal: str | None = None
+    skip_bad_rows: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row of data. Numbers are left as written, since their form is judged file by file."""
+
+    texts: tuple[Text, ...]
+    place: str
+    id: str | None = None
+    group: str | None = None  # Scored apart, as a language is.
+    block: str | None = None  # Kept on one side of a split, as a lemma is.
+    label: Any = None  # None where the data has no labels, "" where this row lacks one.
+    ratings: tuple[Any, ...] | None = None  # One per rater, None where a rater gave none.
+    scale: tuple[float, float] | None = None  # The labels' range, where the layout fixes it.
+    cells: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns, and each record with its place."""
+
+    name: str
+    columns: list[str]
+    records: Iterator[tuple[str, dict[str, Any]]]
+    scale: tuple[float, float] | None = None
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def as_string(cell: Any) -> str:
+    """A cell as its CSV twin would hold it: spreadsheets turn 7 into 7.0."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return "" if cell is None else str(cell)

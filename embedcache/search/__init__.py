@@ -1,0 +1,1 @@
+"""Nearest-neighbour search over a space, with FAISS."""

@@ -1,0 +1,1 @@
+"""The cache over HTTP, and its client."""

@@ -1,0 +1,44 @@
+"""Prometheus metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+_BUCKETS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30)
+
+
+class Metrics:
+    """The counts are plain numbers, changed only on the event loop, and read at each scrape."""
+
+    def __init__(self) -> None:
+        self.hits = self.misses = self.encoded = 0
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+        self.queue = Gauge(
+            "embedcache_queue", "Texts that wait to be encoded", registry=self.registry
+        )
+        self._latency = Histogram(
+            "embedcache_request_seconds",
+            "Time to answer",
+            ("route", "status"),
+            buckets=_BUCKETS,
+            registry=self.registry,
+        )
+        self._series: dict[tuple[str, int], Any] = {}
+
+    def observe(self, route: str, status: int, seconds: float) -> None:
+        if (route, status) not in self._series:
+            self._series[route, status] = self._latency.labels(route, status)
+        self._series[route, status].observe(seconds)
+
+    def collect(self) -> Iterator[Any]:
+        yield CounterMetricFamily("embedcache_hits", "Texts found in the cache", self.hits)
+        yield CounterMetricFamily("embedcache_misses", "Texts not found in the cache", self.misses)
+        yield CounterMetricFamily("embedcache_encoded", "Texts encoded", self.encoded)
+        rate = self.hits / max(1, self.hits + self.misses)
+        yield GaugeMetricFamily("embedcache_hit_rate", "Share of hits since the start", rate)

@@ -1,0 +1,126 @@
+"""What a running service holds. Every model is loaded here, before the first request."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from embedcache.building import Writing
+from embedcache.cache import Cache
+from embedcache.encoders.hub import repositories
+from embedcache.errors import UsageError
+from embedcache.keys import Text
+from embedcache.resolve import Model, ModelName, resolve, select_one, select_some
+from embedcache.search.index import Index
+from embedcache.service.lanes import Lane, Workshop
+from embedcache.service.limits import Limits, Refusal
+from embedcache.service.metrics import Metrics
+from embedcache.spec import DEFAULT_MODEL, Options
+from embedcache.store.catalog import Space, catalog
+
+# Takes pairs, and their group if the caller names one.
+Score = Callable[[Sequence[tuple[Text, Text]], str | None], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Served:
+    name: str
+    space: Space
+    lanes: dict[str | None, Lane]  # by prompt name
+    index: Index
+
+    def lane(self, prompt_name: object = None) -> Lane:
+        if not isinstance(prompt_name, str | None) or prompt_name not in self.lanes:
+            names = ", ".join(filter(None, self.lanes)) or "none"
+            raise Refusal(400, f"no such prompt; this model has: {names}.", "prompt_name")
+        return self.lanes[prompt_name]
+
+
+class Service:
+    def __init__(
+        self,
+        root: Path,
+        *,
+        models: Sequence[ModelName] = (),
+        spaces: Sequence[str] = (),
+        options: Options,
+        aliases: Mapping[str, str],
+        limits: Limits,
+        revision: str | None = None,
+        device: str = "auto",
+        read_only: bool = False,
+        keep_texts: bool = True,
+        score: Score | None = None,
+    ) -> None:
+        self.limits, self.score = limits, score
+        self.metrics = Metrics()
+        self.workshop = Workshop(root, limits, self.metrics)
+        self._root, self._read_only, self._writing = root, read_only, Writing(keep_texts)
+        self._lanes: dict[str, Lane] = {}
+        self.models: dict[str, Served] = {}
+
+        chosen = [select_one(root, space, None, options) for space in spaces]
+        if not models and not spaces:
+            # With nothing named, serve what the cache holds; an empty one takes the default.
+            if read_only or catalog(root):
+                chosen = select_some(root, wish=options)
+            elif score is None:
+                models = [DEFAULT_MODEL]
+        for name in models:
+            model = Model(name, revision, device)
+            given = model.name
+            [space] = resolve(root, model, [options], load=not read_only, record=not read_only)
+            self._add(given, space, model)
+        loaded: dict[str, Model] = {}
+        for space in chosen:
+            model = loaded.setdefault(space.spec.model, Model.of(space, device))
+            twins = sum(other.spec.model == space.spec.model for other in chosen) > 1
+            self._add(space.id if twins else space.origin.name, space, model)
+
+        self._names = {served.space.id: served for served in self.models.values()}
+        for name, served in self.models.items():
+            if served.space.origin.source in repositories(name) or name.count("/") == 1:
+                short = served.space.origin.source.removeprefix("sentence-transformers/")
+                self._names |= {served.space.origin.source: served, short: served}
+        self._names |= self.models
+        for alias, name in aliases.items():
+            if name not in self._names:
+                raise UsageError(
+                    f"the alias {alias} names {name}, which is not served; add --model."
+                )
+            self.models[alias] = self._names[alias] = self._names[name]
+
+    def _add(self, name: str, space: Space, model: Model) -> None:
+        encoder = None
+        if not self._read_only and (space.origin.kind != "custom" or model.loaded):
+            encoder = model.load()
+            encoder.prepare([space.spec])
+        lanes: dict[str | None, Lane] = {}
+        for prompt_name, prompt in {None: space.spec.prompt, **space.origin.prompts}.items():
+            variant = replace(space, spec=replace(space.spec, prompt=prompt))
+            if variant.id not in self._lanes:
+                store = self._writing.open(self._root, variant)
+                store.read_one(bytes(16))  # Loads the keys now, so that no request waits for them.
+                self._lanes[variant.id] = Lane(store, encoder, self.workshop)
+            lanes[prompt_name] = self._lanes[variant.id]
+        index = Index(Cache(self._root, space=space, mmap=False), save=False)
+        self.models[name] = Served(name, space, lanes, index)
+
+    def find(self, name: object) -> Served:
+        """A name is only ever looked up, so a request cannot load a model or reach a path."""
+        if name is None and self.models:
+            return next(iter(self.models.values()))
+        if isinstance(name, str) and name in self._names:
+            return self._names[name]
+        served = ", ".join(self.models) or "none"
+        raise Refusal(
+            404, f"no such model; these are served: {served}.", "model", "model_not_found"
+        )
+
+    async def close(self) -> None:
+        for lane in self._lanes.values():
+            await lane.close()
+        self.workshop.thread.shutdown()

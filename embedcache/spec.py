@@ -1,0 +1,176 @@
+"""What decides a vector (`Spec`), what the user asked for (`Options`), and the model (`Origin`)."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+from embedcache.errors import UsageError
+
+DEFAULT_MODEL = "paraphrase-xlm-r-multilingual-v1"
+POOLS = ("model", "mean", "cls", "span")
+LONG_RULES = ("truncate", "chunk", "error")
+PRECISIONS = ("auto", "fp32", "fp16", "bf16", "int8")
+STORE_DTYPES = ("fp32", "fp16")
+# Raise either number when a change alters the vectors, so that old and new never share a space.
+RULES = 1
+INT8_RECIPE = "int8-1"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The effective value of all that decides a vector. Its hash names a space."""
+
+    model: str
+    pool: str
+    layer: int | None
+    prompt: str
+    max_tokens: int | None
+    long: str
+    normalize: bool
+    dim: int
+    precision: str
+    store_dtype: str
+    rules: int = RULES
+
+    def canonical(self) -> str:
+        return json.dumps(asdict(self), sort_keys=True, separators=(",", ":"))
+
+    @cached_property
+    def id(self) -> str:
+        return sha256(self.canonical().encode()).hexdigest()[:16]
+
+    @property
+    def spans(self) -> bool:
+        return self.pool == "span"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a model came from, and its defaults: enough to make its specs without loading it."""
+
+    kind: str  # transformer, words or custom
+    name: str  # as the user gave it
+    source: str  # a hub repository or an absolute path
+    fingerprint: str
+    dim: int
+    commit: str | None = None
+    hidden: int | None = None
+    layers: int | None = None
+    max_tokens: int | None = None
+    positions: int | None = None
+    pooling: str | None = None  # mean or cls, where the model does nothing else to its tokens
+    normalizes: bool = False
+    prompts: dict[str, str] = field(default_factory=dict, hash=False)
+    default_prompt: str = ""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The encoder flags. None leaves a choice to the model."""
+
+    pool: str | None = None
+    layer: int | None = None
+    max_tokens: int | None = None
+    long: str | None = None
+    prompt: str | None = None
+    prompt_name: str | None = None
+    normalize: bool | None = None
+    dim: int | None = None
+    precision: str | None = None
+    store_dtype: str | None = None
+
+    def __post_init__(self) -> None:
+        choices = {
+            "pool": POOLS,
+            "long": LONG_RULES,
+            "precision": PRECISIONS,
+            "store_dtype": STORE_DTYPES,
+        }
+        for name, allowed in choices.items():
+            if (value := getattr(self, name)) not in (None, *allowed):
+                raise UsageError(f"{name} is {value!r}; use one of {', '.join(allowed)}.")
+        if self.prompt is not None and self.prompt_name is not None:
+            raise UsageError("both a prompt and a prompt name were given; keep one.")
+
+    @property
+    def auto_precision(self) -> bool:
+        return self.precision in (None, "auto")
+
+    def given(self) -> dict[str, Any]:
+        """The flags that were set."""
+        return {name: value for name, value in asdict(self).items() if value not in (None, "auto")}
+
+
+def make_spec(origin: Origin, options: Options) -> Spec:
+    """Fill in the model's defaults, so that two ways to ask for one vector give one spec.
+
+    An automatic precision comes out as fp32: the caller knows the cache and the device.
+    """
+    _check_support(origin, options)
+    pool = options.pool or "model"
+    width = origin.dim if pool == "model" else origin.hidden or origin.dim
+    dim = width if options.dim is None else int(options.dim)
+    if not 1 <= dim <= width:
+        raise UsageError(f"the width is {dim}, but {origin.name} gives 1 to {width}; change --dim.")
+    long = options.long or "truncate"
+    normalize = bool(options.normalize or (pool == "model" and origin.normalizes and dim == width))
+    # A model that normalises is cut afterwards, and that vector is no plain mean.
+    if pool == "model" and origin.pooling and (normalize or not origin.normalizes):
+        pool = origin.pooling
+    precision = "fp32" if options.auto_precision else str(options.precision)
+    return Spec(
+        model=origin.fingerprint,
+        pool=pool,
+        layer=_layer(origin, options.layer),
+        prompt=_prompt(origin, options),
+        max_tokens=_max_tokens(origin, options.max_tokens),
+        long="truncate" if pool == "span" and long == "chunk" else long,
+        normalize=normalize,
+        dim=dim,
+        precision=INT8_RECIPE if precision == "int8" else precision,
+        store_dtype=options.store_dtype or "fp32",
+    )
+
+
+def _check_support(origin: Origin, options: Options) -> None:
+    if origin.layers is not None:
+        return
+    plain = ("model", origin.pooling, "truncate", "fp32")
+    for name, value in options.given().items():
+        if name in ("pool", "layer", "max_tokens", "long", "precision") and value not in plain:
+            flag = name.replace("_", "-")
+            raise UsageError(f"{origin.name} is not a plain transformer; drop --{flag} {value}.")
+
+
+def _layer(origin: Origin, layer: int | None) -> int | None:
+    if layer is None or origin.layers is None:
+        return origin.layers
+    if not -origin.layers - 1 <= layer <= origin.layers:
+        raise UsageError(f"{origin.name} has no layer {layer}; use 0 to {origin.layers}.")
+    return int(layer) % (origin.layers + 1)
+
+
+def _max_tokens(origin: Origin, limit: int | None) -> int | None:
+    if limit is None:
+        return origin.max_tokens
+    if limit < 4 or (origin.positions is not None and limit > origin.positions):
+        raise UsageError(
+            f"the token limit is {limit}, but {origin.name} takes 4 to "
+            f"{origin.positions or 'any number'}; change --max-tokens."
+        )
+    return int(limit)
+
+
+def _prompt(origin: Origin, options: Options) -> str:
+    if options.prompt_name is None:
+        return origin.default_prompt if options.prompt is None else options.prompt
+    if options.prompt_name not in origin.prompts:
+        raise UsageError(
+            f"{origin.name} has no prompt named {options.prompt_name!r} (it has: "
+            f"{', '.join(origin.prompts) or 'none'}); give the text itself with --prompt."
+        )
+    return origin.prompts[options.prompt_name]

@@ -1,0 +1,96 @@
+"""The spaces that a cache folder holds, read from the shards' headers."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from embedcache.errors import StoreError
+from embedcache.files import PathLike
+from embedcache.spec import Options, Origin, Spec, make_spec
+from embedcache.store.listing import Listing
+
+INDEX_FOLDER = "index"
+_SPACE_NAME = re.compile("[0-9a-f]{16}")
+
+
+@dataclass(frozen=True)
+class Space:
+    """A spec, and the model that gives its vectors."""
+
+    spec: Spec
+    origin: Origin
+
+    @property
+    def id(self) -> str:
+        return self.spec.id
+
+    def __str__(self) -> str:
+        spec = self.spec
+        words = [self.id, self.origin.name, f"pool={spec.pool}"]
+        if spec.layer is not None:
+            words += [f"layer={spec.layer}", f"max-tokens={spec.max_tokens}"]
+        words += [f"dim={spec.dim}", spec.precision]
+        words += [f"long={spec.long}"] * (spec.long != "truncate")
+        words += [f"prompt={spec.prompt[:40]!r}"] * bool(spec.prompt)
+        words += ["normalized"] * spec.normalize + ["stored=fp16"] * (spec.store_dtype == "fp16")
+        return " ".join(words)
+
+    def options(self) -> Options:
+        """The flags that give this space; one that is the model's own choice is left unset."""
+        spec, origin = self.spec, self.origin
+        full = Options(
+            spec.pool,
+            spec.layer,
+            spec.max_tokens,
+            spec.long,
+            spec.prompt,
+            None,
+            spec.normalize,
+            spec.dim,
+            spec.precision.split("-")[0],
+            spec.store_dtype,
+        )
+        wanted = make_spec(origin, full)
+        for name in ("pool", "normalize", "layer", "max_tokens", "long", "prompt", "dim"):
+            changes: dict[str, Any] = {name: None}
+            if make_spec(origin, fewer := replace(full, **changes)) == wanted:
+                full = fewer
+        return full
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> Space:
+        return Space(Spec(**data["spec"]), Origin(**data["origin"]))
+
+
+def cache_root(shards: PathLike | None) -> Path:
+    return Path(shards or os.environ.get("EMBEDCACHE_DIR") or "shards").expanduser().absolute()
+
+
+def space_folders(root: Path) -> list[Path]:
+    try:
+        return sorted(root / name for name in os.listdir(root) if _SPACE_NAME.fullmatch(name))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise StoreError(
+            f"cannot read the cache {root}: {error.strerror}; check --shards."
+        ) from error
+
+
+def catalog(root: Path) -> list[Space]:
+    """One entry for each space and each name that its model has been given."""
+    spaces: dict[Space, None] = {}
+    for folder in space_folders(root):
+        listing = Listing(folder, quiet=True)
+        if not (shards := listing.complete()) and listing.unreadable:
+            Listing(folder).recent()  # Nothing will open this space, so report its files now.
+        for header in (shard.header for shard in shards):
+            spaces.update({Space(header.spec, origin): None for origin in header.origins})
+    return sorted(spaces, key=lambda space: (space.id, space.origin.name))

@@ -1,0 +1,109 @@
+"""The bytes of a shard: its header, its row records and their checksums. See docs/format.md."""
+
+from __future__ import annotations
+
+import json
+import struct
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from embedcache.errors import StoreError
+from embedcache.spec import Origin, Spec
+
+VERSION = 1
+SUFFIX = ".h5"
+TEMPORARY = ".tmp"
+MAGIC = b"EMBCACHE"
+MAX_HEADER_BYTES = 1 << 22
+# The frame is the same in every version, so that a newer shard is told from a damaged one.
+FRAME = struct.Struct("<8sQII")  # magic, checksum of all that follows it, version, JSON length
+RECORD = np.dtype([("checksum", "<u8"), ("written", "<u8"), ("tokens", "<u4"), ("truncated", "u1")])
+
+
+class DamagedShard(StoreError):
+    """A file whose header cannot be trusted."""
+
+
+class NewerShard(StoreError):
+    """A sound file in a format that this version does not know."""
+
+
+@dataclass(frozen=True)
+class Header:
+    spec: Spec
+    origins: tuple[Origin, ...]
+    rows: int
+    size: int
+    offsets: dict[str, int]
+    body_start: int
+    body_checksum: int
+    keys_checksum: int
+
+    def pack(self) -> bytes:
+        """Two copies, so that one flipped byte here does not cost a whole shard."""
+        body = json.dumps(asdict(self), separators=(",", ":")).encode()
+        covered = struct.pack("<II", VERSION, len(body)) + body
+        return 2 * (MAGIC + struct.pack("<Q", xxh3_64_intdigest(covered)) + covered)
+
+
+def unpack_header(data: bytes) -> tuple[Header, bool]:
+    """Return the header in a file's first bytes, and whether both of its copies are sound."""
+    start = data.find(MAGIC)
+    while 0 <= start <= len(data) - FRAME.size:
+        _, checksum, version, length = FRAME.unpack_from(data, start)
+        end = start + FRAME.size + length
+        if xxh3_64_intdigest(data[start + 16 : end]) == checksum:
+            if version != VERSION:
+                raise NewerShard(
+                    f"it has format version {version}, and this embedcache reads {VERSION}; "
+                    "upgrade embedcache"
+                )
+            fields = json.loads(data[start + FRAME.size : end])
+            fields["spec"] = Spec(**fields["spec"])
+            fields["origins"] = tuple(Origin(**origin) for origin in fields["origins"])
+            padded = (2 * data[:end]).ljust(fields["body_start"], b"\0")
+            return Header(**fields), start == 0 and data.startswith(padded)
+        start = data.find(MAGIC, start + 1)
+    raise DamagedShard("its header is damaged or missing")
+
+
+def vector_dtype(spec: Spec) -> np.dtype:
+    return np.dtype("<f2" if spec.store_dtype == "fp16" else "<f4")
+
+
+def row_bytes(spec: Spec) -> int:
+    """The disk that one row takes, its text aside."""
+    return 16 + RECORD.itemsize + spec.dim * vector_dtype(spec).itemsize
+
+
+def hash_vectors(vectors: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(xxh3_64_intdigest, vectors), np.uint64, len(vectors))
+
+
+class Row(NamedTuple):
+    """One sound row. Of two for one key, the lesser wins."""
+
+    written: int
+    checksum: int
+    tokens: int
+    truncated: int
+    vector: bytes
+
+
+def check_row(key: bytes, record: bytes, vector: bytes) -> Row | None:
+    """The scalar twin of `hash_vectors` and `row_salts`."""
+    checksum, written, tokens, truncated = struct.unpack("<QQIB", record)
+    low, high = struct.unpack("<QQ", key)
+    if xxh3_64_intdigest(vector) ^ low ^ high ^ written ^ tokens ^ (truncated << 32) != checksum:
+        return None
+    return Row(written, checksum, tokens, truncated, vector)
+
+
+def row_salts(keys: np.ndarray, records: np.ndarray) -> np.ndarray:
+    """A row's checksum is this XOR the hash of its vector, which binds all its fields together."""
+    halves = keys.view("<u8")
+    marks = records["truncated"].astype(np.uint64) << np.uint64(32)
+    return halves[:, 0] ^ halves[:, 1] ^ records["written"] ^ records["tokens"] ^ marks

@@ -1,0 +1,85 @@
+"""Erasing rows and spaces from disk. The caller holds the lock."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from embedcache.errors import StoreError
+from embedcache.keys import Span, Text, comparable, deserialise, keys_of
+from embedcache.store import compaction
+from embedcache.store.catalog import INDEX_FOLDER
+from embedcache.store.listing import Listing
+from embedcache.store.rewrite import copy_rows
+from embedcache.store.shard import Shard
+
+log = logging.getLogger(__name__)
+
+_TEXT_ROWS = 1 << 15
+
+
+def sound_shards(folder: Path) -> list[Shard]:
+    """Refuse a space with damage, since a text could live on in the part that we cannot read."""
+    listing = Listing(folder, quiet=True)
+    shards = listing.complete()
+    bad = [f"{file.path}: {file.reason}" for file in listing.unreadable.values()]
+    bad += [f"{shard.path}: it is damaged" for shard in shards if not shard.is_intact()]
+    if bad:
+        raise StoreError(
+            f"{bad[0]}. Nothing was removed, since the texts could survive in that file; "
+            "see `embedcache verify --repair`."
+        )
+    return shards
+
+
+def erase_texts(folder: Path, shards: list[Shard], texts: Sequence[Text]) -> int:
+    """Rewrite each shard that holds any of the texts, and return the number of keys removed."""
+    if not shards:
+        return 0
+    spans = shards[0].header.spec.spans
+    keyed = [text for text in texts if isinstance(text, Span) or not spans]
+    keys = comparable(keys_of(keyed, spans))
+    whole = {text for text in texts if isinstance(text, str) and spans}
+    removed = []
+    for shard in shards:
+        own = comparable(shard.keys())
+        doomed = np.isin(own, keys) | _spans_of(shard, whole)
+        if doomed.any():
+            # The index goes first, so that a kill cannot leave it behind the rows.
+            shutil.rmtree(folder / INDEX_FOLDER, ignore_errors=True)
+            copy_rows([(shard, np.flatnonzero(~doomed))], folder)
+            compaction.delete([shard])
+            removed.append(own[doomed])
+    compaction.sweep(folder, older_than=0)
+    return len(np.unique(np.concatenate(removed))) if removed else 0
+
+
+def _spans_of(shard: Shard, texts: set[str]) -> np.ndarray:
+    """Which rows are spans of these texts, whatever their offsets."""
+    marks = np.zeros(shard.rows, bool)
+    unknown = 0
+    for start in range(0, shard.rows if texts else 0, _TEXT_ROWS):
+        rows = np.arange(start, min(start + _TEXT_ROWS, shard.rows))
+        stored = [blob and deserialise(blob) for blob in shard.texts(rows)]
+        marks[rows] = [isinstance(span, Span) and span.text in texts for span in stored]
+        unknown += stored.count(None)
+    if unknown:
+        log.warning(
+            "%s has %d spans without texts; only their offsets can name them for removal.",
+            shard.path,
+            unknown,
+        )
+    return marks
+
+
+def erase_space(folder: Path) -> None:
+    shutil.rmtree(folder / INDEX_FOLDER, ignore_errors=True)
+    for path in list(folder.iterdir()):
+        path.unlink(missing_ok=True)
+    with suppress(OSError):  # A writer has just added to it.
+        folder.rmdir()

@@ -1,0 +1,224 @@
+"""Reading and adding the vectors of one space."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from embedcache.errors import ModelError, StoreError
+from embedcache.keys import KEY_BYTES, comparable, prefixes
+from embedcache.spec import Origin, Spec
+from embedcache.store import compaction, layout
+from embedcache.store.listing import Listing
+from embedcache.store.shard import Shard
+from embedcache.store.writer import Content, write_shard
+
+T = TypeVar("T")
+_ATTEMPTS = 50
+_FEW_KEYS = 8
+
+
+@dataclass(frozen=True)
+class Rows:
+    """New rows. `texts` are the hashed bytes, which the store may be told not to keep."""
+
+    keys: np.ndarray
+    vectors: np.ndarray
+    tokens: np.ndarray
+    truncated: np.ndarray
+    texts: Sequence[bytes]
+
+    @staticmethod
+    def join(parts: Sequence[Rows]) -> Rows:
+        return Rows(
+            np.concatenate([part.keys for part in parts]),
+            np.concatenate([part.vectors for part in parts]),
+            np.concatenate([part.tokens for part in parts]),
+            np.concatenate([part.truncated for part in parts]),
+            [text for part in parts for text in part.texts],
+        )
+
+
+@dataclass(frozen=True)
+class Found:
+    """A lookup's result, in the keys' order. Where `hit` is False the rest means nothing."""
+
+    hit: np.ndarray
+    vectors: np.ndarray
+    records: np.ndarray
+
+
+def as_stored(spec: Spec, vectors: np.ndarray) -> np.ndarray:
+    """Round vectors to the stored type, and refuse any that are not finite in it."""
+    with np.errstate(over="ignore"):
+        stored = np.ascontiguousarray(vectors, layout.vector_dtype(spec))
+    if not np.isfinite(stored).all():
+        raise ModelError(
+            f"a vector is not finite as {spec.store_dtype}, so it was not cached; "
+            "check the model, or use --store-dtype fp32."
+        )
+    return stored
+
+
+class SpaceStore:
+    """Safe to share between threads. Any number of processes may use one folder."""
+
+    def __init__(
+        self,
+        root: Path,
+        spec: Spec,
+        origin: Origin,
+        *,
+        mmap: bool = True,
+        keep_texts: bool = True,
+        compact: bool = True,
+    ) -> None:
+        self.spec = spec
+        self.origin = origin
+        self.dtype = layout.vector_dtype(spec)
+        self.folder = root / spec.id
+        self.listing = Listing(self.folder)
+        self._mmap = mmap
+        self._keep_texts = keep_texts
+        self._compact = compact
+
+    def read(self, keys: np.ndarray, vectors: bool = True) -> Found:
+        """Look keys up. Rows are checked even where the vectors are not wanted."""
+        count = len(keys)
+        found = Found(
+            np.zeros(count, bool),
+            np.empty((count, self.spec.dim if vectors else 0), np.float32),
+            np.zeros(count, layout.RECORD),
+        )
+        search = self._search if count > _FEW_KEYS else self._search_few
+        self._until_sure(lambda shards: search(shards, keys, found))
+        return found
+
+    def read_one(self, key: bytes) -> layout.Row | None:
+        return self._until_sure(lambda shards: _oldest(shards, key))
+
+    def _until_sure(self, search: Callable[[list[Shard]], T]) -> T:
+        """A hit can be believed at once; a miss, only on a listing that is known to be whole."""
+        seen = self.listing.recent()
+        with suppress(FileNotFoundError):
+            if (result := search(seen)) or self.listing.complete() is seen:
+                return result
+        return self.with_shards(search)
+
+    def with_shards(self, action: Callable[[list[Shard]], T]) -> T:
+        """Run `action` on all the shards, again if a compaction takes one from under it."""
+        for _ in range(_ATTEMPTS):
+            try:
+                return action(self.listing.complete())
+            except FileNotFoundError:
+                continue
+        raise StoreError(f"the shards in {self.folder} keep changing; try again.")
+
+    def _search_few(self, shards: list[Shard], keys: np.ndarray, found: Found) -> bool:
+        for position, key in enumerate(keys):
+            if row := _oldest(shards, key.tobytes()):
+                found.hit[position] = True
+                found.records[position] = row.checksum, row.written, row.tokens, row.truncated
+                if found.vectors.shape[1]:
+                    found.vectors[position] = np.frombuffer(row.vector, self.dtype)
+        return bool(found.hit.all())
+
+    def _search(self, shards: list[Shard], keys: np.ndarray, found: Found) -> bool:
+        for shard, positions, rows in locate(shards, keys):
+            records = shard.records(rows, self._mmap)
+            if (taken := found.hit[positions]).any():
+                # The oldest sound row wins, so an answer never changes with the shards' layout.
+                held = found.records[positions]
+                tied = records["written"] == held["written"]
+                wins = ~taken | (records["written"] < held["written"])
+                wins |= tied & (records["checksum"] < held["checksum"])
+                positions, rows, records = positions[wins], rows[wins], records[wins]
+            sound = np.zeros(len(rows), bool)
+            for which, block in shard.checked_vectors(keys[positions], rows, records, self._mmap):
+                sound[which] = True
+                if found.vectors.shape[1]:
+                    found.vectors[positions[which]] = block
+            positions = positions[sound]
+            found.hit[positions] = True
+            # Numpy copies opaque bytes many times faster than it copies fields.
+            opaque = f"V{layout.RECORD.itemsize}"
+            found.records.view(opaque)[positions] = records.view(opaque)[sound]
+        return bool(found.hit.all())
+
+    def keys(self) -> np.ndarray:
+        """Every distinct key, sorted. Their rows are not checked."""
+        parts = self.with_shards(lambda shards: [shard.keys() for shard in shards])
+        keys = np.concatenate([np.empty((0, KEY_BYTES), np.uint8), *parts])
+        return keys[np.unique(comparable(keys), return_index=True)[1]]
+
+    def texts(self, keys: np.ndarray) -> list[bytes | None]:
+        def collect(shards: list[Shard]) -> list[bytes | None]:
+            texts: list[bytes | None] = [None] * len(keys)
+            for shard, positions, rows in locate_exactly(shards, keys):
+                for position, text in zip(positions.tolist(), shard.texts(rows), strict=True):
+                    texts[position] = texts[position] or text
+            return texts
+
+        return self.with_shards(collect)
+
+    def write(self, rows: Rows) -> None:
+        """Commit rows; of a repeated key, the first."""
+        vectors = as_stored(self.spec, rows.vectors)
+        order = np.unique(comparable(rows.keys), return_index=True)[1]
+        step = max(1, compaction.MAX_SHARD_BYTES // layout.row_bytes(self.spec))
+        for start in range(0, max(1, len(order)), step):
+            self._write_sorted(rows, vectors, order[start : start + step])
+        if self._compact:
+            compaction.compact_tiers(self.listing)
+
+    def record_origin(self) -> None:
+        """Commit a shard with no rows, so that the model's name resolves to this space."""
+        none = np.empty(0)
+        keys = np.empty((0, KEY_BYTES), np.uint8)
+        self.write(Rows(keys, np.empty((0, self.spec.dim)), none, none, []))
+
+    def _keeps_texts(self) -> bool:
+        """A space that was built without texts stays so, whichever command adds to it."""
+        headers = [shard.header for shard in self.listing.recent() if shard.rows]
+        return self._keep_texts and (not headers or any("texts" in h.offsets for h in headers))
+
+    def _write_sorted(self, rows: Rows, vectors: np.ndarray, order: np.ndarray) -> None:
+        keys, vectors = rows.keys[order], vectors[order]
+        records = np.zeros(len(order), layout.RECORD)
+        records["written"] = time.time_ns()
+        records["tokens"], records["truncated"] = rows.tokens[order], rows.truncated[order]
+        records["checksum"] = layout.hash_vectors(vectors) ^ layout.row_salts(keys, records)
+        texts = [rows.texts[row] for row in order.tolist()] if self._keeps_texts() else []
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts)) if texts else None
+        content = Content(keys, records, lambda: [vectors], lengths, lambda: [b"".join(texts)])
+        write_shard(self.folder, self.spec, [self.origin], content)
+
+
+def _oldest(shards: list[Shard], key: bytes) -> layout.Row | None:
+    prefix = int.from_bytes(key[:8])
+    return min([row for shard in shards if (row := shard.read_one(key, prefix))], default=None)
+
+
+def locate(shards: list[Shard], keys: np.ndarray) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
+    """Yield each shard, positions in `keys`, and the rows whose keys begin as those do."""
+    wanted = prefixes(keys)
+    order = wanted.argsort()
+    wanted = wanted[order]
+    for shard in shards:
+        for positions, rows in shard.find(wanted):
+            yield shard, order[positions], rows
+
+
+def locate_exactly(
+    shards: list[Shard], keys: np.ndarray
+) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
+    """As `locate`, for callers that do not go on to check the rows against the keys."""
+    for shard, positions, rows in locate(shards, keys):
+        same = (shard.keys_at(rows) == keys[positions]).all(axis=1)
+        yield shard, positions[same], rows[same]

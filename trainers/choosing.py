@@ -1,0 +1,140 @@
+"""Which spaces a trainer reads, and making sure that they hold its texts."""
+
+from __future__ import annotations
+
+import logging
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import embedcache
+from embedcache import Cache, MissingVectors, Space, Span, UsageError
+from embedcache.files import PathLike
+from embedcache.filling import MultiCache
+from embedcache.keys import Entry, text_of
+from trainers.data.pairs import Pairs
+from trainers.inputs import Inputs
+
+log = logging.getLogger(__name__)
+
+_ENGLISH = re.compile(r"\b(the|and|of|is|are|was|with|that|this|you|to)\b", re.IGNORECASE)
+_FOR_SPANS = {"pool": "span", "layer": [0, 2, 4, 6, 8, 10, 11, 12], "max_tokens": 64}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user said about spaces."""
+
+    shards: PathLike | None = None
+    space: Sequence[str | Space] = ()
+    model: PathLike | None = None
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    encode_missing: bool = False
+    device: str = "auto"
+    progress: bool = False
+
+    def build(self, pairs: Pairs, model: PathLike | None, **flags: Any) -> list[Space]:
+        entries = (Entry(text, row.place) for row in pairs.rows for text in row.texts)
+        report = embedcache.build(
+            entries, self.shards, model, device=self.device, progress=self.progress, **flags
+        )
+        return embedcache.spaces(self.shards, space=report.spaces)
+
+
+def choose(choice: Choice, pairs: Pairs, many: bool) -> list[Space]:
+    """`many` is for a trainer that takes every space that fits and holds these pairs."""
+    chosen = [space for space in choice.space if isinstance(space, Space)]
+    names = [space for space in choice.space if isinstance(space, str)]
+    if chosen and not names:
+        return chosen
+    try:
+        found = embedcache.spaces(
+            choice.shards,
+            choice.model,
+            space=names,
+            required=True,
+            each_one=not many,
+            **choice.flags,
+        )
+    except MissingVectors:
+        if not choice.encode_missing or names:
+            raise
+        if many and choice.model is None and not choice.flags:
+            return [
+                s for model, flags in _sensible(pairs) for s in choice.build(pairs, model, **flags)
+            ]
+        return choice.build(pairs, choice.model, **choice.flags)
+    if many and len(found) > 1 and not names:
+        found = _usable(choice, pairs, found)
+    return chosen + sorted(
+        found, key=lambda s: (s.spec.model, s.spec.pool, s.spec.layer or 0, s.id)
+    )
+
+
+def _usable(choice: Choice, pairs: Pairs, spaces: list[Space]) -> list[Space]:
+    texts = list({text for row in pairs.rows for text in row.texts})
+    spans = all(isinstance(text, Span) for text in texts)
+    fitting = [space for space in spaces if spans or not space.spec.spans]
+    whole = [space for space in fitting if Cache(choice.shards, space=space).contains(texts).all()]
+    usable = fitting if choice.encode_missing else whole or fitting or spaces
+    for space in spaces:
+        if space not in usable:
+            log.warning("Not used, since it lacks some of the texts: %s", space)
+    return usable
+
+
+def _sensible(pairs: Pairs) -> list[tuple[str, dict[str, Any]]]:
+    texts = [text for row in pairs.rows for text in row.texts]
+    if all(isinstance(text, Span) for text in texts):
+        return [("FacebookAI/xlm-roberta-base", _FOR_SPANS)]
+    sample = texts[:: max(1, len(texts) // 500)]
+    english = sum(bool(_ENGLISH.search(text_of(text))) for text in sample) > len(sample) / 2
+    if english and len(set(pairs.groups.tolist())) == 1:
+        return [("all-mpnet-base-v2", {}), ("all-MiniLM-L6-v2", {})]
+    return [("paraphrase-multilingual-MiniLM-L12-v2", {}), ("LaBSE", {})]
+
+
+def gather(
+    choice: Choice, pairs: Pairs, spaces: list[Space], sources: Sequence[PathLike]
+) -> Inputs:
+    """Read the vectors. A trainer never encodes by surprise."""
+    if choice.encode_missing:
+        for model in dict.fromkeys(space.spec.model for space in spaces):
+            own = [space for space in spaces if space.spec.model == model]
+            choice.build(pairs, choice.model, space=own)
+    cache = MultiCache(choice.shards, spaces)
+    try:
+        return Inputs.of(pairs, lambda texts: cache.vectors(texts, encode=False))
+    except MissingVectors as error:
+        texts = list({text for row in pairs.rows for text in row.texts})
+        lacking = next(s for s in spaces if not Cache(choice.shards, space=s).contains(texts).all())
+        words = ["embedcache", "build", *map(str, sources or ["DATA"])]
+        words += ["--shards", str(choice.shards)] * bool(choice.shards)
+        words += [
+            w for s in spaces if s.spec.model == lacking.spec.model for w in ("--space", s.id)
+        ]
+        raise MissingVectors(
+            f"{len(error.indexes)} of {len(texts)} texts have no vector of {lacking.origin.name}; "
+            f"pass --encode-missing, or run (with your column flags): {shlex.join(words)}",
+            error.indexes,
+        ) from None
+
+
+def word_space(choice: Choice) -> Space:
+    """The word vectors of an LSTM: those of `--model`, or else of the one such space."""
+    if choice.model is not None:
+        space = Cache(choice.shards, choice.model).space
+        found = [space] if space.origin.kind == "words" else []
+    else:
+        given = [space for space in choice.space if isinstance(space, Space)]
+        names = [space for space in choice.space if isinstance(space, str)]
+        stored = given or embedcache.spaces(choice.shards, space=names)
+        found = list({s.spec.model: s for s in stored if s.origin.kind == "words"}.values())
+    if len(found) != 1:
+        raise UsageError(
+            f"this trainer reads one set of word vectors, and {len(found)} fit; give --model a "
+            "file of them, or a folder from `embedcache word-vectors`."
+        )
+    return found[0]

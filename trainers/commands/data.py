@@ -1,0 +1,166 @@
+"""data stats, split, merge and leaks."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import trainers
+from embedcache.commands import flags as shared
+from embedcache.files import check_output
+from trainers.commands import flags as own
+
+_BAR = 40
+_SHARE = click.FloatRange(0, 1, max_open=True)
+
+
+@click.group()
+def data() -> None:
+    """Describe, split, merge and check pair data."""
+
+
+@data.command()
+@click.argument("data", nargs=-1, required=True)
+@own.target
+@shared.reading(labels=True)
+@shared.as_json
+def stats(as_json: bool, **given: Any) -> None:
+    """Show sizes, lengths, labels and the raters' agreement."""
+    from trainers.data.describing import describe
+
+    report = describe(trainers.read_pairs(labels=None, **given))
+    parts = {**report.get("groups", {}), "all": report}
+    header = ["", "pairs", "texts", "median words", "most words"]
+    rows = [
+        [
+            name,
+            part["pairs"],
+            part["texts"],
+            f"{part['length']['median']:g}",
+            f"{part['length']['max']:g}",
+        ]
+        for name, part in parts.items()
+    ]
+    if "agreement" in report:
+        header += ["raters' alpha", "rater vs rest"]
+        for row, part in zip(rows, parts.values(), strict=True):
+            row += map(part.get("agreement", {}).get, ("alpha", "rater_vs_rest"))
+    charts = [
+        _chart(name, report[name]["histogram"]) for name in ("length", "label") if name in report
+    ]
+    shared.show(
+        report, as_json, "\n\n".join([shared.table(header, rows), *charts]), given["reader"]
+    )
+
+
+def _chart(name: str, bins: list[dict[str, Any]]) -> str:
+    most = max(each["count"] for each in bins)
+    rows = [
+        [
+            " to ".join(dict.fromkeys(f"{each[end]:.4g}" for end in ("from", "to"))),
+            each["count"],
+            "#" * round(_BAR * each["count"] / most),
+        ]
+        for each in bins
+    ]
+    return shared.table([name, "count", ""], rows)
+
+
+@data.command()
+@click.argument("source", metavar="DATA")
+@click.option("--out", required=True, metavar="DIR", help="For the train, dev and test files.")
+@click.option("--dev", type=_SHARE, default=0.1, show_default=True, metavar="SHARE")
+@click.option("--test", type=_SHARE, default=0.1, show_default=True, metavar="SHARE")
+@click.option("--allow-shared-texts", is_flag=True, help="Let a text stand on two sides.")
+@shared.seed
+@shared.overwrite
+@own.target
+@shared.reading(labels=True)
+@shared.as_json
+def split(
+    source: str, out: str, reader: Any, target: str | None, as_json: bool, **given: Any
+) -> None:
+    """Split pairs so that no text stands on two sides.
+
+    Rows that agree in the column named by --group or --block stay together too.
+    """
+    from trainers.data import splits, writing
+
+    if given["dev"] + given["test"] >= 1:
+        raise click.UsageError("--dev and --test leave nothing to train on; lower them.")
+    pairs = trainers.read_pairs(source, reader, target, labels=None)
+    by_group, by_text = reader.options.group is not None, not given["allow_shared_texts"]
+    parts = splits.split(pairs, given["dev"], given["test"], given["seed"], by_group, by_text)
+    paths = writing.write_parts(parts, Path(source), Path(out), given["overwrite"])
+    text = "\n".join(f"{len(parts[name]):,} pairs are in {path}" for name, path in paths.items())
+    report = {name: {"pairs": len(parts[name]), "path": str(path)} for name, path in paths.items()}
+    shared.show(report, as_json, text, reader)
+
+
+def _scales(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    scales = {}
+    for value in values:
+        name, _equals, bounds = value.rpartition("=")
+        try:
+            low, high = map(float, bounds.split(":"))
+        except ValueError:
+            raise click.BadParameter("write it as DATA=LOW:HIGH, such as mine.csv=1:5.") from None
+        scales[name] = low, high
+    return scales
+
+
+@data.command()
+@click.argument("sources", metavar="DATA...", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="FILE", help=".jsonl keeps every text exactly.")
+@click.option("--scale", multiple=True, metavar="DATA=LOW:HIGH", callback=_scales, help="Repeats.")
+@shared.overwrite
+@own.target
+@shared.reading(labels=True)
+@shared.as_json
+def merge(
+    sources: tuple[str, ...],
+    out: str,
+    scale: dict[str, Any],
+    reader: Any,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Bring data sets to the scale 0 to 1, and average repeated pairs."""
+    from embedcache.output import write_table
+    from trainers.data import overlaps
+
+    if unknown := set(scale) - set(sources):
+        raise click.UsageError(f"--scale names {unknown.pop()!r}, which is not among the DATA.")
+    check_output(out, given["overwrite"], sources)
+    read = {source: trainers.read_pairs(source, reader, given["target"]) for source in sources}
+    merged = overlaps.merge(read, scale)
+    write_table(out, [row.cells for row in merged.rows])
+    report = {"read": sum(map(len, read.values())), "pairs": len(merged), "out": out}
+    shared.show(
+        report,
+        as_json,
+        "{read:,} pairs read; {pairs:,} distinct ones are in {out}".format(**report),
+        reader,
+    )
+
+
+@data.command()
+@own.train
+@click.option("--test", required=True, metavar="DATA")
+@shared.reading(labels=True)
+@shared.as_json
+def leaks(train: tuple[str, ...], test: str, reader: Any, as_json: bool) -> None:
+    """Find test pairs in training data, whatever their case, punctuation or order."""
+    from trainers.data import overlaps
+
+    ours, held = (trainers.read_pairs(each, reader, labels=None) for each in (train, test))
+    found = overlaps.leaks(ours, held)
+    rows = [
+        {"test": held.rows[twin].place, "train": ours.rows[index].place} for index, twin in found
+    ]
+    report = {"n": len(held), "leaks": len({twin for _, twin in found}), "pairs": rows}
+    lines = [f"{row['test']} is {row['train']}" for row in rows]
+    lines.append("{leaks:,} of the {n:,} test pairs are in the training data.".format(**report))
+    shared.show(report, as_json, "\n".join(lines), reader)

@@ -1,0 +1,34 @@
+"""The flags that the trainers' commands share, and how scores are printed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from embedcache.commands.flags import table
+
+target = click.option(
+    "--target",
+    type=click.Choice(["mean", "median", "disagreement"]),
+    help="Make the labels from the raters' votes.",
+)
+train = click.option("--train", required=True, multiple=True, metavar="DATA", help="Repeats.")
+test = click.option("--test", metavar="DATA", help="Scored once, at the end.")
+drop_leaks = click.option(
+    "--drop-leaks", is_flag=True, help="Do not train on held-out pairs' twins."
+)
+
+
+def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
+    """A table of named scores, each followed by its groups."""
+    rows = {}
+    for name, part in parts.items():
+        rows[name] = part
+        rows |= {f"  {group} ({name})": each for group, each in part.get("groups", {}).items()}
+    columns = ["n", "spearman", "pearson", "mse"] + ["alpha"] * any(
+        "alpha" in p for p in parts.values()
+    )
+    body = table(["", *columns], [[name, *map(row.get, columns)] for name, row in rows.items()])
+    return "\n".join([body, *(f"{n}: {p['reason']}." for n, p in parts.items() if "reason" in p)])

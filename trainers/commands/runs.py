@@ -1,0 +1,96 @@
+"""predict, evaluate and bundle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import trainers
+from embedcache.commands import flags as shared
+from embedcache.files import check_output
+from trainers.commands import flags as own
+
+
+@click.command()
+@click.argument("run")
+@click.argument("data")
+@click.option(
+    "--out", required=True, metavar="FILE", help=".csv, .tsv, .xlsx, .parquet, .json or .jsonl."
+)
+@click.option(
+    "--format", "form", type=click.Choice(["comedi", "semrel"]), help="Write a submission."
+)
+@click.option("--distribution", is_flag=True, help="Add each vote's chance; for an ordinal run.")
+@click.option(
+    "--shards", metavar="DIR", help="[default: $EMBEDCACHE_DIR, the run's own, or ./shards]"
+)
+@click.option("--model", metavar="DIR", help="Where the run's encoder is, if it has moved.")
+@shared.device
+@shared.overwrite
+@shared.reading(labels=True)
+@shared.as_json
+def predict(
+    run: str,
+    data: str,
+    out: str,
+    form: str | None,
+    distribution: bool,
+    overwrite: bool,
+    reader: Any,
+    as_json: bool,
+    **loading: Any,
+) -> None:
+    """Score pairs with a trained run.
+
+    The output holds DATA's own rows and columns, and a column `prediction`.
+    """
+    from trainers.evaluation.metrics import to_levels
+    from trainers.evaluation.submissions import check_format, write_predictions
+
+    check_format(out, form)
+    check_output(out, overwrite, [data, run])
+    scorer = trainers.Scorer.load(run, progress=True, **loading)
+    pairs = trainers.read_pairs(data, reader, labels=False)
+    shares = scorer.distribution(pairs) if distribution else None
+    scores = scorer.score(pairs)
+    if form == "comedi" and scorer.levels is not None:
+        scores = to_levels(scores, scorer.levels)
+    write_predictions(out, pairs, scores, form, shares)
+    shared.show(
+        {"n": len(pairs), "out": out}, as_json, f"{len(pairs):,} predictions are in {out}", reader
+    )
+
+
+@click.command()
+@click.argument("predictions")
+@click.argument("data")
+@own.target
+@shared.reading(labels=True)
+@shared.as_json
+def evaluate(as_json: bool, **given: Any) -> None:
+    """Score predictions against labelled data."""
+    report = trainers.evaluate(**given)
+    shared.show(report, as_json, own.scores({"all": report}), given["reader"])
+
+
+@click.command()
+@click.argument("run")
+@click.option("--out", required=True, metavar="DIR", help="The new run's folder.")
+@shared.overwrite
+def bundle(run: str, out: str, overwrite: bool) -> None:
+    """Copy a run with its encoders, for use with no network."""
+    trainers.bundle(run, out, overwrite)
+    click.echo(f"Saved {out}")
+
+
+def scoring_function(
+    run: str, shards: Any, device: str, encode: bool, keep: bool
+) -> Callable[..., Any]:
+    """What `serve --run` is handed."""
+    scorer = trainers.Scorer.load(
+        run, shards, device=device, encode=encode, keep=keep and None, mmap=False
+    )
+    scorer.warm_up()
+    return scorer.score

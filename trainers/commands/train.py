@@ -1,0 +1,74 @@
+"""train, and train-mlp."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import click
+
+import trainers
+from embedcache.commands import flags as shared
+from embedcache.commands.main import run
+from trainers.commands import flags as own
+from trainers.models import TRAINERS
+
+
+def _settings(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in value for value in values):
+        raise click.BadParameter("write it as KEY=VALUE, such as epochs=5.")
+    return dict(value.split("=", 1) for value in values)
+
+
+@click.command(epilog=f"TRAINER is one of: {', '.join(TRAINERS)}.")
+@click.argument("trainer", type=click.Choice(list(TRAINERS)), metavar="TRAINER")
+@own.train
+@click.option("--dev", metavar="DATA", help="Validation pairs.  [default: held out of --train]")
+@own.test
+@click.option("--out", metavar="RUN", help="The run's folder.  [default: a new one in runs/]")
+@shared.shards
+@shared.spaces
+@shared.model
+@shared.encoder(many=True)
+@click.option("--features", metavar="LIST", help="Such as cosine,diff,product,overlap.")
+@click.option("--preset", metavar="NAME", help="A paper's recipe, such as comedi-paper.")
+@click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings, help="Repeats."
+)
+@shared.seed
+@own.target
+@own.drop_leaks
+@click.option("--encode-missing", is_flag=True, help="Encode the texts that are not cached.")
+@shared.device
+@shared.overwrite
+@shared.reading(labels=True)
+@shared.as_json
+def train(
+    features: str | None, flags: dict[str, Any], as_json: bool, trainer: str = "mlp", **given: Any
+) -> None:
+    """Train a scorer of pairs from cached vectors."""
+    if features is not None:
+        given["settings"]["features"] = features
+    report = trainers.train(trainer, progress=True, **given, **flags)
+    lines = []
+    if "tried" in report:
+        rows = [
+            [
+                " ".join([t["trainer"], *(f"{k}={v}" for k, v in t["set"].items())]),
+                t["spearman"],
+                t["weight"],
+            ]
+            for t in report["tried"]
+        ]
+        lines += [shared.table(["tried", "spearman", "weight"], rows), ""]
+    if parts := {name: report[name] for name in ("dev", "test") if name in report}:
+        lines.append(own.scores(parts))
+    lines.append(f"Saved {report['run']} ({report['signature']})")
+    shared.show(report, as_json, "\n".join(lines), given["reader"])
+
+
+def train_mlp() -> None:
+    command = copy.copy(train)
+    command.params, command.epilog = train.params[1:], None
+    command.help = "The same as `embedcache train mlp`."
+    run(command, "train-mlp")

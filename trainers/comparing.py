@@ -1,0 +1,224 @@
+"""`compare`: encoders against trainers, on the same pairs, with honest error bars."""
+
+from __future__ import annotations
+
+import json
+import logging
+import platform
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+import embedcache
+from embedcache import EmbedcacheError, ModelError, Space, UsageError, models
+from embedcache.files import PathLike, check_folder, staged, user_cache
+from embedcache.keys import Entry, text_of
+from embedcache.readers import Reader
+from trainers import choosing
+from trainers.data.pairs import Data, Pairs, read_pairs, sources_of
+from trainers.data.splits import folds
+from trainers.evaluation import intervals, report
+from trainers.evaluation.metrics import score
+from trainers.inputs import Inputs
+from trainers.models.base import Context
+from trainers.scoring import within_range
+from trainers.settings import make_settings, trainer_class
+from trainers.training import fit, mind_leaks
+
+log = logging.getLogger(__name__)
+
+_REPORT = "report.json"
+_WORST = 15
+
+
+@dataclass(frozen=True)
+class _Design:
+    """Which of all the pairs are trained on and scored, in each round."""
+
+    pairs: Pairs
+    rounds: list[tuple[np.ndarray, np.ndarray]]
+    scored: np.ndarray
+
+
+def compare(
+    encoders: Sequence[PathLike],
+    trainers: Sequence[str],
+    train: Data,
+    test: Data | None = None,
+    *,
+    out: PathLike,
+    cv: int | None = None,
+    seeds: int = 1,
+    resamples: int = 1000,
+    shards: PathLike | None = None,
+    target: str | None = None,
+    reader: Reader | None = None,
+    drop_leaks: bool = False,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: bool = False,
+    **flags: Any,
+) -> dict[str, Any]:
+    """Score every encoder with every trainer, and write report.json and report.html to `out`.
+
+    Without `test`, the training pairs are scored in `cv` folds. An encoder that fails is listed
+    under `failed`, and the rest go on.
+    """
+    if test and cv:
+        raise UsageError("give --test or --cv, not both.")
+    settings = {name: make_settings(name, None, {}) for name in trainers}
+    if "siamese" in settings:
+        raise UsageError(
+            "compare keeps encoders frozen; fine-tune first, then give it as a --model."
+        )
+    kept = [*sources_of(train), *sources_of(test), embedcache.Cache(shards).shards]
+    check_folder(out, overwrite, _REPORT, kept)
+    parts = {
+        name: read_pairs(data, reader, target)
+        for name, data in (("train", train), ("test", test))
+        if data
+    }
+    design = _design(mind_leaks(parts, drop_leaks)[0], parts.get("test"), cv or 5)
+    scored = design.pairs.take(design.scored)
+
+    rows, systems, failed = [], [], []
+    for encoder in dict.fromkeys(map(str, encoders)):
+        try:
+            inputs, space, costs = _encode(design.pairs, shards, encoder, device, progress, flags)
+        except EmbedcacheError as error:
+            log.warning("%s is left out: %s", encoder, error)
+            failed.append({"model": encoder, "error": str(error)})
+            continue
+        for name, chosen in settings.items():
+            reads_words = trainer_class(name).needs(chosen) == "words"
+            if reads_words and space.origin.kind != "words":
+                failed.append({"model": encoder, "error": f"{name} needs word vectors."})
+                continue
+            words = models.load_words(space.origin, encoder) if reads_words else None
+            runs = [
+                _predict(name, chosen, Context(seed, device, words), inputs, design)
+                for seed in range(seeds)
+            ]
+            systems.append(runs)
+            rows.append(
+                {
+                    "model": encoder,
+                    "trainer": name,
+                    "space": space.id,
+                    **_figures(runs, scored),
+                    **costs,
+                }
+            )
+    if not rows:
+        raise ModelError(
+            f"nothing could be compared: {failed[0]['error']}"
+            if failed
+            else "no --model was given."
+        )
+
+    order = sorted(range(len(rows)), key=lambda number: -rows[number]["spearman"])
+    draws = intervals.resampled_scores(systems, scored, resamples)
+    for number, row in enumerate(rows):
+        row["interval"] = intervals.interval(draws[number])
+        row["p_vs_best"] = (
+            None if number == order[0] else intervals.p_value(draws[order[0]], draws[number])
+        )
+    result = {
+        "method": "a test set" if test else f"{len(design.rounds)}-fold cross-validation",
+        "pairs": len(scored),
+        "seeds": seeds,
+        "resamples": resamples,
+        "results": [rows[number] for number in order],
+        "failed": failed,
+        "worst": _worst(np.mean(systems[order[0]], axis=0), scored),
+    }
+    with staged(out, folder=True) as draft:
+        (draft / _REPORT).write_text(json.dumps(result, indent=1) + "\n")
+        (draft / "report.html").write_text(report.render(result), encoding="utf-8")
+    return result
+
+
+def _design(train: Pairs, test: Pairs | None, count: int) -> _Design:
+    if test is not None:
+        held = np.arange(len(train) + len(test)) >= len(train)
+        return _Design(train + test, [(~held, held)], held)
+    fold = folds(train, count, seed=0)
+    rounds = [(fold != number, fold == number) for number in range(fold.max() + 1)]
+    return _Design(train, rounds, np.ones(len(train), bool))
+
+
+def _encode(
+    pairs: Pairs,
+    shards: PathLike | None,
+    encoder: str,
+    device: str,
+    progress: bool,
+    flags: Mapping[str, Any],
+) -> tuple[Inputs, Space, dict[str, Any]]:
+    entries = (Entry(text, row.place) for row in pairs.rows for text in row.texts)
+    built = embedcache.build(entries, shards, encoder, device=device, progress=progress, **flags)
+    [space] = embedcache.spaces(shards, space=built.spaces)
+    [stored] = [each for each in embedcache.info(shards)["spaces"] if each["id"] == space.id]
+    # No text is encoded twice, so a speed is remembered from the time that they were.
+    note = (
+        user_cache()
+        / "speeds"
+        / sha256(repr((space.id, platform.node(), device, pairs.digest)).encode()).hexdigest()
+    )
+    speed = None
+    with suppress(OSError, ValueError):
+        if built.encoded * 2 >= built.unique:
+            speed = round(built.encoded / max(built.encode_seconds, 1e-3), 1)
+            with staged(note) as draft:
+                draft.write_text(str(speed))
+        speed = float(note.read_text())
+    disk = round(stored["bytes"] * built.unique / stored["vectors"])
+    inputs = choosing.gather(choosing.Choice(shards), pairs, [space], [])
+    return inputs, space, {"dim": space.spec.dim, "texts_per_second": speed, "bytes": disk}
+
+
+def _predict(
+    name: str, settings: Any, context: Context, inputs: Inputs, design: _Design
+) -> np.ndarray:
+    values = np.zeros(len(inputs))
+    for inside, outside in design.rounds:
+        trainer, labels = trainer_class(name)(settings, context), inputs.pairs.labels[inside]
+        fit(trainer, inputs.take(inside), None, validate=False)
+        values[outside] = within_range(
+            trainer.predict(inputs.take(outside)), (labels.min(), labels.max())
+        )
+    return values[design.scored]
+
+
+def _figures(runs: list[np.ndarray], pairs: Pairs) -> dict[str, Any]:
+    scores = [score(values, pairs.labels, pairs.groups) for values in runs]
+
+    def mean(parts: Sequence[Mapping[str, Any]]) -> float:
+        return float(np.mean([part["spearman"] or 0.0 for part in parts]))
+
+    groups = {
+        name: mean([each["groups"][name] for each in scores])
+        for name in scores[0].get("groups", ())
+    }
+    return {
+        "spearman": mean(scores),
+        "by_seed": [each["spearman"] for each in scores],
+        "groups": groups,
+    }
+
+
+def _worst(values: np.ndarray, pairs: Pairs) -> list[dict[str, Any]]:
+    order = np.argsort(-np.abs(values - pairs.labels), kind="stable")[:_WORST]
+    return [
+        {
+            "id": row.id or row.place,
+            "texts": list(map(text_of, row.texts)),
+            "label": row.label,
+            "prediction": value,
+        }
+        for row, value in zip(pairs.take(order).rows, values[order].tolist(), strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Rows to labelled pairs: read, merge, split, describe."""

@@ -1,0 +1,68 @@
+"""Sizes, lengths, labels, and how well the raters agree."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from embedcache.keys import text_of
+from trainers.data.pairs import Pairs
+from trainers.evaluation.metrics import ordinal_alpha, spearman
+
+# Chinese and Japanese put no spaces between words, so each character counts as one.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002ffff"
+_PUNCTUATION = "\u3000-\u303f\uff00-\uff0f\uff1a-\uff20"
+_WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}{_PUNCTUATION}]+")
+_BINS = 10
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def describe(pairs: Pairs) -> dict[str, Any]:
+    groups = sorted(set(pairs.groups.tolist()) - {""})
+    by_group = {group: _describe(pairs.take(pairs.groups == group)) for group in groups}
+    return _describe(pairs) | ({"groups": by_group} if groups else {})
+
+
+def _describe(pairs: Pairs) -> dict[str, Any]:
+    texts = {text for row in pairs.rows for text in row.texts}
+    lengths = np.array([len(words(text_of(text))) for text in texts])
+    report = {"pairs": len(pairs), "texts": len(texts), "length": _summary(lengths)}
+    if not np.isnan(pairs.labels).any():
+        report["label"] = _summary(pairs.labels)
+    if rated := [votes for votes in pairs.votes if len(votes) > 1]:
+        report["agreement"] = _agreement(rated)
+    return report
+
+
+def _summary(values: np.ndarray) -> dict[str, Any]:
+    levels, counts = np.unique(values, return_counts=True)
+    lows = highs = levels
+    if len(levels) > _BINS:
+        counts, edges = np.histogram(values, _BINS)
+        lows, highs = edges[:-1], edges[1:]
+    bins = zip(lows.tolist(), highs.tolist(), counts.tolist(), strict=True)
+    return {
+        "min": float(values.min()),
+        "median": float(np.median(values)),
+        "mean": round(float(np.sort(values).mean()), 6),
+        "max": float(values.max()),
+        "histogram": [{"from": low, "to": high, "count": count} for low, high, count in bins],
+    }
+
+
+def _agreement(rated: list[list[float]]) -> dict[str, Any]:
+    """`rater_vs_rest` is the score of one more rater, and so about what a model can hope for."""
+    votes = np.array([vote for cast in rated for vote in cast])
+    units = np.repeat(np.arange(len(rated)), list(map(len, rated)))
+    others = (np.bincount(units, votes)[units] - votes) / (np.bincount(units)[units] - 1)
+    return {
+        "pairs": len(rated),
+        "votes_per_pair": len(votes) / len(rated),
+        "alpha": ordinal_alpha(votes, units),
+        "rater_vs_rest": spearman(votes, others.round(9)),
+    }

@@ -1,0 +1,41 @@
+"""Numbers as people write them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from embedcache import InputError
+
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+
+
+def decimal_mark(cells: Iterable[tuple[str, Any]], given: str | None) -> str:
+    """Judge a file's decimal mark from all its numbers, each with its place."""
+    if given is not None:
+        return given
+    commas = [(place, c.strip()) for place, c in cells if isinstance(c, str) and "," in c]
+    if commas and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
+        place, cell = commas[0]
+        raise InputError(
+            f'{place}: the comma in "{cell}" may mark decimals or thousands; '
+            "say which with --decimal , or --decimal ."
+        )
+    return ""  # Either: no comma here can be a thousands separator.
+
+
+def to_number(cell: Any, mark: str) -> float | None:
+    if isinstance(cell, int | float):
+        return float(cell) if math.isfinite(cell) else None
+    text = str(cell).strip().replace("\N{MINUS SIGN}", "-")
+    if mark == "." and _THOUSANDS.fullmatch(text):
+        text = text.replace(",", "")
+    elif mark == ",":
+        swapped = text.translate(str.maketrans(",.", ".,"))
+        text = swapped.replace(",", "") if _THOUSANDS.fullmatch(swapped) else swapped
+    elif not mark:
+        text = text.replace(",", ".")
+    return float(text) if _PLAIN.fullmatch(text) and math.isfinite(float(text)) else None

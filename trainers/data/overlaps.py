@@ -1,0 +1,88 @@
+"""Pairs that stand in two data sets: finding leaks, and merging sources."""
+
+from __future__ import annotations
+
+import logging
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from embedcache import InputError, Span
+from embedcache.keys import Text, text_of
+from embedcache.readers import Row
+from trainers.data.pairs import Pairs
+
+log = logging.getLogger(__name__)
+
+_SEPARATORS = re.compile(r"[\s!-/:-@\[-`{-~\u00a1-\u00bf\u2000-\u206f\u3000-\u303f]+")
+
+
+def _loose(text: Text) -> tuple[str, int]:
+    def letters(part: str) -> str:
+        return _SEPARATORS.sub("", unicodedata.normalize("NFKC", part).casefold())
+
+    before = len(letters(text.text[: text.start])) if isinstance(text, Span) else -1
+    return letters(text_of(text)) or text_of(text), before
+
+
+def leaks(train: Pairs, test: Pairs) -> list[tuple[int, int]]:
+    """Positions in train and in test of pairs that are the same but for case, marks and order."""
+    loose = {
+        text: _loose(text) for text in {t for row in train.rows + test.rows for t in row.texts}
+    }
+    held = defaultdict(list)
+    for index, row in enumerate(test.rows):
+        held[frozenset(map(loose.get, row.texts))].append(index)
+    return [
+        (index, twin)
+        for index, row in enumerate(train.rows)
+        for twin in held.get(frozenset(map(loose.get, row.texts)), ())
+    ]
+
+
+def without(pairs: Pairs, found: list[tuple[int, int]]) -> Pairs:
+    return pairs.take(~np.isin(np.arange(len(pairs)), [index for index, _ in found]))
+
+
+def merge(sources: Mapping[str, Pairs], scales: Mapping[str, tuple[float, float]] = {}) -> Pairs:
+    """Bring each source to the scale 0 to 1, and average pairs that recur, in either order."""
+    merged: dict[frozenset[Text], list[tuple[str, Row, float]]] = defaultdict(list)
+    for name, pairs in sources.items():
+        known = pairs.rows[0].scale
+        if known is not None and pairs.target == "disagreement":
+            known = (0.0, known[1] - known[0])
+        low, high = scales.get(name) or known or (pairs.labels.min(), pairs.labels.max())
+        if name not in scales and known is None:
+            log.warning(
+                "%s is taken to run from %g to %g, as its labels do; see --scale.", name, low, high
+            )
+        for row in pairs.rows:
+            if not low <= row.label <= high or low == high:
+                raise InputError(
+                    f"{row.place}: the label {row.label:g} does not fit the scale {low:g} to "
+                    f"{high:g}; give the scale with --scale {name}=LOW:HIGH."
+                )
+            merged[frozenset(row.texts)].append((name, row, (row.label - low) / (high - low)))
+    rows = []
+    for twins in merged.values():
+        row, label = twins[0][1], fmean(value for *_, value in twins)
+        row = replace(row, label=label, ratings=None, scale=(0.0, 1.0), id=None)
+        cells = plain_record(row) | {"origin": "; ".join(dict.fromkeys(name for name, *_ in twins))}
+        rows.append(replace(row, cells=cells))
+    return Pairs(rows)
+
+
+def plain_record(row: Row) -> dict[str, Any]:
+    """A row under the usual column names, which every command reads without flags."""
+    first, second = row.texts
+    record = {"id": row.id, "text_a": text_of(first), "text_b": text_of(second)}
+    for name, text in (("span_a", first), ("span_b", second)):
+        record[name] = f"{text.start}:{text.end}" if isinstance(text, Span) else None
+    record |= {"label": row.label, "group": row.group, "block": row.block}
+    return {name: value for name, value in record.items() if value is not None}

@@ -1,0 +1,163 @@
+"""Labelled pairs."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from embedcache import InputError, UsageError
+from embedcache.files import PathLike
+from embedcache.keys import Text
+from embedcache.readers import Reader, Row
+from trainers.data.numbers import decimal_mark, to_number
+from trainers.data.ratings import TARGETS, infer_target
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Rows whose labels and ratings are numbers. `target` says what the labels are of the votes."""
+
+    rows: list[Row]
+    target: str | None = None
+
+    @staticmethod
+    def of(
+        pairs: Sequence[Sequence[Text]],
+        labels: Sequence[float] | None = None,
+        groups: Sequence[str | None] | None = None,
+    ) -> Pairs:
+        """Pairs from Python values."""
+        for name, values in (("labels", labels), ("groups", groups)):
+            if values is not None and len(values) != len(pairs):
+                raise InputError(f"there are {len(pairs)} pairs and {len(values)} {name}.")
+        rows = []
+        for index, pair in enumerate(pairs):
+            if isinstance(pair, str) or len(pair) != 2:
+                raise InputError(f"pair {index}: expected two texts; give a list of pairs.")
+            label = None if labels is None else float(labels[index])
+            group = None if groups is None else groups[index]
+            rows.append(Row(tuple(pair), f"pair {index}", group=group, label=label))
+        return Pairs(rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __add__(self, other: Pairs) -> Pairs:
+        return Pairs(self.rows + other.rows, self.target if self.target == other.target else None)
+
+    def take(self, indexes: Any) -> Pairs:
+        """The pairs at some positions, or where a mask is true."""
+        return Pairs([self.rows[i] for i in np.arange(len(self))[indexes].tolist()], self.target)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return np.array([row.label for row in self.rows], float)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return np.array([row.group or "" for row in self.rows], str)
+
+    @cached_property
+    def votes(self) -> list[list[float]]:
+        return [[vote for vote in row.ratings or () if vote is not None] for row in self.rows]
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the texts and labels, the same whatever file form they came in."""
+        digest = sha256()
+        for row in self.rows:
+            digest.update(repr((row.texts, row.label, row.ratings, row.group, row.block)).encode())
+        return digest.hexdigest()
+
+
+Data = Pairs | PathLike | Sequence[PathLike]
+
+
+def sources_of(data: Data | None) -> list[PathLike]:
+    if data is None or isinstance(data, Pairs):
+        return []
+    return [data] if isinstance(data, str | os.PathLike) else list(data)
+
+
+def read_pairs(
+    data: Data, reader: Reader | None = None, target: str | None = None, labels: bool | None = True
+) -> Pairs:
+    """Read one or more data sets. `labels=None` takes them if there are any, False ignores them.
+
+    `target` makes the labels from the raters' votes: their mean, median or disagreement.
+    """
+    if isinstance(data, Pairs):
+        return data
+    if target is not None and target not in TARGETS:
+        raise UsageError(f"the target is {target!r}; use one of {', '.join(TARGETS)}.")
+    reader = reader or Reader()
+    parts = []
+    for source in sources_of(data):
+        rows = list(reader.pairs(source, labels is not False))
+        labelled = any(row.label is not None or row.ratings for row in rows)
+        if labels and rows and not labelled:
+            raise InputError(
+                f"{source} has no labels (the columns are {', '.join(map(repr, rows[0].cells))}); "
+                "name them with --label or --raters, or use the labelled file."
+            )
+        if labels is False or not labelled:
+            part = Pairs([replace(row, label=None, ratings=None) for row in rows])
+        else:
+            part = _labelled(rows, reader, target, str(source))
+        if not part.rows:
+            raise InputError(f"{source} holds no usable pairs; check that it is the right file.")
+        parts.append(part)
+    if not parts:
+        raise UsageError("no data was given; name a file or a folder.")
+    return sum(parts[1:], parts[0])
+
+
+def _labelled(rows: list[Row], reader: Reader, target: str | None, source: str) -> Pairs:
+    if target is not None and not any(row.ratings for row in rows):
+        raise UsageError(f"--target needs votes, and {source} has none; name them with --raters.")
+    if rows[0].label is None:
+        target = target or "mean"
+    cells = ((row.place, cell) for row in rows for cell in (row.label, *(row.ratings or ())))
+    mark = decimal_mark(cells, reader.options.decimal)
+
+    def number(cell: Any, what: str, hint: str = "") -> float:
+        if (value := to_number(cell, mark)) is None:
+            fault = f'"{cell}" is not a number' if cell != "" else "is empty"
+            raise InputError(f"{what} {fault}{hint}")
+        return value
+
+    kept, unrated = [], []
+    for row in rows:
+        try:
+            ratings = row.ratings and tuple(
+                None if cell is None else number(cell, "the rating", " (see --abstain)")
+                for cell in row.ratings
+            )
+            votes = [vote for vote in ratings or () if vote is not None]
+            if target is None:
+                kept.append(replace(row, label=number(row.label, "score"), ratings=ratings))
+            elif len(votes) >= TARGETS[target][1]:
+                kept.append(replace(row, label=float(TARGETS[target][0](votes)), ratings=ratings))
+            else:
+                unrated.append(row.place)
+        except InputError as error:
+            reader.reject(row.place, str(error))
+    if unrated:
+        places = "; ".join(unrated[:5]) + "; ..." * (len(unrated) > 5)
+        log.warning(
+            "%d pairs have too few votes for a %s and are left out: %s",
+            len(unrated),
+            target,
+            places,
+        )
+    pairs = Pairs(kept, target)
+    return pairs if target else Pairs(kept, infer_target(pairs.labels.tolist(), pairs.votes))

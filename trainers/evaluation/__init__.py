@@ -1,0 +1,1 @@
+"""Metrics, intervals, reports and submissions."""

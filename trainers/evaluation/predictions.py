@@ -1,0 +1,166 @@
+"""Reading predictions back, and joining them to their labels."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import tempfile
+import zipfile
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from embedcache import InputError, UsageError
+from embedcache.files import PathLike
+from embedcache.keys import text_of
+from embedcache.output import defuse
+from embedcache.readers import Reader, ReadOptions, Row, as_string, plain
+from trainers.data.numbers import decimal_mark, to_number
+from trainers.data.pairs import Data, Pairs, read_pairs
+from trainers.evaluation.metrics import score
+
+_PREDICTION = re.compile(r"prediction\d*|predscore|predicted|pred")
+_IDS = ("id", "pairid", "rowid")
+
+
+class _Line(NamedTuple):
+    place: str
+    value: Any
+    id: str | None
+    group: str | None
+    cells: dict[str, Any]
+
+
+def evaluate(
+    predictions: PathLike, data: Data, *, reader: Reader | None = None, target: str | None = None
+) -> dict[str, Any]:
+    """Score a file from `predict`, or a submission, against labelled data.
+
+    Rows are joined by id where both sides have one, else by their texts, else by their order.
+    """
+    reader = reader or Reader()
+    if str(predictions) == "-" == str(data):
+        raise UsageError("only one of the two can be standard input; name a file for the other.")
+    pairs = read_pairs(data, reader, target)
+    lines = list(_lines(Path(predictions), reader.options))
+    by_id = all(line.id for line in lines) and all(row.id for row in pairs.rows)
+    matched = (_by_id if by_id else _by_texts)(lines, pairs, str(predictions))
+    mark = decimal_mark(((line.place, line.value) for line in matched), reader.options.decimal)
+    values = [to_number(line.value, mark) for line in matched]
+    for line, value in zip(matched, values, strict=True):
+        if value is None:
+            raise InputError(
+                f'{line.place}: the prediction "{line.value}" is not a number; fix it.'
+            )
+    return score(np.array(values), pairs.labels, pairs.groups)
+
+
+def _lines(path: Path, options: ReadOptions) -> Iterator[_Line]:
+    if path.suffix.lower() == ".zip":
+        with tempfile.TemporaryDirectory() as folder:
+            _unpack(path, Path(folder))
+            for line in _lines(Path(folder), options):
+                yield line._replace(place=line.place.replace(folder, str(path)))
+    elif path.is_dir():
+        for file in sorted([*path.glob("*.tsv"), *path.glob("*.csv")]):
+            yield from _file_lines(file, options, file.stem if file.suffix == ".tsv" else None)
+    else:
+        yield from _file_lines(path, options, None)
+
+
+def _unpack(path: Path, folder: Path) -> None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                if name.endswith((".tsv", ".csv")) and not Path(name).name.startswith("."):
+                    with (
+                        archive.open(name) as source,
+                        open(folder / Path(name).name, "wb") as target,
+                    ):
+                        shutil.copyfileobj(source, target)
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{path} is not a sound zip file ({error}); write it again.") from error
+
+
+def _file_lines(path: Path, options: ReadOptions, language: str | None) -> Iterator[_Line]:
+    def recognise(cells: Sequence[Any]) -> int:
+        return len(cells) * any(_PREDICTION.fullmatch(plain(cell)) for cell in cells)
+
+    with Reader().table(path, recognise) as table:
+        names = {plain(column): column for column in table.columns}
+        if not (found := [names[name] for name in names if _PREDICTION.fullmatch(name)]):
+            raise InputError(
+                f"{table.name} has no column named prediction or Pred_Score; "
+                "give the predictions first and the labelled data second."
+            )
+        ids = [names[name] for name in ("identifier1", "identifier2") if name in names]
+        ids = (
+            ids or [names[name] for name in (plain(options.id) or "-", *_IDS) if name in names][:1]
+        )
+        groups = [
+            names[n]
+            for n in (plain(options.group) or "-", "language", "lang", "group")
+            if n in names
+        ]
+        for place, record in table.records:
+            id = " ".join(_restored(record.get(column)) for column in ids)
+            group = _restored(record.get(groups[0])) if groups else language
+            yield _Line(place, record.get(found[-1]), id or None, group, record)
+
+
+def _restored(cell: Any) -> str:
+    """A cell without the apostrophe that we put before a formula."""
+    text = as_string(cell)
+    return (text[1:] if text[:1] == "'" and defuse(text[1:]) == text else text).strip()
+
+
+def _by_id(lines: list[_Line], pairs: Pairs, name: str) -> list[_Line]:
+    grouped = all(line.group for line in lines) and all(row.group for row in pairs.rows)
+    waiting: dict[tuple[Any, Any], deque[_Line]] = defaultdict(deque)
+    for line in lines:
+        waiting[line.group if grouped else None, line.id].append(line)
+    keys = [(row.group if grouped else None, _restored(row.id)) for row in pairs.rows]
+    matched = [waiting[key].popleft() if waiting[key] else None for key in keys]
+    if lacking := [row for row, line in zip(pairs.rows, matched, strict=True) if line is None]:
+        raise InputError(
+            f"{name} lacks {len(lacking)} of the {len(pairs)} pairs, first {lacking[0].id!r} "
+            f"({lacking[0].place}); predict on the same data."
+        )
+    if extra := [waiting[key][0] for key in keys if waiting[key]]:
+        raise InputError(f"{extra[0].place}: the id {extra[0].id!r} has two predictions; keep one.")
+    return [line for line in matched if line is not None]
+
+
+def _by_texts(lines: list[_Line], pairs: Pairs, name: str) -> list[_Line]:
+    """Where the predictions carry their texts, those say which row is which."""
+
+    def texts(cells: dict[str, Any], columns: list[str]) -> tuple[str, ...]:
+        return tuple(" ".join(_restored(cells.get(column)).split()) for column in columns)
+
+    columns = _text_columns(pairs.rows[0])
+    named = {plain(column): column for line in lines[:1] for column in line.cells}
+    if not columns or not all(plain(column) in named for column in columns):
+        if len(lines) != len(pairs):
+            raise InputError(
+                f"{name} has {len(lines)} rows and the data has {len(pairs)}, with no ids to join "
+                "them by; predict on the same data, or name the ids with --id."
+            )
+        return lines
+    theirs = [named[plain(column)] for column in columns]
+    waiting: dict[tuple[str, ...], deque[_Line]] = defaultdict(deque)
+    for line in lines:
+        waiting[texts(line.cells, theirs)].append(line)
+    matched = []
+    for row in pairs.rows:
+        if not (twins := waiting[texts(row.cells, columns)]):
+            raise InputError(f"{name} lacks the pair at {row.place}; predict on the same data.")
+        matched.append(twins.popleft())
+    return matched
+
+
+def _text_columns(row: Row) -> list[str]:
+    texts = set(map(text_of, row.texts))
+    return [name for name, cell in row.cells.items() if isinstance(cell, str) and cell in texts]

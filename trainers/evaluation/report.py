@@ -1,0 +1,92 @@
+"""A comparison as one self-contained HTML page. Every value is escaped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import Any
+
+from trainers.evaluation import plots
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 62rem; margin: 2rem auto;
+       padding: 0 1rem; }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
+th, td { text-align: left; vertical-align: top; padding: .35rem .7rem .35rem 0;
+         border-bottom: 1px solid #dde2e8; overflow-wrap: break-word; }
+th { border-bottom-color: #1c2430; }
+div { overflow-x: auto; }
+svg { max-width: 100%; height: auto; }
+p { color: #4a5565; }
+"""
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_SHOWN_CHARS = 400
+HEADER = ("encoder", "trainer", "Spearman", "95% interval", "p vs best", "texts/s", "disk")
+
+
+def summary(row: Mapping[str, Any]) -> list[str]:
+    speed, chance = row["texts_per_second"], row["p_vs_best"]
+    return [
+        row["model"],
+        row["trainer"],
+        f"{row['spearman']:.3f}",
+        "{:.3f} to {:.3f}".format(*row["interval"]),
+        "best" if chance is None else f"{chance:.3f}",
+        "cached" if speed is None else f"{speed:,.0f}",
+        f"{row['bytes'] / 1e6:,.1f} MB",
+    ]
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    def line(tag: str, cells: Sequence[Any]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>\n"
+
+    return f"<div><table>\n{line('th', header)}{''.join(line('td', row) for row in rows)}</table></div>"
+
+
+def render(result: Mapping[str, Any]) -> str:
+    rows = result["results"]
+    parts = [
+        "<h1>Encoders compared</h1>",
+        f"<p>{result['pairs']:,} pairs, scored by {escape(result['method'])}; seeds: {result['seeds']}. "
+        f"The intervals and the paired test come from {result['resamples']:,} resamples. "
+        "A p above 0.05 means that these pairs cannot tell a row from the best.</p>",
+        _table(HEADER, map(summary, rows)),
+    ]
+    best_of_each = {row["model"]: row for row in reversed(rows)}.values()
+    if timed := [row for row in best_of_each if row["texts_per_second"]]:
+        parts += ["<h2>Quality against speed</h2>", plots.quality_against_speed(timed)]
+    if groups := list(rows[0]["groups"]):
+        cells = (
+            [row["model"], row["trainer"], *(f"{row['groups'][g]:.3f}" for g in groups)]
+            for row in rows
+        )
+        parts += ["<h2>Spearman in each group</h2>", _table(["encoder", "trainer", *groups], cells)]
+    worst = (
+        [
+            pair["id"],
+            *map(_shortened, pair["texts"]),
+            f"{pair['label']:.2f}",
+            f"{pair['prediction']:.2f}",
+        ]
+        for pair in result["worst"]
+    )
+    parts += [
+        "<h2>The best row's worst pairs</h2>",
+        _table(["row", "first", "second", "label", "prediction"], worst),
+    ]
+    if result["failed"]:
+        failures = ([each["model"], each["error"]] for each in result["failed"])
+        parts += ["<h2>Left out</h2>", _table(["encoder", "why"], failures)]
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"<title>Encoders compared</title><style>{_STYLE}</style></head><body>\n"
+        + "\n".join(parts)
+        + "\n</body></html>\n"
+    )
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARS else text[:_SHOWN_CHARS] + "…"

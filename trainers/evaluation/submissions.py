@@ -1,0 +1,73 @@
+"""Writing predictions: beside the user's own columns, or as a shared task's submission."""
+
+from __future__ import annotations
+
+import csv
+import io
+import zipfile
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from embedcache import InputError, UsageError
+from embedcache.files import PathLike, staged
+from embedcache.output import check_suffix, defuse, write_table
+from trainers.data.pairs import Pairs
+
+
+def check_format(out: PathLike, form: str | None) -> None:
+    wanted = {"comedi": ".zip", "semrel": ".csv"}.get(form or "")
+    if wanted is None:
+        check_suffix(out)
+    elif Path(out).suffix.lower() != wanted:
+        raise UsageError(f"a {form} submission is a {wanted} file; change --out.")
+
+
+def write_predictions(
+    out: PathLike,
+    pairs: Pairs,
+    scores: np.ndarray,
+    form: str | None = None,
+    distribution: Mapping[float, np.ndarray] | None = None,
+) -> None:
+    check_format(out, form)
+    if form == "comedi":
+        _write_comedi(out, pairs, scores)
+    elif form == "semrel":
+        if any(row.id is None for row in pairs.rows):
+            raise InputError("a semrel submission needs each pair's id; name the column with --id.")
+        both = zip(pairs.rows, scores.tolist(), strict=True)
+        write_table(out, [{"PairID": row.id, "Pred_Score": value} for row, value in both])
+    else:
+        columns = {"prediction": scores, **{f"p_{s:g}": p for s, p in (distribution or {}).items()}}
+        taken = {name for row in pairs.rows for name in row.cells}
+        added = {_unused(name, taken): values.tolist() for name, values in columns.items()}
+        rows = enumerate(pairs.rows)
+        write_table(out, [row.cells | {name: added[name][i] for name in added} for i, row in rows])
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    """A column of the user's is never replaced."""
+    names = (name, *(f"{name}_{number}" for number in range(2, len(taken) + 3)))
+    return next(each for each in names if each not in taken)
+
+
+def _write_comedi(out: PathLike, pairs: Pairs, scores: np.ndarray) -> None:
+    languages: dict[str, list[list[Any]]] = defaultdict(list)
+    whole = (scores == np.round(scores)).all()
+    for row, value in zip(
+        pairs.rows, (scores.astype(int) if whole else scores).tolist(), strict=True
+    ):
+        if not row.group or "identifier1" not in row.cells:
+            raise InputError(f"{row.place}: a comedi submission needs a CoMeDi folder as its data.")
+        identifiers = [defuse(row.cells[name]) for name in ("identifier1", "identifier2")]
+        languages[Path(row.group).name].append([*identifiers, value])
+    with staged(out) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        for language, rows in languages.items():
+            text = io.StringIO()
+            writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+            writer.writerows([["identifier1", "identifier2", "prediction"], *rows])
+            archive.writestr(f"{language}.tsv", text.getvalue())

@@ -1,0 +1,137 @@
+"""Trying the cheap trainers in cross-validation, and stacking the best."""
+
+from __future__ import annotations
+
+import logging
+import time
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from trainers.data.splits import folds
+from trainers.evaluation.metrics import levels_of, mean_spearman
+from trainers.features import Sample, pair_weights
+from trainers.models import thresholds
+from trainers.models.base import FeatureSettings, OnFeatures, prefixed, unprefixed
+from trainers.models.boosting import XGBoost
+from trainers.models.kernel import Kernel
+from trainers.models.linear import Linear
+from trainers.models.ordinal import Ordinal
+
+log = logging.getLogger(__name__)
+
+_KINDS: dict[str, type[OnFeatures]] = {
+    "linear": Linear,
+    "kernel": Kernel,
+    "ordinal": Ordinal,
+    "xgboost": XGBoost,
+}
+# In the order that they are tried, for as long as the budget lasts.
+_CANDIDATES: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("linear", {}),
+    ("ordinal", {}),
+    ("kernel", {}),
+    ("xgboost", {}),
+    ("kernel", {"penalty": 100.0}),
+    ("ordinal", {"group_penalty": 0.1}),
+    ("linear", {"penalty": 300.0}),
+)
+_MIN_WEIGHT = 0.02
+
+
+@dataclass(frozen=True)
+class AutoSettings(FeatureSettings):
+    holdout: float = 0.0  # Its own folds give the validation score.
+    folds: int = 5
+    budget: float = 300.0  # Seconds, after which no further candidate is started.
+
+
+class Auto(OnFeatures):
+    defaults = AutoSettings()
+    many_spaces = True
+    _members: list[OnFeatures] | None = None
+
+    def learn(self, train: Sample, dev: Sample | None) -> None:
+        pairs, deadline = train.pairs, time.monotonic() + self.settings.budget
+        fold = folds(pairs, max(2, self.settings.folds), self.context.seed)
+        splits = [(train.take(fold != n), train.take(fold == n)) for n in range(fold.max() + 1)]
+        self.tried, columns = [], []
+        for kind, changes in _CANDIDATES:
+            if columns and time.monotonic() > deadline:
+                log.info(
+                    "The budget is spent after %d of %d candidates.", len(columns), len(_CANDIDATES)
+                )
+                break
+            started, column = time.monotonic(), np.empty(len(pairs))
+            for number, (inside, outside) in enumerate(splits):
+                member = self._member(kind, changes)
+                member.learn(inside, None)
+                column[fold == number] = _raw(member, outside)
+            columns.append(column)
+            score = mean_spearman(column, pairs.labels, pairs.groups)
+            seconds = round(time.monotonic() - started, 2)
+            self.tried.append(
+                {"trainer": kind, "set": changes, "spearman": score, "seconds": seconds}
+            )
+
+        weights = _stack(np.stack(columns, axis=1), train)
+        self._members, self.facts["members"] = [], []
+        for tried, weight in zip(self.tried, weights.tolist(), strict=True):
+            tried["weight"] = weight
+            if weight:
+                member = self._member(tried["trainer"], tried["set"])
+                member.learn(train, None)
+                self.arrays |= prefixed(f"member{len(self._members)}", member.arrays)
+                self._members.append(member)
+                about = {
+                    "settings": asdict(member.settings),
+                    "facts": member.facts,
+                    "weight": weight,
+                }
+                self.facts["members"].append({"trainer": tried["trainer"], **about})
+        self.out_of_fold = weights @ columns
+        if pairs.target == "median" and (levels := levels_of(pairs.labels)) is not None:
+            self.arrays["levels"] = levels
+            self.arrays["cuts"] = thresholds.fit(
+                self.out_of_fold, pairs.labels, train.groups, levels
+            )
+            self.out_of_fold = self._cut(self.out_of_fold, train)
+
+    def apply(self, sample: Sample) -> np.ndarray:
+        stored = self.facts["members"]
+        if self._members is None:
+            members = [self._member(about["trainer"], about["settings"]) for about in stored]
+            for number, (member, about) in enumerate(zip(members, stored, strict=True)):
+                member.arrays, member.facts = (
+                    unprefixed(f"member{number}", self.arrays),
+                    about["facts"],
+                )
+            self._members = members
+        weights = np.array([about["weight"] for about in stored])
+        return self._cut(weights @ [_raw(member, sample) for member in self._members], sample)
+
+    def _member(self, kind: str, changes: dict[str, Any]) -> OnFeatures:
+        return _KINDS[kind](replace(_KINDS[kind].defaults, **changes), self.context)
+
+    def _cut(self, scores: np.ndarray, sample: Sample) -> np.ndarray:
+        if "cuts" not in self.arrays:
+            return scores
+        return thresholds.apply(scores, sample.groups, self.arrays["cuts"], self.arrays["levels"])
+
+
+def _raw(member: OnFeatures, sample: Sample) -> np.ndarray:
+    return member.expected(sample) if isinstance(member, Ordinal) else member.apply(sample)
+
+
+def _stack(columns: np.ndarray, train: Sample) -> np.ndarray:
+    """Weights that sum to 1, by non-negative least squares within the groups."""
+    from scipy.optimize import nnls
+
+    both = np.column_stack([columns, train.pairs.labels])
+    for group in np.unique(train.groups):
+        both[train.groups == group] -= both[train.groups == group].mean(axis=0)
+    both *= np.sqrt(pair_weights(train.pairs))[:, None]
+    weights = nnls(both[:, :-1], both[:, -1])[0]
+    weights[weights < _MIN_WEIGHT * weights.sum()] = 0
+    return weights / weights.sum() if weights.any() else np.eye(len(weights))[0]

@@ -1,0 +1,66 @@
+"""Gradient-boosted trees, stored in XGBoost's own format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainers.features import Sample, pair_weights
+from trainers.models.base import FeatureSettings, OnFeatures
+
+
+@dataclass(frozen=True)
+class XGBoostSettings(FeatureSettings):
+    trees: int = 200
+    learning_rate: float = 0.04
+    depth: int = 4
+    subsample: float = 0.7  # of the rows and of the features, for each tree
+    min_leaf: float = 0.005  # as a share of the pairs
+
+
+class XGBoost(OnFeatures):
+    defaults = XGBoostSettings()
+    _booster: Any = None
+
+    def learn(self, train: Sample, dev: Sample | None) -> None:
+        import xgboost
+
+        settings = self.settings
+        parameters = {
+            "eta": settings.learning_rate,
+            "max_depth": settings.depth,
+            "subsample": settings.subsample,
+            "colsample_bytree": settings.subsample,
+            "min_child_weight": max(1.0, settings.min_leaf * len(train.x)),
+            "seed": self.context.seed,
+            "verbosity": 0,
+        }
+        self.facts["group_count"] = int(train.groups.max()) + 1
+        matrix = xgboost.DMatrix(
+            self._columns(train), train.pairs.labels, weight=pair_weights(train.pairs)
+        )
+        history: dict[str, Any] = {}
+        self._booster = xgboost.train(
+            parameters,
+            matrix,
+            settings.trees,
+            evals=[(matrix, "train")],
+            evals_result=history,
+            verbose_eval=False,
+        )
+        self.curves = {"train": [float(error) ** 2 for error in history["train"]["rmse"]]}
+        self.arrays["booster"] = np.frombuffer(self._booster.save_raw("ubj"), np.uint8)
+
+    def apply(self, sample: Sample) -> np.ndarray:
+        import xgboost
+
+        if self._booster is None:
+            self._booster = xgboost.Booster(model_file=bytearray(self.arrays["booster"].tobytes()))
+        return np.asarray(self._booster.inplace_predict(self._columns(sample)), float)
+
+    def _columns(self, sample: Sample) -> np.ndarray:
+        if (count := self.facts["group_count"]) == 1:
+            return sample.x
+        return np.hstack([sample.x, sample.groups[:, None] == np.arange(count)], dtype=np.float32)

@@ -1,0 +1,37 @@
+"""Ridge regression; with no penalty, scikit-learn's ordinary least squares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainers import ridge
+from trainers.features import Sample, pair_weights
+from trainers.models.base import FeatureSettings, OnFeatures
+
+
+@dataclass(frozen=True)
+class LinearSettings(FeatureSettings):
+    penalty: float = 10.0
+
+
+class Linear(OnFeatures):
+    defaults = LinearSettings()
+
+    def learn(self, train: Sample, dev: Sample | None) -> None:
+        labels, width = train.pairs.labels, train.x.shape[1]
+        if self.settings.penalty:
+            # Each of hundreds of raw dimensions deserves far less trust than a summary does.
+            factor = np.where(np.arange(width) < train.narrow, 1.0, (width - train.narrow) / 2)
+            x = train.x.astype(float) if width == train.narrow else train.x
+            fitted = ridge.fit(x, labels, pair_weights(train.pairs), self.settings.penalty * factor)
+        else:
+            from sklearn.linear_model import LinearRegression
+
+            model = LinearRegression().fit(train.x.astype(float), labels)
+            fitted = model.coef_, np.array([model.intercept_])
+        self.arrays["coefficients"], self.arrays["intercept"] = fitted
+
+    def apply(self, sample: Sample) -> np.ndarray:
+        return (sample.x @ self.arrays["coefficients"] + self.arrays["intercept"]).astype(float)

@@ -1,0 +1,211 @@
+"""The one training loop of the torch models."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from embedcache import UsageError
+from trainers.models import checkpoints
+from trainers.models.base import Context, Settings
+
+log = logging.getLogger(__name__)
+
+_CHECKPOINT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Schedule(Settings):
+    epochs: int = 10
+    batch_size: int = 64
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.01  # AdamW's; at 0 the optimiser is Adam.
+    clip: float = 1.0  # The gradient's largest norm; 0 for no limit.
+    decay: Literal["linear", "plateau", "none"] = "linear"
+    patience: int = 3  # With plateau, the epochs without a better loss before the rate is halved.
+    keep_best: bool = True
+
+
+@dataclass
+class Progress:
+    """Where a run stands, which is all that a checkpoint needs besides the tensors."""
+
+    step: int = 0
+    rate: float = 1.0
+    stale_epochs: int = 0
+    loss_sum: float = 0.0
+    curves: dict[str, list[float]] = field(default_factory=lambda: {"train": [], "dev": []})
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for a block, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        yield
+
+
+def run(
+    net: nn.Module,
+    count: int,
+    loss_of: Callable[[np.ndarray], Tensor],
+    validate: Callable[[], float] | None,
+    settings: Schedule,
+    context: Context,
+    resumable: bool = False,
+) -> dict[str, list[float]]:
+    """Train on batches of the positions below `count`, and return the loss curves."""
+    flat = _flatten(net)
+    optimiser = _AdamW(flat, settings.weight_decay)
+    # Even batches, so that batch norm never meets a last one with a single row.
+    steps = max(1, min(math.ceil(count / settings.batch_size), count // 2))
+    total, now, best = steps * settings.epochs, Progress(), _snapshot(net, flat)
+    path = context.checkpoint if resumable else None
+    live = {"weights": flat.data, **optimiser.state}
+    if path is not None and (stored := checkpoints.restore(path, live | best)):
+        now = Progress(**stored)
+        log.info("Resuming at step %d of %d.", now.step, total)
+    saved = time.monotonic()
+    with tqdm(
+        total=total, initial=now.step, unit="step", disable=None if context.progress else True
+    ) as bar:
+        while now.step < total:
+            epoch, done = divmod(now.step, steps)
+            order = np.random.default_rng([context.seed, epoch]).permutation(count)
+            net.train()
+            for batch in np.array_split(order, steps)[done:]:
+                if resumable:  # So that dropout goes on as if there had been no break.
+                    torch.manual_seed(context.seed * 1_000_003 + now.step)
+                now.loss_sum += optimiser.step(
+                    loss_of(batch), _rate(settings, now, total), settings.clip
+                )
+                now.step += 1
+                bar.update()
+                if now.step % steps == 0:
+                    net.eval()
+                    if _end_epoch(now, steps, validate, settings):
+                        best = _snapshot(net, flat)
+                    bar.set_postfix(
+                        {name: curve[-1] for name, curve in now.curves.items() if curve}
+                    )
+                if path is not None and (
+                    now.step % steps == 0 or time.monotonic() - saved > _CHECKPOINT_SECONDS
+                ):
+                    checkpoints.store(path, live | best, vars(now))
+                    saved = time.monotonic()
+    net.eval()
+    if settings.keep_best and validate is not None:
+        for name, tensor in _tensors(net, flat).items():
+            tensor.copy_(best[name])
+    net.zero_grad()
+    for parameter in net.parameters():
+        parameter.data = parameter.data.clone() if parameter.requires_grad else parameter.data
+    return {name: curve for name, curve in now.curves.items() if curve}
+
+
+def _rate(settings: Schedule, now: Progress, total: int) -> float:
+    if settings.decay == "linear":  # Up for the first tenth, then down to zero.
+        return settings.learning_rate * min(
+            10 * (now.step + 1) / total, (total - now.step) / (0.9 * total), 1
+        )
+    return settings.learning_rate * now.rate
+
+
+def _end_epoch(
+    now: Progress, steps: int, validate: Callable[[], float] | None, settings: Schedule
+) -> bool:
+    """Record the epoch, and say whether it is the best so far."""
+    if not math.isfinite(now.loss_sum):
+        raise UsageError("training diverged; lower the rate with --set learning_rate=...")
+    now.curves["train"].append(now.loss_sum / steps)
+    now.loss_sum = 0.0
+    if validate is None:
+        return False
+    with torch.no_grad():
+        loss = validate()
+    better = loss < min(now.curves["dev"], default=math.inf)
+    now.curves["dev"].append(loss)
+    now.stale_epochs = 0 if better else now.stale_epochs + 1
+    if settings.decay == "plateau" and now.stale_epochs == settings.patience:
+        now.rate, now.stale_epochs = now.rate / 2, 0
+    return better
+
+
+def _flatten(net: nn.Module) -> nn.Parameter:
+    """Make all trained weights views of one tensor, so that clipping and a step are one call each."""
+    parameters = [parameter for parameter in net.parameters() if parameter.requires_grad]
+    flat = nn.Parameter(torch.cat([parameter.detach().reshape(-1) for parameter in parameters]))
+    flat.grad = torch.zeros_like(flat)
+    sizes = [parameter.numel() for parameter in parameters]
+    for parameter, data, grad in zip(
+        parameters, flat.data.split(sizes), flat.grad.split(sizes), strict=True
+    ):
+        parameter.data, parameter.grad = data.view_as(parameter), grad.view_as(parameter)
+    return flat
+
+
+def _tensors(net: nn.Module, flat: nn.Parameter) -> dict[str, Tensor]:
+    return {"best": flat.data, **{f"best.{name}": buffer for name, buffer in net.named_buffers()}}
+
+
+def _snapshot(net: nn.Module, flat: nn.Parameter) -> dict[str, Tensor]:
+    return {
+        name: t.clone(memory_format=torch.contiguous_format)
+        for name, t in _tensors(net, flat).items()
+    }
+
+
+class _AdamW:
+    """Torch's fused AdamW kernel. Its optimiser class imports the compiler, which takes seconds."""
+
+    def __init__(self, flat: nn.Parameter, weight_decay: float) -> None:
+        self._flat, self._weight_decay = flat, weight_decay
+        self.state = {
+            "mean": torch.zeros_like(flat.data),
+            "square": torch.zeros_like(flat.data),
+            "steps": torch.zeros((), device=flat.device),
+        }
+
+    def step(self, loss: Tensor, rate: float, clip: float) -> float:
+        grad: Any = self._flat.grad
+        grad.zero_()
+        loss.backward()
+        if clip and (norm := math.sqrt(torch.dot(grad, grad).item())) > clip:
+            grad.mul_(clip / (norm + 1e-6))
+        mean, square, steps = self.state.values()
+        torch._fused_adamw_(
+            [self._flat.data],
+            [grad],
+            [mean],
+            [square],
+            [],
+            [steps.add_(1)],
+            lr=rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+        return loss.item()
+
+
+def to_arrays(net: nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy() for name, tensor in net.state_dict().items()}
+
+
+def from_arrays(net: nn.Module, arrays: dict[str, np.ndarray]) -> nn.Module:
+    shapes = {name: tensor.shape for name, tensor in net.state_dict().items()}
+    net.load_state_dict({name: torch.tensor(arrays[name]).reshape(shapes[name]) for name in shapes})
+    return net.eval()

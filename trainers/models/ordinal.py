@@ -1,0 +1,158 @@
+"""Predicting how the raters will vote: one distribution gives the mean, median and disagreement."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from trainers import ridge
+from trainers.data.pairs import Pairs
+from trainers.evaluation.metrics import MAX_LEVELS, levels_of
+from trainers.features import Sample, pair_weights
+from trainers.models import thresholds
+from trainers.models.base import FeatureSettings, OnFeatures, fit_line
+
+_BINS = 5
+_KNOTS = (-1.5, -0.5, 0.5, 1.5)
+
+
+@dataclass(frozen=True)
+class OrdinalSettings(FeatureSettings):
+    # Where there are groups: one model, one for each, or one that each may bend a little.
+    groups: Literal["joint", "separate", "blend"] = "blend"
+    penalty: float = 0.003
+    group_penalty: float = 0.01
+
+
+def vote_shares(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scale's steps, and each pair's share of votes on each.
+
+    Without votes the label is the one vote. A vote between two steps is divided between them.
+    """
+    votes = pairs.votes if pairs.target else [[label] for label in pairs.labels.tolist()]
+    cast = np.array([vote for each in votes for vote in each])
+    steps = np.unique(cast)
+    if len(steps) > MAX_LEVELS:
+        steps = np.linspace(steps[0], steps[-1], _BINS)
+    counts = np.array(list(map(len, votes)))
+    owners = np.repeat(np.arange(len(votes)), counts)
+    shares = [np.bincount(owners, np.interp(cast, steps, peak)) for peak in np.eye(len(steps))]
+    return steps, np.stack(shares, axis=1) / counts[:, None]
+
+
+class Ordinal(OnFeatures):
+    """Multinomial logistic regression, on the features and on a bent line through them."""
+
+    defaults = OrdinalSettings()
+    many_spaces = True
+
+    def learn(self, train: Sample, dev: Sample | None) -> None:
+        pairs, weights = train.pairs, pair_weights(train.pairs)
+        steps, shares = vote_shares(pairs)
+        line, intercept = ridge.fit(
+            train.x.astype(float), shares @ steps, weights, 0.01 * len(weights)
+        )
+        trend = train.x @ line + intercept
+        spread = trend.std() or 1.0
+        self.facts["target"] = pairs.target
+        self.arrays |= {
+            "steps": steps,
+            "line": line / spread,
+            "intercept": (intercept - trend.mean()) / spread,
+        }
+        self.arrays["logits"] = self._solve(self._basis(train), shares, weights, train.groups)
+        self.arrays["scale"] = np.array([1.0, 0.0])
+        if pairs.target == "disagreement":
+            # What the model does not know adds to the spread of its votes, so bring that back.
+            self.arrays["scale"] = fit_line(self.expected(train), pairs.labels)
+        elif pairs.target in ("median", None) and (levels := levels_of(pairs.labels)) is not None:
+            self.arrays["levels"] = levels
+            self.arrays["cuts"] = thresholds.fit(
+                self.expected(train), pairs.labels, train.groups, levels
+            )
+
+    def distribution(self, sample: Sample) -> np.ndarray:
+        """Return (pairs, steps): the chance that a rater gives each step."""
+        logits, basis = self.arrays["logits"], self._basis(sample)
+        values = np.empty((len(basis), logits.shape[2]))
+        for group in np.unique(sample.groups):
+            values[sample.groups == group] = basis[sample.groups == group] @ logits[group]
+        return _softmax(values)
+
+    def expected(self, sample: Sample) -> np.ndarray:
+        """The target before any cutting into steps."""
+        shares, steps = self.distribution(sample), self.arrays["steps"]
+        if self.facts["target"] != "disagreement":
+            return shares @ steps
+        return np.polyval(self.arrays["scale"], expected_disagreement(shares, steps))
+
+    def apply(self, sample: Sample) -> np.ndarray:
+        if "cuts" not in self.arrays:
+            return self.expected(sample)
+        return thresholds.apply(
+            self.expected(sample), sample.groups, self.arrays["cuts"], self.arrays["levels"]
+        )
+
+    def _basis(self, sample: Sample) -> np.ndarray:
+        trend = (sample.x @ self.arrays["line"] + self.arrays["intercept"])[:, None]
+        bends = np.tanh(trend - _KNOTS)
+        return np.hstack([np.full_like(trend, 5.0), 3 * trend, 3 * bends, sample.x])
+
+    def _solve(
+        self, basis: np.ndarray, shares: np.ndarray, weights: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        """Return (groups + 1, basis, steps); the last is for groups that were not seen."""
+        count, mode = groups.max() + 1, self.settings.groups
+        masks = [groups == number for number in range(count)]
+        zero = np.zeros((basis.shape[1], shares.shape[1]))
+        joint = _logistic(basis, shares, weights, zero, self.settings.penalty)
+        if mode == "joint" or count == 1:
+            return np.stack([joint] * (count + 1))
+        centre, penalty = (
+            (joint, self.settings.group_penalty)
+            if mode == "blend"
+            else (zero, self.settings.penalty)
+        )
+        own = [
+            _logistic(basis[mask], shares[mask], weights[mask], centre, penalty) for mask in masks
+        ]
+        return np.stack([*own, joint])
+
+
+def expected_disagreement(shares: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The sum of p_i p_j |i - j|."""
+    return ((shares @ np.abs(steps[:, None] - steps)) * shares).sum(axis=1)
+
+
+def _softmax(values: np.ndarray) -> np.ndarray:
+    powers = np.exp(values - values.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def _logistic(
+    basis: np.ndarray, shares: np.ndarray, weights: np.ndarray, centre: np.ndarray, penalty: float
+) -> np.ndarray:
+    """Minimise the mean cross-entropy, plus a penalty on the distance from `centre`."""
+    from scipy.optimize import minimize
+    from threadpoolctl import threadpool_limits
+
+    weights = weights[:, None] / weights.sum()
+    penalty += 1 / len(basis)  # Few pairs need more restraint.
+    # In these coordinates the problem is nearly round, and needs ten times fewer steps.
+    values, vectors = np.linalg.eigh(
+        basis.T @ (basis * weights) / 4 + penalty * np.eye(len(centre))
+    )
+    turn = vectors / np.sqrt(values)
+    turned, start = basis @ turn, basis @ centre
+
+    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        move = flat.reshape(centre.shape)
+        predicted, pull = _softmax(start + turned @ move), penalty * move / values[:, None]
+        loss = -(weights * shares * np.log(predicted + 1e-12)).sum() + (pull * move).sum() / 2
+        return loss, (turned.T @ (weights * (predicted - shares)) + pull).ravel()
+
+    with threadpool_limits(1):  # NumPy's and SciPy's threads fight over such small products.
+        found = minimize(cost, np.zeros(centre.size), jac=True, method="L-BFGS-B", tol=1e-7)
+    return centre + turn @ found.x.reshape(centre.shape)

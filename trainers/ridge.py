@@ -1,0 +1,52 @@
+"""Weighted ridge regression from running sums, so that wide inputs never sit in memory whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Sums:
+    """All that a ridge needs of some rows. Sums add and subtract, which makes folds cheap."""
+
+    weight: float
+    x: np.ndarray
+    y: np.ndarray
+    xx: np.ndarray
+    xy: np.ndarray
+
+    @staticmethod
+    def of(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Sums:
+        """`y` is (rows, targets)."""
+        root = np.sqrt(weights).astype(x.dtype)[:, None]
+        x, y = x * root, y.astype(x.dtype) * root
+        return Sums(float(weights.sum()), (root.T @ x)[0], (root.T @ y)[0], x.T @ x, x.T @ y)
+
+    def __add__(self, other: Sums) -> Sums:
+        return Sums(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def __sub__(self, other: Sums) -> Sums:
+        return Sums(
+            *(a - b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def solve(self, penalty: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the coefficients (features, targets) and the intercepts, which are not penalised."""
+        mean = self.x / self.weight
+        gram = self.xx - np.outer(self.x, mean)
+        gram[np.diag_indices_from(gram)] += penalty
+        coefficients = np.linalg.solve(gram, self.xy - np.outer(mean, self.y))
+        return coefficients, self.y / self.weight - mean @ coefficients
+
+
+def fit(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: float | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One target: return the coefficients and the intercept."""
+    centre = np.average(y, weights=weights)
+    coefficients, intercept = Sums.of(x, (y - centre)[:, None], weights).solve(penalty)
+    return coefficients[:, 0], intercept + centre

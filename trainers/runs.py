@@ -1,0 +1,97 @@
+"""A run on disk: a folder with a trained model and all that is known about it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import embedcache
+from embedcache import InputError, Space, UsageError, models
+from embedcache.files import PathLike, check_folder, staged
+
+VERSION = 1
+RUN_FILE = "run.json"
+_ENCODERS = "encoders"
+_MODEL_FILES = ("weights.safetensors", "facts.json", "model.safetensors")
+
+
+@dataclass(frozen=True)
+class Run:
+    trainer: str
+    settings: dict[str, Any]
+    preset: str | None
+    seed: int
+    spaces: list[Space]
+    shards: str
+    target: str | None
+    label_range: tuple[float, float]
+    whole_labels: bool
+    data: dict[str, Any]  # for each part: its sources, its number of pairs, and its hash
+    metrics: dict[str, Any] = field(default_factory=dict)
+    curves: dict[str, list[float]] = field(default_factory=dict)
+    tried: list[dict[str, Any]] = field(default_factory=list)
+    version: str = embedcache.__version__
+
+    @property
+    def signature(self) -> str:
+        """What a score can be cited with."""
+        ids = "+".join(space.id for space in self.spaces)
+        space = hashlib.sha256(ids.encode()).hexdigest() if len(self.spaces) > 1 else ids or "none"
+        data = "+".join(part["sha256"][:4] for part in self.data.values())
+        trainer = self.trainer + (f"/{self.preset}" if self.preset else "")
+        return f"data:{data}|space:{space[:4]}|trainer:{trainer}|seed:{self.seed}|v:{self.version}"
+
+    def write(self, folder: Path) -> None:
+        hashes = {name: _hash(folder / name) for name in _MODEL_FILES if (folder / name).exists()}
+        fields = {"format": VERSION, **asdict(self), "files": hashes}
+        (folder / RUN_FILE).write_text(json.dumps(fields, indent=1, allow_nan=False) + "\n")
+
+    @staticmethod
+    def read(folder: Path) -> Run:
+        path = folder / RUN_FILE
+        if not path.is_file():
+            raise InputError(f"{folder} is not a run; give the --out folder of `embedcache train`.")
+        try:
+            fields = json.loads(path.read_bytes())
+            if (version := fields.pop("format")) == VERSION:
+                hashes = fields.pop("files")
+                run = Run(**fields | {"spaces": list(map(Space.from_json, fields["spaces"]))})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged ({error}); copy the run again.") from error
+        if version != VERSION:
+            raise InputError(
+                f"{path} has format {version}, and we read {VERSION}; upgrade embedcache."
+            )
+        for name, digest in hashes.items():
+            if not (folder / name).is_file() or _hash(folder / name) != digest:
+                raise InputError(f"{folder / name} is missing or damaged; copy the run again.")
+        return run
+
+
+def _hash(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def bundled_models(folder: Path, run: Run) -> dict[str, Path]:
+    """The encoders that travel with a run, by their content's hash."""
+    paths = {s.spec.model: folder.resolve() / _ENCODERS / s.spec.model[:16] for s in run.spaces}
+    return {content: path for content, path in paths.items() if path.is_dir()}
+
+
+def bundle(run: PathLike, out: PathLike, overwrite: bool = False) -> None:
+    """Copy a run together with its encoders, for a machine with no network."""
+    folder = Path(run)
+    record = Run.read(folder)
+    check_folder(out, overwrite, RUN_FILE, [run])
+    if Path(out).resolve().is_relative_to(folder.resolve()):
+        raise UsageError(f"{out} lies inside the run; choose a folder beside it.")
+    with staged(out, folder=True) as draft:
+        shutil.copytree(folder, draft, dirs_exist_ok=True)
+        for space in record.spaces:
+            if not (target := draft / _ENCODERS / space.spec.model[:16]).exists():
+                models.copy_model(space.origin, target)

@@ -1,0 +1,136 @@
+"""Scoring new pairs with a trained run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from embedcache import Cache, CustomEncoder, UsageError, models
+from embedcache.files import PathLike
+from embedcache.filling import MultiCache
+from embedcache.keys import Text
+from trainers.data.pairs import Pairs
+from trainers.inputs import Inputs
+from trainers.models.base import Context, Trainer
+from trainers.runs import Run, bundled_models
+from trainers.settings import make_settings, trainer_class
+
+_MARGIN = 0.02
+_BLOCK_PAIRS = 16384
+
+PairsLike = Pairs | Iterable[Sequence[Text]]
+
+
+def within_range(values: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
+    """Bend scores that overshoot the labels' range back into it. Clipping would make ties."""
+    low, high = bounds
+    margin = _MARGIN * (high - low)
+    inner = values.clip(low + margin, high - margin)
+    bent = inner + (values - inner) * margin / (margin + np.abs(values - inner) + 1e-300)
+    return np.where((values == low) | (values == high), values, bent)
+
+
+class Scorer:
+    """A trained run, ready to score. Make one with `Scorer.load`."""
+
+    def __init__(
+        self,
+        run: Run,
+        trainer: Trainer,
+        cache: MultiCache,
+        encode: bool,
+        keep: bool,
+        progress: bool,
+    ) -> None:
+        self._run, self._trainer, self._cache = run, trainer, cache
+        self._reading = {"encode": encode, "keep": keep, "progress": progress}
+
+    @classmethod
+    def load(
+        cls,
+        run: PathLike,
+        shards: PathLike | None = None,
+        *,
+        model: PathLike | CustomEncoder | None = None,
+        device: str = "auto",
+        encode: bool = True,
+        keep: bool | None = None,
+        mmap: bool = True,
+        progress: bool = False,
+    ) -> Scorer:
+        """Open a run. Its encoders are loaded at the first text that is not cached.
+
+        `shards` defaults to $EMBEDCACHE_DIR, else the cache that it was trained from, else
+        ./shards. New vectors are kept there if the folder was named or exists, and is writable.
+        `model` says where the run's encoder is now, or gives the function that stands for it.
+        """
+        folder = Path(run)
+        record = Run.read(folder)
+        named = shards or os.environ.get("EMBEDCACHE_DIR")
+        root = Cache(named or (record.shards if os.path.isdir(record.shards) else None)).shards
+        if keep is None:
+            keep = os.access(root, os.W_OK) if root.exists() else bool(named)
+        sources: dict[str, Any] = dict(bundled_models(folder, record))
+        if model is not None:
+            contents = list(dict.fromkeys(space.spec.model for space in record.spaces))
+            content = models.content_of(model) if len(contents) != 1 else contents[0]
+            if content not in contents:
+                raise UsageError(f"{model} is none of the encoders of {run}; drop --model.")
+            sources[content] = model
+        kind = trainer_class(record.trainer)
+        settings = make_settings(record.trainer, None, record.settings)
+        spaces, words = record.spaces, None
+        if kind.needs(settings) == "words":
+            spaces, words = (
+                [],
+                models.load_words(spaces[0].origin, sources.get(spaces[0].spec.model)),
+            )
+        trainer = kind(settings, Context(record.seed, device, words))
+        trainer.load(folder)
+        cache = MultiCache(root, spaces, device=device, models=sources, mmap=mmap)
+        return cls(record, trainer, cache, encode, keep, progress)
+
+    @property
+    def levels(self) -> np.ndarray | None:
+        """The steps of the labels' scale, where the labels were whole numbers."""
+        low, high = self._run.label_range
+        return np.arange(low, high + 1) if self._run.whole_labels else None
+
+    def warm_up(self) -> None:
+        """Load the encoders now."""
+        if self._reading["encode"]:
+            self._cache.load()
+
+    def score(self, pairs: PairsLike, group: str | None = None) -> np.ndarray:
+        """Return float (pairs,) on the scale of the training labels.
+
+        `group` names the pairs' language or other group, for a run that was trained on several.
+        """
+        blocks = [self._trainer.predict(inputs) for inputs in self._blocks(pairs, group)]
+        return within_range(np.concatenate([np.empty(0), *blocks]), self._run.label_range)
+
+    def distribution(self, pairs: PairsLike, group: str | None = None) -> dict[float, np.ndarray]:
+        """For an `ordinal` run: each step of the scale, with every pair's chance of that vote."""
+        from trainers.models.ordinal import Ordinal
+
+        trainer = self._trainer
+        if not isinstance(trainer, Ordinal):
+            raise UsageError(f"a {self._run.trainer} run gives no distribution; train `ordinal`.")
+        steps = trainer.arrays["steps"]
+        blocks = [
+            trainer.distribution(trainer.sample(inputs)) for inputs in self._blocks(pairs, group)
+        ]
+        shares = np.concatenate([np.empty((0, len(steps))), *blocks])
+        return dict(zip(steps.tolist(), shares.T, strict=True))
+
+    def _blocks(self, pairs: PairsLike, group: str | None) -> Iterable[Inputs]:
+        if not isinstance(pairs, Pairs):
+            listed = list(pairs)
+            pairs = Pairs.of(listed, groups=[group] * len(listed))
+        for start in range(0, len(pairs), _BLOCK_PAIRS):
+            block = pairs.take(slice(start, start + _BLOCK_PAIRS))
+            yield Inputs.of(block, lambda texts: self._cache.vectors(texts, **self._reading))

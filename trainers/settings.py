@@ -1,0 +1,82 @@
+"""A trainer's settings: its defaults, then a preset, then the user's own values."""
+
+from __future__ import annotations
+
+import math
+import pkgutil
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib.resources import files
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from embedcache import UsageError
+from trainers.models import TRAINERS
+from trainers.models.base import Trainer
+
+_SHARES = ("holdout", "dropout")  # from 0 to below 1
+_FRACTIONS = ("subsample", "feature_share")  # from above 0 to 1
+
+
+def trainer_class(name: str) -> type[Trainer]:
+    if name not in TRAINERS:
+        raise UsageError(f"there is no trainer {name!r}; use one of {', '.join(TRAINERS)}.")
+    kind: type[Trainer] = pkgutil.resolve_name(TRAINERS[name])
+    return kind
+
+
+def make_settings(trainer: str, preset: str | None, changes: Mapping[str, Any]) -> Any:
+    """Values may be strings, as they come from `--set`."""
+    defaults = trainer_class(trainer).defaults
+    if preset is not None:
+        presets = tomllib.loads(files("trainers").joinpath("presets.toml").read_text("utf-8"))
+        if trainer not in presets.get(preset, {}):
+            own = ", ".join(name for name in presets if trainer in presets[name]) or "none"
+            raise UsageError(f"{trainer} has no preset {preset!r}; it has: {own}.")
+        changes = {**presets[preset][trainer], **changes}
+    types = get_type_hints(type(defaults))
+    values = {}
+    for key, value in changes.items():
+        if (name := key.replace("-", "_")) not in types:
+            raise UsageError(
+                f"{trainer} has no setting {key!r}; it has: {', '.join(sorted(types))}."
+            )
+        try:
+            values[name] = _convert(name, types[name], value)
+        except ValueError as error:
+            raise UsageError(f"the setting {key} is {value!r}; it must be {error}.") from None
+    return replace(defaults, **values)
+
+
+def _convert(name: str, kind: Any, value: Any) -> Any:
+    """Raises ValueError with a description of what would fit."""
+    if get_origin(kind) is tuple:
+        parts = value.strip("[]()").split(",") if isinstance(value, str) else value
+        return tuple(_convert(name, get_args(kind)[0], part) for part in parts)
+    text = str(value).strip()
+    if kind is bool or get_origin(kind) is Literal:
+        choices = get_args(kind) or ("true", "false")
+        if text.lower() not in choices:
+            raise ValueError(" or ".join(choices))
+        return text.lower() == "true" if kind is bool else text.lower()
+    return text if kind is str else _number(name, kind, text)
+
+
+def _number(name: str, kind: type, text: str) -> float:
+    try:
+        number: float = kind(text)
+    except ValueError:
+        number = math.nan
+    if kind is int:
+        fits, wanted = number >= 1, "a whole number from 1 up"
+        if name == "freeze":
+            fits, wanted = math.isfinite(number), "a whole number"
+    elif name in _SHARES:
+        fits, wanted = 0 <= number < 1, "at least 0 and below 1"
+    elif name in _FRACTIONS:
+        fits, wanted = 0 < number <= 1, "above 0 and at most 1"
+    else:
+        fits, wanted = 0 <= number < math.inf, "a number from 0 up"
+    if not fits:
+        raise ValueError(wanted)
+    return number
