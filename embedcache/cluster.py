@@ -53,7 +53,7 @@ def _start_local(ray: Any) -> None:
     from unittest.mock import patch
 
     # Even with the dashboard and usage reports off, Ray starts a server that asks the cloud
-    # providers' metadata addresses where it runs, and no setting stops it. A build has no use for it.
+    # providers' metadata addresses where it runs, and no setting stops it. We do not need it.
     with patch("ray._private.node.Node.start_api_server"):
         ray.init(
             "local",

@@ -44,7 +44,7 @@ def spaces(
     so does that, and one that fits several raises `UsageError`.
     """
     root = cache_root(shards)
-    names = [space] if isinstance(space, str) else list(space)
+    names: list[str | None] = [space] if isinstance(space, str) else list(space)
     asked = [(name, wish) for name in names or [None] for wish in wishes(**flags)]
     if each_one:
         found = [select_one(root, name, model, wish) for name, wish in asked]

@@ -64,7 +64,7 @@ class Features:
             )
 
     def fit(self, inputs: Inputs, seed: int) -> Sample:
-        """Fit, and return the training pairs' features; `learned` comes from held-out folds."""
+        """Fit, and return these pairs' features; `learned` comes from held-out folds."""
         self.groups = np.unique(inputs.pairs.groups).tolist()
         return self._sample(inputs, seed)
 
@@ -78,7 +78,8 @@ class Features:
         teacher = None
         if seed is not None and "learned" in self.names:
             teacher = _Teacher(inputs.pairs, groups, seed)
-        narrow, wide = [np.empty((len(inputs), 0), np.float32)], []
+        narrow = [np.empty((len(inputs), 0), np.float32)]
+        wide: list[np.ndarray] = []
         for name, block in self._blocks(inputs, groups, seed is not None, teacher):
             (wide if name in WIDE else narrow).append(block)
         summaries = np.hstack(narrow, dtype=np.float32)

@@ -12,7 +12,7 @@ _MIN_GROUP_TEXTS = 100
 
 
 def moments(vectors: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each dimension's mean and spread in each group; the last row, and any small group, has all."""
+    """Each dimension's mean and spread by group. The last row, and a small group's, are of all."""
     chosen = [groups == number for number in range(count)]
     parts = [vectors[mask] if mask.sum() >= _MIN_GROUP_TEXTS else vectors for mask in chosen]
     means = np.array([part.mean(axis=0) for part in (*parts, vectors)])

@@ -35,7 +35,7 @@ class Sums:
         )
 
     def solve(self, penalty: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the coefficients (features, targets) and the intercepts, which are not penalised."""
+        """Return the coefficients (features, targets) and the unpenalised intercepts."""
         mean = self.x / self.weight
         gram = self.xx - np.outer(self.x, mean)
         gram[np.diag_indices_from(gram)] += penalty

@@ -58,7 +58,7 @@ def train(
 ) -> dict[str, Any]:
     """Train, score the dev and test pairs, save the run, and return a report of it.
 
-    `space`, `model` and `Cache`'s keywords pick the spaces. `out` defaults to a new folder in runs/.
+    `space`, `model` and `Cache`'s keywords pick the spaces. `out` defaults to a folder in runs/.
     """
     started, kind = time.perf_counter(), trainer_class(trainer)
     base = {"model": str(model)} if model and hasattr(kind.defaults, "model") else {}

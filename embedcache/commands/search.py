@@ -78,7 +78,7 @@ def search(
         prompt=query_prompt,
         prompt_name=query_prompt_name,
     )
-    results = [
+    results: list[dict[str, Any]] = [
         {"query": text_of(text), "hits": [hit.to_json() for hit in hits]}
         for text, hits in zip(asked, found, strict=True)
     ]

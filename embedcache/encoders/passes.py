@@ -25,7 +25,7 @@ class _Use(NamedTuple):
     """One text's claim on a window."""
 
     tally: _Tally
-    index: int
+    text: int
     start: int
     end: int
     weight: int
@@ -41,7 +41,7 @@ class _Tally:
         self.chunks: dict[int, tuple[int, list[tuple[int, np.ndarray]]]] = {}
 
     def settle(self, uses: list[_Use], vectors: np.ndarray) -> Encoded:
-        indexes = np.array([use.index for use in uses])
+        indexes = np.array([use.text for use in uses])
         if self.chunks:
             done = np.array([self._add(use, vectors[row]) for row, use in enumerate(uses)])
             indexes, vectors = indexes[done], vectors[done]
@@ -50,14 +50,14 @@ class _Tally:
 
     def _add(self, use: _Use, vector: np.ndarray) -> bool:
         """Whether the text is complete; if so, `vector` has become the mean of its chunks."""
-        if use.index not in self.chunks:
+        if use.text not in self.chunks:
             return True
-        count, parts = self.chunks[use.index]
+        count, parts = self.chunks[use.text]
         parts.append((use.weight, vector.copy()))
         if len(parts) < count:
             return False
         vector[:] = np.average([part for _, part in parts], 0, [weight for weight, _ in parts])
-        del self.chunks[use.index]
+        del self.chunks[use.text]
         return True
 
 
@@ -154,7 +154,7 @@ class _Running:
     def results(self, exact: Callable[[], Backend]) -> Iterator[Encoded]:
         for view, vectors in self._wait().items():
             uses = self._uses[view]
-            for row in np.flatnonzero(~np.isfinite(vectors).all(axis=1)):
+            for row in np.flatnonzero(~np.isfinite(vectors).all(axis=1)).tolist():
                 vectors[row] = self._redo(view, row, exact())
             rows = defaultdict(list)
             for row, use in enumerate(uses):
@@ -171,7 +171,7 @@ class _Running:
         vector = fetch(backend(alone, {view: np.array([[0, start, end]])}))()[view][0]
         if not np.isfinite(vector).all():
             raise TextError(
-                self._uses[view][row].index,
+                self._uses[view][row].text,
                 "its vector is not finite, even in fp32; drop the text or use another model",
             )
         return vector

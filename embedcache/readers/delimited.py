@@ -20,7 +20,7 @@ _DECLARED = re.compile(r'"?sep=(.)"?\n')  # Excel's way to name the separator
 
 def _reader(lines: Iterable[str], separator: str, quoting: bool = True, **more: Any) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
-    style = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+    style: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
     return csv.reader(lines, delimiter=separator, quoting=style, **more)
 
 

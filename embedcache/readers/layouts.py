@@ -130,7 +130,7 @@ def read_sts(path: Path, options: ReadOptions, reject: Reject) -> Iterator[tuple
     part = path.name.split(".input.")[1].split(".")[0]
     for number, (line, score) in enumerate(zip_longest(lines, scores), 1):
         place = f"{path} line {number}"
-        first, second, *_ = *line.split("\t"), ""
+        first, second = [*line.split("\t"), ""][:2]
         try:
             texts = (to_text(first, "sentence1"), to_text(second, "sentence2"))
         except InputError as error:

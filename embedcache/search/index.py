@@ -103,7 +103,7 @@ class Index:
         if among is None:
             return self.search_vectors(vectors, k)
         rows, chosen = self._subset(among, exact=True)
-        results = []
+        results: list[list[Hit]] = []
         for hits in chosen.search(self._store, unit(vectors), _checked(k)):
             results.append([])
             for position, score in hits:
@@ -162,7 +162,7 @@ class Index:
         entries = list(as_entries(texts))
         plain: Sequence[Text] = [entry.text for entry in entries]
         lacking = np.flatnonzero(~self._cache.contains(plain))
-        self._cache.encode([plain[index] for index in lacking])
+        self._cache.encode([plain[index] for index in lacking.tolist()])
         rows = defaultdict(list)
         for key, entry in zip(keys_of(plain, self._store.spec.spans), entries, strict=True):
             rows[key.tobytes()].append(entry)

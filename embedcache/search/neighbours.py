@@ -42,7 +42,7 @@ class Neighbours:
             made.add(store, keys)
             return made
         lists = max(1, min(int(2 * count**0.5), count // 40))
-        index = faiss.index_factory(dim, f"IVF{lists},SQ8", faiss.METRIC_INNER_PRODUCT)
+        index: Any = faiss.index_factory(dim, f"IVF{lists},SQ8", faiss.METRIC_INNER_PRODUCT)
         chosen = np.random.default_rng(0).permutation(count)[: 64 * lists]
         sample = np.concatenate([vectors for _, vectors in blocks(store, keys[chosen])])
         # The queries that tune the search stay out of the clustering, as real ones will.

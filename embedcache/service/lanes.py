@@ -113,7 +113,10 @@ class Lane:
 
         keys = hash_blobs(blobs)
         found = store.read(keys)
-        tokens, truncated = int(found.records["tokens"].sum()), found.records["truncated"].any()
+        tokens, truncated = (
+            int(found.records["tokens"].sum()),
+            bool(found.records["truncated"].any()),
+        )
         lacking = {index: keys[index].tobytes() for index in np.flatnonzero(~found.hit).tolist()}
         ready = {
             index: self._unsaved[key] for index, key in lacking.items() if key in self._unsaved
@@ -139,7 +142,7 @@ class Lane:
         for index, new in ready.items():
             found.vectors[index] = new.values
             tokens, truncated = tokens + new.tokens, truncated or new.truncated
-        return Answer(found.vectors, tokens, bool(truncated))
+        return Answer(found.vectors, tokens, truncated)
 
     async def close(self) -> None:
         if self._worker is not None:

@@ -99,7 +99,7 @@ class Service:
             encoder = model.load()
             encoder.prepare([space.spec])
         lanes: dict[str | None, Lane] = {}
-        for prompt_name, prompt in {None: space.spec.prompt, **space.origin.prompts}.items():
+        for prompt_name, prompt in [(None, space.spec.prompt), *space.origin.prompts.items()]:
             variant = replace(space, spec=replace(space.spec, prompt=prompt))
             if variant.id not in self._lanes:
                 store = self._writing.open(self._root, variant)

@@ -61,7 +61,7 @@ def train(
             for t in report["tried"]
         ]
         lines += [shared.table(["tried", "spearman", "weight"], rows), ""]
-    if parts := {name: report[name] for name in ("dev", "test") if name in report}:
+    if parts := {name: part for name, part in report.items() if name in ("dev", "test")}:
         lines.append(own.scores(parts))
     lines.append(f"Saved {report['run']} ({report['signature']})")
     shared.show(report, as_json, "\n".join(lines), given["reader"])

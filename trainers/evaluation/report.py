@@ -41,14 +41,16 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     def line(tag: str, cells: Sequence[Any]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>\n"
 
-    return f"<div><table>\n{line('th', header)}{''.join(line('td', row) for row in rows)}</table></div>"
+    body = "".join(line("td", row) for row in rows)
+    return f"<div><table>\n{line('th', header)}{body}</table></div>"
 
 
 def render(result: Mapping[str, Any]) -> str:
     rows = result["results"]
     parts = [
         "<h1>Encoders compared</h1>",
-        f"<p>{result['pairs']:,} pairs, scored by {escape(result['method'])}; seeds: {result['seeds']}. "
+        f"<p>{result['pairs']:,} pairs, scored by {escape(result['method'])}; "
+        f"seeds: {result['seeds']}. "
         f"The intervals and the paired test come from {result['resamples']:,} resamples. "
         "A p above 0.05 means that these pairs cannot tell a row from the best.</p>",
         _table(HEADER, map(summary, rows)),

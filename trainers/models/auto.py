@@ -56,7 +56,8 @@ class Auto(OnFeatures):
         pairs, deadline = train.pairs, time.monotonic() + self.settings.budget
         fold = folds(pairs, max(2, self.settings.folds), self.context.seed)
         splits = [(train.take(fold != n), train.take(fold == n)) for n in range(fold.max() + 1)]
-        self.tried, columns = [], []
+        self.tried = []
+        columns: list[np.ndarray] = []
         for kind, changes in _CANDIDATES:
             if columns and time.monotonic() > deadline:
                 log.info(

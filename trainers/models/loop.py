@@ -142,7 +142,7 @@ def _end_epoch(
 
 
 def _flatten(net: nn.Module) -> nn.Parameter:
-    """Make all trained weights views of one tensor, so that clipping and a step are one call each."""
+    """Make the trained weights views of one tensor, so that a clip or a step is one call."""
     parameters = [parameter for parameter in net.parameters() if parameter.requires_grad]
     flat = nn.Parameter(torch.cat([parameter.detach().reshape(-1) for parameter in parameters]))
     flat.grad = torch.zeros_like(flat)

@@ -48,7 +48,8 @@ class _Network(nn.Module):
         # Turning each text round within its own length is much faster than packed sequences.
         turned = (lengths[:, None] - 1 - places).clamp(min=0)[..., None]
         states = words
-        for forward, *backward in self.layers:  # type: ignore[misc]
+        layers: Any = self.layers
+        for forward, *backward in layers:
             states = self.dropout(states)
             outputs = [forward(states)[0]]
             for lstm in backward:
@@ -92,7 +93,7 @@ class LSTM(Trainer):
                 return float(np.mean(np.square(self._scores(held, dev.sides) - dev.pairs.labels)))
 
             self.curves = loop.run(
-                net, len(train), loss_of, dev and validate, self.settings, self.context
+                net, len(train), loss_of, validate if dev else None, self.settings, self.context
             )
         self.curves["train"] = [loss * self.arrays["line"][0] ** 2 for loss in self.curves["train"]]
         self.arrays |= prefixed("net", loop.to_arrays(net))

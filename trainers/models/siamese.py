@@ -77,7 +77,7 @@ class Siamese(Trainer):
                 tower.transformer,
                 len(train),
                 loss_of,
-                dev and validate,
+                validate if dev else None,
                 self.settings,
                 self.context,
                 True,

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test lint wheel docs
+
+install: $(INSTALLED)
+
+$(INSTALLED): setup.cfg constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
+	touch $@
+
+demo: install
+	$(BIN)/embedcache build examples/train.csv examples/test.csv --model all-MiniLM-L6-v2 --shards demo/shards
+	$(BIN)/train-mlp --shards demo/shards --train examples/train.csv --test examples/test.csv --out demo/run --overwrite
+	$(BIN)/embedcache predict demo/run examples/test.csv --out demo/predictions.csv --overwrite
+	$(BIN)/embedcache evaluate demo/predictions.csv examples/test.csv
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel: install
+	bash .ci/check-wheel
+
+docs: install
+	$(BIN)/python docs/reference.py > docs/commands.md

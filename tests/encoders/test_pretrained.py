@@ -1,0 +1,60 @@
+"""Real models from the hub."""
+
+import numpy as np
+import pytest
+import toy_models
+from helpers import ROOT, cli, python, read_csv
+
+from embedcache import Cache
+from embedcache.encoders import probes
+from embedcache.spec import DEFAULT_MODEL
+
+TEXTS = [*probes.AWKWARD, *probes.CALIBRATION[-6:], probes.CALIBRATION[3] * 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"),
+    [
+        ("all-MiniLM-L6-v2", None),
+        ("all-mpnet-base-v2", None),
+        ("paraphrase-multilingual-MiniLM-L12-v2", None),
+        ("FacebookAI/xlm-roberta-base", 128),  # The default model's architecture and limit.
+    ],
+)
+def test_vectors_equal_sentence_transformers(name, limit, caplog):
+    cache = Cache("shards", name, max_tokens=limit, device="cpu")
+    ours = cache.encode(TEXTS)
+    true = toy_models.reference(cache.space.origin.source, local_files_only=True)
+    true.max_seq_length = limit or true.max_seq_length
+    assert np.abs(ours - true.encode(TEXTS)).max() < 1e-4
+    assert "reference path" not in caplog.text
+
+
+def test_the_main_job_then_offline_with_no_model_and_no_torch(tmp_path):
+    train, test = ROOT / "examples/train.csv", ROOT / "examples/test.csv"
+    build = ["build", train, test, "--json", "--model"]
+    assert cli(*build, "all-MiniLM-L6-v2").json["encoded"] == 160
+    trained = cli("train", "mlp", "--train", train, "--test", test, "--out", "run", "--json").json
+    cli("predict", "run", test, "--out", "out.csv")
+    assert cli("evaluate", "out.csv", test, "--json").json == pytest.approx(trained["test"])
+    assert trained["test"]["spearman"] > 0.8 and len(read_csv("out.csv")) == 30
+
+    (tmp_path / "shards").rename("copied")
+    offline = f"""
+from helpers import *
+def no_network(event, _):
+    assert not event.startswith("socket."), event
+sys.addaudithook(no_network)
+assert cli(*{list(map(str, build))}, "sentence-transformers/all-MiniLM-L6-v2").json["cached"] == 160
+cli("train", "linear", "--model", "all-MiniLM-L6-v2", "--train", {str(train)!r}, "--out", "linear")
+cli("predict", "linear", {str(test)!r}, "--out", "again.csv")
+print({{"torch", "sentence_transformers", "faiss", "xgboost"}} & set(sys.modules))"""
+    assert python(offline, env={"HF_HOME": "nowhere", "EMBEDCACHE_DIR": "copied"}) == "set()\n"
+
+
+def test_a_model_that_cannot_be_had_is_an_error_and_no_other_is_taken():
+    code = """
+from helpers import *
+print(cli("build", "-", stdin=b"a text", code=1).err, "sentence_transformers" in sys.modules)"""
+    out = python(code, env={"HF_HOME": "nowhere", "HF_HUB_OFFLINE": "1"})
+    assert f"the model {DEFAULT_MODEL} is not on this machine" in out and out.endswith("False\n")

@@ -1,0 +1,200 @@
+"""A file gives the same rows as its clean twin, however it was saved."""
+
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import openpyxl
+import pytest
+from helpers import cli, write_csv
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from embedcache import InputError
+from embedcache.output import SUFFIXES, write_table
+from embedcache.readers import Reader, ReadOptions
+from trainers import read_pairs
+
+ROWS = [
+    ("1", "nan", "NA", 0.5),
+    ("2", 'a "quoted", café; text', "two\nlines", 1.25),
+    ("3", "null", " tab\there ", 3.0),
+]
+HEADER = ("id", "text_a", "text_b", "score")
+
+
+def read(path, **options):
+    pairs = read_pairs(path, Reader(ReadOptions(**options)))
+    return [(row.id, *row.texts, row.label) for row in pairs.rows]
+
+
+def texts(path, **options):
+    return [entry.text for entry in Reader(ReadOptions(**options)).texts([path])]
+
+
+words = st.text(st.sampled_from("ab é€,;|\t\n\"'=#\\"), max_size=8).map(lambda text: f"x{text}")
+
+
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    rows=st.lists(st.tuples(words, words, st.integers(-400, 400)), min_size=1, max_size=5),
+    separator=st.sampled_from(",;\t|"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    order=st.permutations(range(4)),
+    header=st.sampled_from(
+        [
+            HEADER,
+            (" ID", "Text A ", "TEXT-B", "Score"),
+            ("Pair ID", "sentence1", "sentence2", "label"),
+        ]
+    ),
+    above=st.sampled_from([[], [["Ratings, round 2"], []], [["Text", "", "", ""], [""] * 4]]),
+    comma=st.booleans(),
+    zipped=st.booleans(),
+)
+def test_any_delimited_form(
+    rows, separator, encoding, newline, quoting, order, header, above, comma, zipped
+):
+    clean = [(str(number), a, b, score / 4) for number, (a, b, score) in enumerate(rows)]
+    cells = [(*row[:3], str(row[3]).replace(".", "," if comma else ".")) for row in clean]
+    table = [[row[column] for column in order] for row in (header, *cells)]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="\n")
+    writer.writerows([*above, *table[:2], [], [""] * 4, *table[2:]])
+    data = text.getvalue().replace("\n", newline).encode(encoding)
+    path = Path("data.csv.gz" if zipped else "data.csv")
+    path.write_bytes(gzip.compress(data) if zipped else data)
+    assert read(path) == clean
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_every_format_by_name_by_content_and_on_standard_input(suffix):
+    write_table(f"data{suffix}", [dict(zip(HEADER, row, strict=True)) for row in ROWS])
+    data = Path(f"data{suffix}").read_bytes()
+    Path("nameless").write_bytes(gzip.compress(data))
+    assert read(f"data{suffix}") == read("nameless") == ROWS
+    assert texts("nameless") == [text for row in ROWS for text in row[1:3]]
+    assert cli("data", "stats", "-", "--json", stdin=data).json["label"]["max"] == 3
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda records: {"version": 1, "data": records},
+        lambda records: {name: [record[name] for record in records] for name in HEADER},
+    ],
+)
+def test_json_shapes(shape):
+    Path("data.json").write_text(
+        json.dumps(shape([dict(zip(HEADER, r, strict=True)) for r in ROWS]), indent=1)
+    )
+    assert read("data.json") == ROWS
+
+
+def test_plain_text_is_one_text_a_line_just_as_written():
+    Path("data.txt").write_bytes('text\r\n\r\n "a, b"\tc \r\n[1] x\u2028y'.encode())
+    assert texts("data.txt") == ["text", ' "a, b"\tc ', "[1] x\u2028y"]
+
+
+def test_workbooks_sheets_titles_and_numbers():
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the task"])
+    sheet = book.create_sheet("Rated")
+    for row in (["Title"], [], HEADER, [7.0, "a_x000D_\nb", 2024, 1]):
+        sheet.append(row)
+    book.save("one.xlsx")
+    assert read("one.xlsx") == [("7", "a\nb", "2024", 1.0)]
+    book.copy_worksheet(sheet)
+    book.save("two.xlsx")
+    with pytest.raises(InputError, match="--sheet"):
+        read("two.xlsx")
+    assert read("two.xlsx", sheet="rated") == read("one.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "a.csv",
+            b"text_a,text_b,score\na,b,1\nc,d,n/a\n",
+            'a.csv line 3: score "n/a" is not a number',
+        ),
+        (
+            "a.csv",
+            b'text_a,text_b,score\n"a\nb",b,1\nc,,1\n',
+            "a.csv line 4: the text in 'text_b' is empty",
+        ),
+        ("a.csv", b"text_a,text_b,score\na,b,1\nc,d,0,5\n", "a.csv line 3: it has 4 cells"),
+        ("a.csv", b"text_a,text_b,score\na,b,1\nc,d,nan\n", 'a.csv line 3: score "nan"'),
+        ("a.jsonl", b'{"a":"a","b":"b","score":1}\n{"a":null,"b":"d","score":1}', "a.jsonl line 2"),
+        (
+            "a.jsonl",
+            b'{"a":"a","b":"b","score":1}\n{"a":"\\ud83d","b":"d","score":1}',
+            "line 2: in 'a', character 0 is a lone",
+        ),
+        ("a.jsonl", b'{"a":"a","b":"b","score":1}\n{"a":', "a.jsonl line 2: this is not JSON"),
+        (
+            "a.csv",
+            b"text_a,text_b,score\na,b,1\n" + b"x" * 1_000_001 + b",d,1",
+            "line 3: in 'text_a', it has 1,000,001",
+        ),
+    ],
+    ids=range(8),
+)
+def test_a_bad_row_is_named_or_skipped_and_listed(name, content, message):
+    Path(name).write_bytes(content)
+    assert message in cli("data", "stats", name, code=1).err
+    report = cli("data", "stats", name, "--skip-bad-rows", "--json").json
+    assert (report["pairs"], report["skipped"]) == (1, 1) and message in report["skipped_rows"][0]
+
+
+@pytest.mark.parametrize(
+    ("content", "flag"),
+    [
+        (b"text_a;text_b;score\na;b;1,250\n", "--decimal"),
+        (b"one,two,three\na,b,1\n", "--text-a"),
+        (b"text_a,text_b,score,label\na,b,1,2\n", "--label"),
+        (b"text_a,text_b,score,score\na,b,1,2\n", "--label"),
+        (b'text_a,text_b,score\n"a,b,1\nc,d,2\n', "--no-quoting"),
+        ("text_a,text_b,score\né,ü,1\n".encode() + b"\xe9,b,1", "line 3: this is not utf-8"),
+        (b"text_a,text_b,score\n" + b"x" * 8_000_001, "longer than the limit"),
+        (b"", "holds no rows"),
+        (b"\x1f\x8b broken", "gzip"),
+        (b"PK\x03\x04 broken", "not a readable workbook"),
+        (b"PAR1 broken", "damaged"),
+    ],
+    ids=range(11),
+)
+def test_what_cannot_be_read_safely_names_its_remedy(content, flag):
+    Path("a.csv").write_bytes(content)
+    assert flag in cli("data", "stats", "a.csv", "--skip-bad-rows", code=1).err
+
+
+def test_flags_settle_it():
+    Path("a.csv").write_text("1,250;b;a\n2,000;d;c\n")
+    flags = {"no_header": True, "text_a": "3", "text_b": "2", "label": "1", "separator": ";"}
+    assert read("a.csv", decimal=",", **flags) == [(None, "a", "b", 1.25), (None, "c", "d", 2)]
+    assert read("a.csv", decimal=".", **flags)[0][3] == 1250
+
+
+@pytest.mark.parametrize(
+    ("target", "labels"),
+    [("mean", [7 / 3, 3.5, 2]), ("median", [2, 3.5, 2]), ("disagreement", [2, 1])],
+)
+def test_raters_columns_become_labels(target, labels, caplog):
+    rows = [("a", "b", 1, 2, 4), ("c", "d", 3, "?", "4,0"), ("e", "f", "", "0.0", 2)]
+    write_csv("a.csv", rows, ("text_a", "text_b", "R1", "R2", "R3"))
+    reader = Reader(ReadOptions(raters=("r1", "R2", "5"), abstain=("?", "0")))
+    assert read_pairs("a.csv", reader, target).labels == pytest.approx(labels)
+    assert ("a.csv line 4" in caplog.text) == (target == "disagreement")
+
+
+def test_bad_input_loses_nothing_that_came_before(bert, monkeypatch):
+    monkeypatch.setattr("embedcache.building._CHUNK_TEXTS", 4)
+    Path("a.jsonl").write_text("".join(f'"text {n}"\n' for n in range(8)) + "null\n")
+    assert "a.jsonl line 9" in cli("build", "a.jsonl", "--model", bert, code=1).err
+    assert cli("build", "a.jsonl", "--model", bert, "--skip-bad-rows", "--json").json["cached"] == 8

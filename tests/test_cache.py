@@ -1,0 +1,244 @@
+import hashlib
+import os
+import pickle
+import random
+import shutil
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import toy_models
+from helpers import hashed_cache, hasher, numbered, true_vectors
+
+import embedcache
+from embedcache import (
+    Cache,
+    CustomEncoder,
+    InputError,
+    MissingVectors,
+    ModelError,
+    Span,
+    UsageError,
+)
+from embedcache.keys import keys_of
+
+
+def test_keys_are_fixed_for_good():
+    assert keys_of(["abc"], False).tobytes().hex() == "ba7816bf8f01cfea414140de5dae2223"
+    assert np.array_equal(keys_of([Span("abc", 0, 1)], False), keys_of(["abc"], False))
+    expected = hashlib.sha256(b"\xff\1\0\0\0\2\0\0\0abc").digest()[:16]
+    assert keys_of([Span("abc", 1, 2)], True).tobytes() == expected
+    assert len({key.tobytes() for key in keys_of(["é", "e\u0301", "É", "é "], False)}) == 4
+
+
+def test_hits_and_misses_keep_their_order():
+    calls = []
+    cache = hashed_cache("shards", calls)
+    cache.encode(["B", "D"])
+    assert np.array_equal(cache.encode(list("ABCAD")), true_vectors("ABCAD"))
+    assert calls == list("BDAC")
+
+
+def test_scattered_reads_with_repeats():
+    cache = hashed_cache("shards")
+    for start in range(0, 30000, 10000):
+        cache.encode(numbered(start, start + 10000))
+    asked = random.Random(0).choices(numbered(0, 30000), k=100000)
+    for mmap in (True, False):
+        assert np.array_equal(Cache("shards", mmap=mmap).get(asked), true_vectors(asked))
+
+
+def test_one_edit_costs_one_encode():
+    texts = numbered(0, 1000)
+    embedcache.build(texts, "shards", hasher())
+    texts[5] = "edited"
+    random.Random(0).shuffle(texts)
+    report = embedcache.build(texts + texts[:9], "shards", hasher())
+    assert (report.texts, report.unique, report.cached, report.encoded) == (1009, 1000, 999, 1)
+
+
+def test_a_builds_memory_does_not_follow_its_input(monkeypatch):
+    monkeypatch.setattr("embedcache.building._CHUNK_TEXTS", 256)
+    monkeypatch.setattr("embedcache.store.buffer._COMMIT_ROWS", 512)
+    hashed_cache("warm").encode("imports")
+    peaks = []
+    for count in (3000, 30000):
+        tracemalloc.start()
+        embedcache.build(
+            (f"{n} {'x' * 300}" for n in range(count)), f"s{count}", hasher(dim=256), compact=False
+        )
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 27000 * 150  # A row is 1,300 bytes.
+
+
+def test_get_never_encodes():
+    calls = []
+    cache = hashed_cache("shards", calls)
+    cache.encode("a")
+    with pytest.raises(KeyError, match="2 of 3 texts") as caught:
+        cache.get(["b", "a", "c"])
+    assert (caught.value.indexes, calls) == ([0, 2], ["a"])
+    with pytest.raises(MissingVectors):
+        Cache("empty", "a-model-never-seen").get(["a"])
+    assert not Path("empty").exists()
+
+
+def test_keep_false_stores_nothing():
+    cache = hashed_cache("shards")
+    cache.encode("a")
+    assert np.array_equal(cache.encode(list("bab"), keep=False), true_vectors("bab"))
+    assert cache.contains(["a", "b"]).tolist() == [True, False]
+
+
+def test_empty_inputs(bert):
+    cache = Cache("shards", bert)
+    assert cache.encode([]).shape == cache.get([]).shape == (0, 32)
+    assert np.allclose(
+        cache.encode(["", " "]), toy_models.reference(bert).encode(["", " "]), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("bad", ["\ud83d", None, 3, b"x", "x" * 1_000_001], ids=range(5))
+def test_a_bad_text_is_named(bad):
+    with pytest.raises(InputError, match="text 1: "):
+        hashed_cache("shards").encode(["fine", bad])
+
+
+@pytest.mark.parametrize("result", [[[np.nan, 1]], [[1, 2, 3]], [[1e6, 1]]])
+def test_a_custom_encoders_bad_result_is_never_cached(result):
+    model = CustomEncoder(lambda _: result, name="api", version="1", dim=2)
+    cache = Cache("shards", model, store_dtype="fp16")
+    with pytest.raises(ModelError):
+        cache.encode("a")
+    assert not cache.contains(["a"]).any()
+
+
+def test_paid_vectors_survive_a_failure_of_the_function():
+    def flaky(texts):
+        if "text 4" in texts:
+            raise TimeoutError
+        return true_vectors(texts)
+
+    with pytest.raises(TimeoutError):
+        Cache("shards", CustomEncoder(flaky, name="api", version="1", dim=8, batch_size=2)).encode(
+            numbered(0, 6)
+        )
+    assert Cache("shards", "api").contains(numbered(0, 6)).sum() == 4
+    with pytest.raises(ModelError, match="CustomEncoder"):
+        Cache("shards").encode("new")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"dim": 8},
+        {"normalize": True},
+        {"max_tokens": 16},
+        {"pool": "cls"},
+        {"layer": 1},
+        {"prompt": "a"},
+        {"long": "chunk"},
+        {"store_dtype": "fp16"},
+        {"precision": "fp16"},
+    ],
+    ids=str,
+)
+def test_each_setting_has_its_own_space(bert, setting):
+    Cache("shards", bert).encode("ban")
+    other = Cache("shards", bert, **setting)
+    assert not other.contains(["ban"]).any()
+    first = other.encode("ban")
+    assert np.array_equal(first, Cache("shards", bert, **setting).get("ban"))
+    with pytest.raises(UsageError, match=other.space.id):
+        Cache("shards").get("ban")
+    assert Cache("shards", **setting).space.id == other.space.id
+
+
+def test_two_ways_to_ask_for_one_vector_share_it(bert):
+    Cache("shards", bert).encode("ban", batch_size=7)
+    same = {"pool": "mean", "layer": -1, "max_tokens": 32, "dim": 32, "device": "cpu", "prompt": ""}
+    shutil.copytree(bert, "copy")
+    Path("copy/README.md").write_text("not part of the model")
+    assert Cache("shards", "copy", **same).contains(["ban"]).all()
+
+
+def test_a_cpu_goes_on_in_a_half_precision_space(bert, caplog):
+    half = Cache("shards", bert, precision="fp16")
+    half.encode("ban")
+    with caplog.at_level("INFO"):
+        assert embedcache.build(["ban", "kol"], "shards", bert).spaces == [half.space.id]
+    assert "Joining the fp16 space" in caplog.text
+    assert np.allclose(half.get("kol"), toy_models.reference(bert).encode("kol"), atol=1e-5)
+
+
+def test_prompts_are_keyed_by_their_text(prompted):
+    shutil.copytree(prompted, "model")
+    config = Path("model/config_sentence_transformers.json")
+    for name, text in (("query", "ban kol: "), ("document", "mis: "), ("query", "tut: ")):
+        config.write_text(
+            config.read_text().replace("ban kol: ", text if name == "query" else "ban kol: ")
+        )
+        assert embedcache.build(["sar"], "shards", "model", prompt_name=name).encoded == 1
+        true = toy_models.reference("model").encode("sar", prompt=text)
+        assert np.allclose(Cache("shards", "model", prompt=text).get("sar"), true, atol=1e-5)
+    with pytest.raises(UsageError, match="it has: "):
+        Cache("shards", "model", prompt_name="nope").encode("a")
+
+
+@pytest.mark.parametrize("change", ["weights", "pooling"])
+def test_a_changed_model_never_enters_an_old_space(bert, change):
+    toy_models.save_stack("model", bert)
+    old = Cache("shards", "model")
+    old.encode("ban")
+    if change == "weights":
+        toy_models.save_stack("model", toy_models.save_encoder("other", seed=1))
+    else:
+        toy_models.save_stack("model", bert, pooling="cls")
+    new = Cache("shards", "model")
+    assert not new.contains(["ban"]).any()
+    both = f"{old.space.spec.model[:12]}.*{new.space.spec.model[:12]}"
+    with pytest.raises(ModelError, match=both):
+        Cache("shards", space=old.space.id).encode("kol")
+
+
+def test_remembered_hashes_notice_a_rewrite_that_keeps_size_and_mtime(monkeypatch):
+
+    from embedcache.encoders import fingerprint
+
+    monkeypatch.setattr(fingerprint, "_SETTLE_NS", 0)
+    path, hashes = Path("weights"), []
+    for byte in (b"a", b"b"):
+        path.write_bytes(byte * (1 << 20))
+        os.utime(path, (1, 1))
+        time.sleep(0.02)
+        hashes.append(fingerprint.fingerprint_files({"w": path}))
+    monkeypatch.setattr("hashlib.file_digest", None)
+    assert fingerprint.fingerprint_files({"w": path}) == hashes[1] != hashes[0]
+
+
+@pytest.mark.parametrize("by_space", [False, True])
+def test_encode_is_called_as_sentence_transformers_is(bert, by_space):
+    model = toy_models.save_stack("model", bert, normalize=True, prompts={"query": "ban: "})
+    cache, true, texts = Cache("shards", model), toy_models.reference(model), ["ban kol", "mis"]
+    if by_space:
+        cache.encode("x")
+        cache = Cache("shards")
+    for keywords in (
+        {},
+        {"truncate_dim": 8},
+        {"truncate_dim": 8, "normalize_embeddings": True},
+        {"prompt_name": "query"},
+        {"prompt": "tut "},
+    ):
+        for inputs in (texts, tuple(texts), np.array(texts), texts[0]):
+            ours, theirs = cache.encode(inputs, **keywords), true.encode(inputs, **keywords)
+            assert ours.shape == theirs.shape and np.allclose(ours, theirs, atol=1e-5), keywords
+    assert isinstance(cache.encode(texts, convert_to_tensor=True), torch.Tensor)
+    assert np.array_equal(pickle.loads(pickle.dumps(cache)).get(texts), cache.get(texts))
+    for unsupported in ({"precision": "int8"}, {"output_value": "token_embeddings"}, {"pool": {}}):
+        with pytest.raises((UsageError, TypeError)):
+            cache.encode(texts, **unsupported)

@@ -1,0 +1,91 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_sound, cli, numbered, shard_files, spawn, wait_for
+
+import embedcache
+from embedcache import Cache
+
+TEXTS = numbered(0, 300)
+
+
+@pytest.fixture
+def data():
+    Path("data.txt").write_text("\n".join(TEXTS + TEXTS[:50]))
+    return "data.txt"
+
+
+def assert_equals_one_process(model, texts):
+    assert np.allclose(Cache("shards").get(texts), Cache("alone", model).encode(texts), atol=1e-5)
+    assert_sound("shards")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_parts_cover_the_work_once(bert, data, first):
+    reports = [
+        cli("build", data, "--model", bert, "--part", f"{n}/3", "--json").json
+        for n in range(first, first + 3)
+    ]
+    assert sum(report["encoded"] for report in reports) == 300
+    assert all(report["cached"] == 0 and report["encoded"] > 70 for report in reports)
+    assert_equals_one_process(bert, TEXTS)
+
+
+def test_parts_on_a_gpu_must_name_their_precision(bert, data, monkeypatch):
+    monkeypatch.setattr("embedcache.jobs.default_precision", lambda _: "fp16")
+    assert "--precision fp16" in cli("build", data, "--model", bert, "--part", "0/2", code=2).err
+
+
+def test_a_dry_run_writes_nothing_and_foresees_the_disk(bert, data):
+    dry = cli("build", data, "--model", bert, "--dry-run", "--json").json
+    assert (dry["missing"], dry["encoded"], Path("shards").exists()) == (300, 0, False)
+    cli("build", data, "--model", bert)
+    assert 0 < embedcache.info("shards")["spaces"][0]["bytes"] - dry["bytes_needed"] < 10000
+
+
+def test_several_devices_take_one_part_each(bert, data):
+    report = cli("build", data, "--model", bert, "--device", "cpu,cpu", "--json").json
+    assert (report["encoded"], len(shard_files("shards"))) == (300, 2)
+    assert embedcache.verify("shards")["rows"] == 300
+    assert_equals_one_process(bert, TEXTS)
+
+
+def descendants(pid):
+    found = {}
+    for path in Path("/proc").glob("[0-9]*"):
+        try:
+            parent = int((path / "stat").read_text().rpartition(")")[2].split()[1])
+            found[int(path.name)] = parent, (path / "cmdline").read_text()
+        except OSError:
+            continue
+    ours = {pid}
+    while more := {child for child, (parent, _) in found.items() if parent in ours} - ours:
+        ours |= more
+    return {child: found[child][1] for child in ours}
+
+
+@pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the worker through /proc")
+def test_a_ray_build_survives_a_killed_worker(bert):
+    texts = numbered(0, 12000)
+    Path("data.txt").write_text("\n".join(texts))
+    Cache("shards", bert).encode(texts[0])
+    build = spawn("-m", "embedcache", "build", "data.txt", "--model", bert, "--json", "--ray")
+    try:
+        wait_for(lambda: len(shard_files("shards")) > 2 or build.poll() is not None, 240)
+        processes = descendants(build.pid)
+        # That server would ask the cloud providers' metadata addresses where it runs.
+        assert not any("dashboard.py" in command for command in processes.values())
+        [actor] = [pid for pid, command in processes.items() if "EncoderActor" in command]
+        os.kill(actor, signal.SIGKILL)
+        assert not Cache("shards").contains(texts).all()
+        out, err = build.communicate(timeout=240)
+    finally:
+        build.terminate()
+    assert build.returncode == 0, err
+    assert json.loads(out)["encoded"] == 11999
+    assert embedcache.verify("shards")["rows"] == 12000
+    assert_equals_one_process(bert, texts)

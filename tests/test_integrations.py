@@ -1,0 +1,46 @@
+import numpy as np
+import toy_models
+from helpers import hasher, numbered, true_vectors
+from langchain_core.vectorstores import InMemoryVectorStore
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+from embedcache import Cache, CustomEncoder
+from embedcache.integrations.langchain import CacheEmbeddings
+from embedcache.integrations.sklearn import CacheTransformer
+
+
+def test_the_transformer_works_in_a_parallel_grid_search(tmp_path):
+    def letters(texts):
+        return [[len(text), text.count("a")] for text in texts]
+
+    texts = ["a" * (n % 7) + "b" * (n % 5) + "c" for n in range(35)]
+    model = CustomEncoder(letters, name="letters", version="1", dim=2)
+    pipeline = make_pipeline(CacheTransformer(tmp_path / "shards", model), Ridge(1e-6))
+    search = GridSearchCV(pipeline, {"cachetransformer__normalize": [True, False]}, n_jobs=2)
+    search.fit(texts, [text.count("b") for text in texts])
+    assert (
+        search.best_params_ == {"cachetransformer__normalize": False} and search.best_score_ > 0.99
+    )
+
+
+def test_columns_of_texts_lie_side_by_side():
+    table = np.array(numbered(0, 6)).reshape(3, 2)
+    transformer = CacheTransformer("shards", hasher())
+    assert np.array_equal(
+        transformer.fit_transform(table), true_vectors(numbered(0, 6)).reshape(3, 16)
+    )
+    assert len(transformer.get_feature_names_out()) == 16
+
+
+def test_langchain_uses_the_models_query_and_passage_prompts(prompted):
+    embeddings, true = CacheEmbeddings(Cache("shards", prompted)), toy_models.reference(prompted)
+    assert np.allclose(
+        embeddings.embed_query("tut"), true.encode("tut", prompt_name="query"), atol=1e-5
+    )
+    assert np.allclose(
+        embeddings.embed_documents(["tut"]), true.encode(["tut"], prompt_name="passage"), atol=1e-5
+    )
+    store = InMemoryVectorStore.from_texts(["sar sar sar", "ren ren ren"], embeddings)
+    assert store.similarity_search("ren ren ren", k=1)[0].page_content == "ren ren ren"

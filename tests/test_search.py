@@ -1,0 +1,83 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import cli, flip, hashed_cache, hasher, numbered, true_vectors, write_csv
+
+import embedcache
+from embedcache import Cache, Index
+from embedcache.encoders.base import unit
+from embedcache.search import neighbours
+
+
+def nearest(query, texts, k):
+    scores = unit(true_vectors(texts)) @ unit(true_vectors([query]))[0]
+    return [texts[index] for index in np.argsort(-scores)[:k]]
+
+
+def test_search_is_exact_follows_the_cache_and_never_returns_removed_texts():
+    cache = hashed_cache("shards")
+    cache.encode(numbered(0, 200))
+    index = Index(cache)
+    assert [hit.text for hit in index.search("query", 5)[0]] == nearest(
+        "query", numbered(0, 200), 5
+    )
+    cache.encode(numbered(200, 400))
+    assert Index(cache).update() == {"kind": "exact", "vectors": 400, "added": 200}
+    first, *rest = nearest("query", numbered(0, 400), 6)
+    embedcache.remove("shards", texts=[first])
+    assert [hit.text for hit in index.search("query", 5)[0]] == rest
+    assert len(index.search("query", 1000)[0]) == 399
+
+
+def test_a_large_space_gets_a_compressed_index_with_high_recall(monkeypatch):
+    monkeypatch.setattr(neighbours, "EXACT_UP_TO", 1000)
+    cache, texts, queries = hashed_cache("shards"), numbered(0, 5000), numbered(-50, 0)
+    cache.encode(texts[:900])
+    assert Index(cache).update()["kind"] == "exact"
+    cache.encode(texts)
+    assert Index(cache).update()["kind"] == "approximate"
+    assert Index(cache).update()["added"] == 0
+    found = Index(cache).search(queries)
+    shared = [
+        len({hit.text for hit in hits} & {*nearest(q, texts, 10)})
+        for q, hits in zip(queries, found, strict=True)
+    ]
+    assert np.mean(shared) >= 9.5
+
+
+@pytest.mark.parametrize("fault", ["damaged", "foreign"])
+def test_an_index_that_does_not_fit_is_made_again(fault, caplog):
+    cache, other = hashed_cache("shards"), Cache("shards", hasher(version="2"))
+    cache.encode(numbered(0, 300)), other.encode("x")
+    Index(cache).update(), Index(other).update()
+    path = Path(f"shards/{cache.space.id}/index/index.npz")
+    if fault == "damaged":
+        flip(path, path.stat().st_size // 2)
+    else:
+        shutil.copy(f"shards/{other.space.id}/index/index.npz", path)
+    assert Index(cache).search("text 3", 1)[0][0].text == "text 3"
+    assert "is refused" in caplog.text and (fault == "damaged" or other.space.id in caplog.text)
+
+
+def test_the_commands_give_the_users_ids(bert):
+    write_csv(
+        "a.csv",
+        [("a1", "ban kol mis"), ("a2", "tut sar"), ("a3", "Ban kol mis"), ("a4", "tut sar")],
+        ("id", "text"),
+    )
+    write_csv("b.csv", [("b1", "TUT sar"), ("b2", "ren ret rel")], ("id", "text"))
+    cli("search", "x", code=1)
+    cli("build", "a.csv", "--model", bert)
+    [hit] = cli("search", "TUT SAR", "-k", 1, "--json").json["hits"]
+    assert (hit["text"], hit["score"]) == ("tut sar", pytest.approx(1))
+    results = cli("search", "--queries", "b.csv", "--data", "a.csv", "--json").json["results"]
+    assert (len(results), results[0]["hits"][0]["ids"]) == (2, ["a2", "a4"])
+
+    def pairs(*files):
+        found = cli("duplicates", *files, "--threshold", 0.999, "--json").json["duplicates"]
+        return sorted((pair["id_a"], pair["id_b"]) for pair in found)
+
+    assert pairs("a.csv") == [("a1", "a3"), ("a2", "a4")]
+    assert pairs("a.csv", "b.csv") == [("a2", "b1")]

@@ -1,0 +1,71 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import cli, read_csv, write_comedi, write_csv
+
+from trainers import read_pairs
+from trainers.data.splits import folds
+
+
+def test_stats_counts_chinese_by_character_and_gives_agreement():
+    rows = [
+        ("我喜欢猫。", "他有3只狗", "zh", 1, 1),
+        ("one two", "three four", "en", 2, 2),
+        ("a b", "c d", "en", 4, 4),
+    ]
+    write_csv("a.csv", rows, ("text_a", "text_b", "language", "x", "y"))
+    report = cli("data", "stats", "a.csv", "--raters", "x,y", "--json").json
+    assert (report["groups"]["zh"]["length"]["min"], report["groups"]["zh"]["length"]["max"]) == (
+        4,
+        5,
+    )
+    assert report["agreement"] == {"pairs": 3, "votes_per_pair": 2, "alpha": 1, "rater_vs_rest": 1}
+    assert [each["count"] for each in report["label"]["histogram"]] == [1, 1, 1]
+    assert "raters' alpha" in cli("data", "stats", "a.csv", "--raters", "x,y").out
+
+
+@pytest.mark.parametrize(
+    ("flags", "column"),
+    [([], "text_a"), (["--group", "topic"], "topic"), (["--block", "topic"], "topic")],
+)
+def test_split_keeps_linked_rows_on_one_side(flags, column):
+    rows = [(f"anchor {n // 2}", f"other {n}", n, n // 10) for n in range(200)]
+    write_csv("a.csv", rows, ("text_a", "text_b", "score", "topic"))
+    cli("data", "split", "a.csv", "--out", "parts", "--test", 0.2, *flags)
+    parts = [read_csv(f"parts/{name}.csv") for name in ("train", "dev", "test")]
+    assert list(map(len, parts)) == [140, 20, 40]
+    values = [{row[column] for row in part} for part in parts]
+    assert sum(map(len, values)) == len(set().union(*values))
+    cli("data", "split", "a.csv", "--out", "parts", code=2)
+
+
+def test_split_says_when_everything_is_linked():
+    write_csv("a.csv", [(n, f"t{n}", f"t{n + 1}", 1) for n in range(20)])
+    assert "--allow-shared-texts" in cli("data", "split", "a.csv", "--out", "parts", code=1).err
+    cli("data", "split", "a.csv", "--out", "parts", "--allow-shared-texts")
+
+
+def test_folds_and_splits_of_comedi_go_by_lemma_and_keep_spans():
+    pairs = read_pairs(write_comedi(Path("english"), 0, lemmas=10))
+    fold = folds(pairs, 5, seed=0)
+    assert np.bincount(fold).tolist() == [56] * 5
+    assert len({(row.block, number) for row, number in zip(pairs.rows, fold, strict=True)}) == 10
+    cli("data", "split", "english", "--out", "parts")
+    again = read_pairs(sorted(Path("parts").iterdir()))
+    assert {(r.texts, r.label) for r in again.rows} == {(r.texts, r.label) for r in pairs.rows}
+
+
+def test_merge_rescales_and_averages():
+    write_csv("semrel.csv", [("1", "a\nb", 0.5), ("2", "c\nd", 0.2)], ("PairID", "Text", "Score"))
+    write_csv(
+        "sick.txt",
+        [("b", "a", 5), ("e", "f", 2)],
+        ("sentence_A", "sentence_B", "relatedness_score"),
+        delimiter="\t",
+    )
+    write_csv("mine.csv", [("1", "g", "h", 3)])
+    merge = ["data", "merge", "semrel.csv", "sick.txt", "mine.csv", "--out", "all.jsonl", "--scale"]
+    assert "mine.csv line 2" in cli(*merge, "mine.csv=0:2", code=1).err
+    cli(*merge, "mine.csv=0:10")
+    assert read_pairs("all.jsonl").labels.tolist() == [0.75, 0.2, 0.25, 0.3]

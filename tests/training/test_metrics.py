@@ -1,0 +1,75 @@
+import krippendorff
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy import stats
+
+from embedcache.readers import Row
+from trainers import Pairs
+from trainers.evaluation import intervals, metrics
+from trainers.models import thresholds
+
+steps = st.integers(1, 5)
+
+
+@given(st.lists(st.tuples(steps, steps), min_size=3, max_size=30))
+def test_figures_equal_scipys_and_krippendorffs(rows):
+    predictions, labels = np.array(rows, float).T
+    assume(np.ptp(predictions) and np.ptp(labels))
+    ours = metrics.score(predictions, labels, np.full(len(rows), ""))
+    assert ours == pytest.approx(
+        {
+            "n": len(rows),
+            "spearman": stats.spearmanr(predictions, labels)[0],
+            "pearson": stats.pearsonr(predictions, labels)[0],
+            "mse": np.mean((predictions - labels) ** 2),
+            "alpha": krippendorff.alpha([predictions, labels], level_of_measurement="ordinal"),
+        }
+    )
+
+
+@given(st.lists(st.lists(steps, min_size=2, max_size=4), min_size=2, max_size=12))
+def test_alpha_with_missing_raters(units):
+    values = np.concatenate(units).astype(float)
+    assume(np.ptp(values))
+    table = np.array([votes + [np.nan] * (4 - len(votes)) for votes in units]).T
+    ours = metrics.ordinal_alpha(values, np.repeat(range(len(units)), list(map(len, units))))
+    assert ours == pytest.approx(krippendorff.alpha(table, level_of_measurement="ordinal"))
+
+
+def test_groups_count_equally_and_constants_get_a_reason():
+    labels = np.array([0.1, 0.2, 0.3, 0.4, 0.1, 0.2, 0.1, 0.2])
+    report = metrics.score(np.array([1, 2, 3, 4, 2, 1, 7, 7.0]), labels, np.array(list("aaaabbcc")))
+    assert report["spearman"] == pytest.approx(0) and "alpha" not in report
+    assert report["groups"]["c"]["spearman"] is None
+    assert "in c, the predictions are constant" in report["reason"]
+
+
+def test_thresholds_beat_rounding_for_scores_that_hug_the_mean():
+    rng, groups, levels = np.random.default_rng(0), np.zeros(600, int), np.arange(1.0, 5)
+    labels = rng.choice(levels, 600, p=[0.2, 0.1, 0.1, 0.6])
+    scores = 2.5 + 0.2 * (labels + rng.normal(size=600))
+    cut = thresholds.apply(scores, groups, thresholds.fit(scores, labels, groups, levels), levels)
+    fitted, rounded = (
+        metrics.score(each, labels, np.full(600, ""))["alpha"] for each in (cut, scores)
+    )
+    assert fitted > 0.7 > 0.4 > rounded
+
+
+def test_intervals_widen_with_blocks_and_the_test_tells_real_gaps_from_none():
+    rng = np.random.default_rng(0)
+    labels = np.repeat(rng.normal(size=30), 10)
+    good, poor = (labels + np.repeat(rng.normal(size=30), 10) * noise for noise in (0.5, 4))
+    widths = []
+    for blocked in (False, True):
+        rows = [
+            Row(("a", "b"), "", label=x, block=str(n // 10) if blocked else None)
+            for n, x in enumerate(labels)
+        ]
+        draws = intervals.resampled_scores([[good], [poor]], Pairs(rows), 200)
+        widths.append(np.ptp(intervals.interval(draws[0])))
+    assert widths[1] > 2 * widths[0]
+    assert (
+        intervals.p_value(draws[0], draws[1]) < 0.05 and intervals.p_value(draws[0], draws[0]) == 1
+    )

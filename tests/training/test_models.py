@@ -1,0 +1,299 @@
+import json
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import toy_models
+from helpers import ROOT, cli, read_csv, related_pairs, write_comedi
+
+import embedcache
+import trainers
+from embedcache import Cache
+from trainers import Pairs, Scorer, ridge
+from trainers.evaluation.metrics import spearman
+from trainers.features import Features, Sample
+from trainers.inputs import Inputs
+from trainers.models import checkpoints, loop
+from trainers.models.base import Context
+from trainers.models.forest import Forest
+from trainers.models.mlp import MLP
+from trainers.models.towers import Tower
+from trainers.settings import make_settings
+
+PRESETS = tomllib.loads((ROOT / "trainers/presets.toml").read_text())
+PAIRS = [row[1:3] for row in related_pairs(60, seed=2)]
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(80, 5)).astype(np.float32), RNG.normal(size=80)
+
+
+@pytest.mark.parametrize(("preset", "trainer"), [(p, t) for p in PRESETS for t in PRESETS[p]])
+def test_every_preset_trains(preset, trainer, corpus, bert):
+    model = {"lstm": corpus / "words", "bilstm": corpus / "words", "siamese": bert}.get(trainer)
+    short = {"epochs": 1} if model else {}
+    trainers.train(
+        trainer,
+        corpus / "test.csv",
+        out="run",
+        shards=corpus / "shards",
+        model=model,
+        preset=preset,
+        settings=short,
+    )
+    stored = json.loads(Path("run/run.json").read_text())["settings"]
+    assert stored == stored | PRESETS[preset][trainer] | short | (
+        {"model": bert} if model == bert else {}
+    )
+    assert np.isfinite(Scorer.load("run").score(PAIRS)).all()
+
+
+def test_the_papers_mlp_has_the_papers_shape():
+    net = MLP(make_settings("mlp", "comedi-paper", {}), Context()).network(1536)
+    assert [type(layer).__name__ for layer in net[:4]] == [
+        "Linear",
+        "BatchNorm1d",
+        "ReLU",
+        "Dropout",
+    ]
+    assert [layer.out_features for layer in net[::4]] == [512, 256, 128, 64, 1] and net[3].p == 0.3
+
+
+def test_the_loop_equals_torchs_own_adamw_and_halves_on_a_plateau():
+    x, y = torch.from_numpy(X), torch.from_numpy(Y).float()
+    ours, plain = torch.nn.Linear(5, 1), torch.nn.Linear(5, 1)
+    plain.load_state_dict(ours.state_dict())
+    settings = loop.Schedule(
+        epochs=6, batch_size=80, learning_rate=0.05, clip=0.1, decay="plateau", keep_best=False
+    )
+    loop.run(
+        ours,
+        80,
+        lambda at: (ours(x[at])[:, 0] - y[at]).square().mean(),
+        lambda: 1.0,
+        settings,
+        Context(),
+    )
+    optimiser = torch.optim.AdamW(plain.parameters(), 0.05, weight_decay=0.01)
+    for epoch in range(6):
+        optimiser.param_groups[0]["lr"] = 0.05 if epoch < 4 else 0.025
+        optimiser.zero_grad()
+        (plain(x)[:, 0] - y).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.1)
+        optimiser.step()
+    assert torch.allclose(ours.weight, plain.weight, atol=1e-5)
+
+
+def test_the_loop_keeps_the_best_epoch():
+    net, seen, losses = torch.nn.Linear(5, 1), [], iter([3.0, 1.0, 2.0])
+
+    def validate():
+        seen.append(net.weight.clone())
+        return next(losses)
+
+    loop.run(
+        net,
+        80,
+        lambda at: net(torch.from_numpy(X[at])).mean(),
+        validate,
+        loop.Schedule(epochs=3),
+        Context(),
+    )
+    assert torch.equal(net.weight, seen[1]) and not torch.equal(seen[1], seen[2])
+
+
+def test_ridge_and_forest_equal_scikit_learns():
+    from sklearn.ensemble import RandomForestRegressor
+    from sklearn.linear_model import Ridge
+
+    weights = np.linspace(0.5, 2, 80)
+    true, (coefficients, intercept) = Ridge(3).fit(X, Y, weights), ridge.fit(X, Y, weights, 3)
+    assert np.allclose(X @ coefficients + intercept, true.predict(X), atol=1e-5)
+    forest = Forest(make_settings("forest", "semrel-paper", {}), Context())
+    sample = Sample(X, 5, np.zeros(80, int), Pairs.of([("a", "b")] * 80, Y))
+    forest.learn(sample, None)
+    assert np.allclose(
+        forest.apply(sample), RandomForestRegressor(random_state=0).fit(X, Y).predict(X)
+    )
+
+
+def test_the_learned_feature_finds_the_dimensions_that_count_and_never_sees_its_own_label():
+    vectors = RNG.normal(size=(1600, 60)).astype(np.float32)
+    texts = [(f"a{n}", f"b{n}") for n in range(800)]
+    for labels, low, high in (
+        ((vectors[::2, :3] * vectors[1::2, :3]).sum(axis=1), 0.7, 1),
+        (RNG.normal(size=800), -0.15, 0.1),
+    ):
+        inputs = Inputs.of(Pairs.of(texts, labels), lambda _: [vectors])
+        assert low < spearman(Features(["learned"]).fit(inputs, 0).x[:, 0], labels) < high
+
+
+def test_overlap_is_dice_over_case_sensitive_tokens():
+    texts = [("a b c", "a b d"), ("A b", "a b"), ("a.", "a"), ("a a b", "b a")] * 2
+    dice = [2 / 3, 1 / 2, 0, 1] * 2
+    trainers.train("overlap", Pairs.of(texts, dice), out="run")
+    assert Scorer.load("run").score(texts) == pytest.approx(dice, abs=0.011)
+
+
+@pytest.mark.parametrize("kind", ["bert", "mpnet", "distilbert"])
+def test_frozen_layers_computed_once_change_nothing(kind):
+    module = toy_models.reference(toy_models.save_encoder("model", kind))[0]
+    tower = Tower(module.auto_model.eval(), module.tokenizer, 32, "cpu")
+    texts = tower.tokenise(["ban kol mis", "tut", "sar ren"])
+    whole = tower.vectors(texts)
+    tower.freeze(-1)
+    assert sum(tower.precompute(texts)) == 3
+    assert torch.allclose(tower.vectors(texts), whole, atol=1e-5)
+
+
+def test_fine_tuning_resumes_and_gives_a_model_for_build(corpus, bert, monkeypatch):
+    def train(out):
+        settings = {"epochs": 3, "freeze": 1, "learning_rate": 1e-3, "loss": "rank"}
+        return trainers.train(
+            "siamese", corpus / "train.csv", out=out, model=bert, settings=settings
+        )
+
+    real, stored = checkpoints.store, []
+
+    def store_then_stop(*arguments):
+        real(*arguments)
+        stored.append(arguments[2]["step"])
+        if len(stored) == 1:
+            raise KeyboardInterrupt
+
+    train("whole")
+    monkeypatch.setattr(checkpoints, "store", store_then_stop)
+    with pytest.raises(KeyboardInterrupt):
+        train("resumed")
+    assert not Path("resumed").exists()
+    train("resumed")
+    assert stored == [7, 14, 21] and not list(Path().glob(".*checkpoint"))
+    scores = Scorer.load("resumed").score(PAIRS)
+    assert np.array_equal(scores, Scorer.load("whole").score(PAIRS))
+
+    u, v = (
+        Cache("shards", "resumed", normalize=True).encode(side) for side in zip(*PAIRS, strict=True)
+    )
+    assert spearman((u * v).sum(axis=1), scores) > 0.9999
+    for layer, same in ((1, True), (2, False)):
+        before, after = (
+            Cache("shards", model, layer=layer).encode("ban") for model in (bert, "resumed")
+        )
+        assert np.allclose(before, after, atol=1e-6) == same
+
+
+@pytest.fixture(scope="module")
+def comedi(tmp_path_factory, bert):
+    root = tmp_path_factory.mktemp("comedi")
+    for subtask in (1, 2):
+        for number, split in enumerate(("train", "dev", "test")):
+            for seed, language in enumerate(("english", "german"), 2 * number):
+                write_comedi(
+                    root / f"{subtask}/{split}/{language}",
+                    seed,
+                    subtask=subtask,
+                    labels=split != "test",
+                )
+    cli(
+        "build",
+        root,
+        "--model",
+        bert,
+        "--pool",
+        "span",
+        "--pool",
+        "mean",
+        "--shards",
+        root / "shards",
+    )
+    return root
+
+
+@pytest.mark.parametrize(
+    ("trainer", "flags"),
+    [("ordinal", ["--set", f"groups={g}"]) for g in ("joint", "separate", "blend")]
+    + [("auto", [])],
+)
+@pytest.mark.parametrize(("subtask", "metric"), [(1, "alpha"), (2, "spearman")])
+def test_comedi_from_votes_to_a_submission(comedi, trainer, flags, subtask, metric):
+    import zipfile
+
+    data = comedi / str(subtask)
+    report = cli(
+        "train",
+        trainer,
+        "--train",
+        data / "train",
+        "--dev",
+        data / "dev",
+        "--shards",
+        comedi / "shards",
+        "--out",
+        "run",
+        "--json",
+        *flags,
+    ).json
+    assert report["dev"][metric] > 0.45 and len(report["spaces"]) == 2
+    for split in ("dev", "test"):
+        cli("predict", "run", data / split, "--format", "comedi", "--out", f"{split}.zip")
+    scored = cli("evaluate", "dev.zip", data / "dev", "--json").json
+    assert scored[metric] == pytest.approx(report["dev"][metric]) and list(scored["groups"]) == [
+        "english",
+        "german",
+    ]
+    zipfile.ZipFile("test.zip").extractall()
+    rows = read_csv("german.tsv", delimiter="\t")
+    assert (len(rows), list(rows[0])) == (168, ["identifier1", "identifier2", "prediction"])
+    assert ({row["prediction"] for row in rows} <= set("1234")) == (subtask == 1)
+
+
+def test_ordinal_writes_the_distribution_behind_its_prediction(comedi, run):
+    cli(
+        "train",
+        "ordinal",
+        "--train",
+        comedi / "2/train",
+        "--target",
+        "mean",
+        "--shards",
+        comedi / "shards",
+        "--out",
+        "run",
+    )
+    cli("predict", "run", comedi / "2/dev", "--distribution", "--out", "out.csv")
+    table = np.array(
+        [
+            [row[f"p_{step}"] for step in "1234"] + [row["prediction"]]
+            for row in read_csv("out.csv")
+        ],
+        float,
+    )
+    assert np.allclose(table[:, :4].sum(axis=1), 1)
+    assert np.allclose(table[:, :4] @ [1, 2, 3, 4], table[:, 4], atol=0.06)
+    cli("predict", run, comedi / "2/dev", "--distribution", "--out", "no.csv", code=2)
+
+
+def test_auto_shows_what_it_tried_and_keeps_to_its_budget(corpus):
+    common = [
+        "train",
+        "auto",
+        "--train",
+        corpus / "train.csv",
+        "--shards",
+        corpus / "shards",
+        "--json",
+    ]
+    tried = cli(*common).json["tried"]
+    assert len(tried) > 4 and sum(each["weight"] for each in tried) == pytest.approx(1)
+    assert len(cli(*common, "--set", "budget=0").json["tried"]) == 1
+
+
+def test_auto_picks_its_own_encoders_for_an_empty_cache():
+    report = trainers.train(
+        "auto", trainers.read_pairs(ROOT / "examples/test.csv"), encode_missing=True
+    )
+    assert {space.origin.name for space in embedcache.spaces()} == {
+        "all-mpnet-base-v2",
+        "all-MiniLM-L6-v2",
+    }
+    assert report["dev"]["spearman"] > 0.7
