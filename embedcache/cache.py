@@ -160,7 +160,7 @@ class Cache:
             return resolve(self.shards, self._model, [vary(base, self._options, options)])[0]
         space = self._chosen
         if not isinstance(space, Space):
-            space = select_one(self.shards, space, self._name, options)
+            space = self._chosen = select_one(self.shards, space, self._name, options)
         self._model = self._model or Model.of(space, self._device, self._name)
         return space
 

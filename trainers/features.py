@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -13,41 +11,32 @@ import numpy as np
 from embedcache import UsageError
 from trainers import lexical
 from trainers.data.pairs import Pairs
-from trainers.data.splits import folds
 from trainers.geometry import PairedVectors, moments, unit
 from trainers.inputs import Inputs
-from trainers.ridge import Sums
+from trainers.teaching import JOINS, Teacher, taught
 
-NARROW = ("cosine", "standard", "learned", "overlap", "length")
+NARROW = ("cosine", "standard", "learned", "topic", "overlap", "length")
 WIDE = ("diff", "product", "concat")
 OF_TEXTS = ("overlap", "length")
-_INNER_FOLDS = 4
-_LEARNED_PENALTY = 2.0  # times the total weight; the products have about unit variance
-
-
-def pair_weights(pairs: Pairs) -> np.ndarray:
-    """Groups count equally, as they do in the score, and a large block less than its size."""
-    blocks = [
-        f"{row.group} {row.block}" if row.block else str(n) for n, row in enumerate(pairs.rows)
-    ]
-    _, block, sizes = np.unique(blocks, return_inverse=True, return_counts=True)
-    weights = sizes[block] ** -0.5
-    group = np.unique(pairs.groups, return_inverse=True)[1]
-    weights /= np.bincount(group, weights)[group]
-    return weights / weights.mean()
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Pairs as a matrix, whose first `narrow` columns are the summaries, standardised."""
+    """Pairs as a matrix, whose first columns are the summaries, standardised."""
 
     x: np.ndarray
-    narrow: int
+    summaries: tuple[str, ...]  # the feature that each of those columns belongs to
     groups: np.ndarray  # numbered as in training; an unknown group has the next number
     pairs: Pairs
 
+    @property
+    def narrow(self) -> int:
+        return len(self.summaries)
+
     def take(self, indexes: Any) -> Sample:
-        return Sample(self.x[indexes], self.narrow, self.groups[indexes], self.pairs.take(indexes))
+        return Sample(
+            self.x[indexes], self.summaries, self.groups[indexes], self.pairs.take(indexes)
+        )
 
 
 @dataclass
@@ -60,7 +49,8 @@ class Features:
     def __post_init__(self) -> None:
         if not self.names or not set(self.names) <= {*NARROW, *WIDE}:
             raise UsageError(
-                f"the features are {','.join(self.names)!r}; choose from {', '.join(NARROW + WIDE)}."
+                f"the features are {','.join(self.names)!r}; "
+                f"choose from {', '.join(NARROW + WIDE)}."
             )
 
     def fit(self, inputs: Inputs, seed: int) -> Sample:
@@ -76,22 +66,24 @@ class Features:
         known = {name: number for number, name in enumerate(self.groups)}
         groups = np.array([known.get(name, len(known)) for name in inputs.pairs.groups.tolist()])
         teacher = None
-        if seed is not None and "learned" in self.names:
-            teacher = _Teacher(inputs.pairs, groups, seed)
+        if seed is not None and {*JOINS} & {*self.names}:
+            teacher = Teacher(inputs.pairs, groups, seed)
         narrow = [np.empty((len(inputs), 0), np.float32)]
         wide: list[np.ndarray] = []
+        kinds: tuple[str, ...] = ()
         for name, block in self._blocks(inputs, groups, seed is not None, teacher):
             (wide if name in WIDE else narrow).append(block)
+            kinds += () if name in WIDE else (name,) * block.shape[1]
         summaries = np.hstack(narrow, dtype=np.float32)
         if seed is not None:
             self.arrays["centre"] = summaries.mean(axis=0)
             spread = summaries.std(axis=0)
             self.arrays["spread"] = np.where(spread > 1e-6, spread, np.inf).astype(np.float32)
         summaries = (summaries - self.arrays["centre"]) / self.arrays["spread"]
-        return Sample(np.hstack([summaries, *wide]), summaries.shape[1], groups, inputs.pairs)
+        return Sample(np.hstack([summaries, *wide]), kinds, groups, inputs.pairs)
 
     def _blocks(
-        self, inputs: Inputs, groups: np.ndarray, fitting: bool, teacher: _Teacher | None
+        self, inputs: Inputs, groups: np.ndarray, fitting: bool, teacher: Teacher | None
     ) -> Iterator[tuple[str, np.ndarray]]:
         # A text that two groups use is standardised once for each.
         slots = len(self.groups) + 1
@@ -103,7 +95,7 @@ class Features:
                 yield "cosine", PairedVectors(unit(vectors), sides).dots()
             if "concat" in self.names:
                 yield "concat", np.hstack(PairedVectors(vectors, sides).whole())
-            if {"standard", "learned", "diff", "product"} & {*self.names}:
+            if {"standard", *JOINS, "diff", "product"} & {*self.names}:
                 if fitting:
                     mean, spread = moments(vectors, owners, len(self.groups))
                     self.arrays |= {f"mean{space}": mean, f"spread{space}": spread}
@@ -119,52 +111,18 @@ class Features:
             yield "length", lexical.lengths(texts, sides)
 
     def _standardised(
-        self, paired: PairedVectors, space: int, teacher: _Teacher | None
+        self, paired: PairedVectors, space: int, teacher: Teacher | None
     ) -> Iterator[tuple[str, np.ndarray]]:
+        cosines = paired.dots() / paired.vectors.shape[1]
         if "standard" in self.names:
-            yield "standard", paired.dots() / paired.vectors.shape[1]
-        if teacher is not None:
-            self.arrays[f"learned{space}"], held_out = teacher.learn(paired)
-            yield "learned", held_out
-        elif "learned" in self.names:
-            yield "learned", paired.dots(self.arrays[f"learned{space}"])
+            yield "standard", cosines
+        for name in [name for name in JOINS if name in self.names]:
+            if teacher is None:
+                yield name, taught(name, paired, self.arrays[f"{name}{space}"])
+            else:
+                self.arrays[f"{name}{space}"], held_out = teacher.teach(name, paired, cosines)
+                yield name, held_out
         if "diff" in self.names:
             yield "diff", np.abs(np.subtract(*paired.whole()))
         if "product" in self.names:
             yield "product", np.multiply(*paired.whole())
-
-
-class _Teacher:
-    """Learns how much each dimension's u * v counts, beyond what the plain cosine says."""
-
-    def __init__(self, pairs: Pairs, groups: np.ndarray, seed: int) -> None:
-        # Disagreement peaks in the middle of the scale, so similarity is learnt from the votes.
-        rated = pairs.target == "disagreement"
-        target = np.array(list(map(np.mean, pairs.votes))) if rated else pairs.labels
-        self._weights = pair_weights(pairs)
-        means = np.bincount(groups, target * self._weights) / np.bincount(groups, self._weights)
-        self._target = (target - means[groups]) / (target.std() or 1)
-        self._folds = folds(pairs, _INNER_FOLDS, seed)
-
-    def learn(self, paired: PairedVectors) -> tuple[np.ndarray, np.ndarray]:
-        """Return the weights, and each pair's value under weights that never saw its fold."""
-        cosines = paired.dots()[:, 0]
-        slope = Sums.of(cosines[:, None].astype(float), self._target[:, None], self._weights).solve(
-            1e-6
-        )[0]
-        rest = (self._target - slope[0, 0] * cosines)[:, None]
-        parts = [np.flatnonzero(self._folds == fold) for fold in range(self._folds.max() + 1)]
-        sums = [
-            reduce(
-                add,
-                (Sums.of(u * v, rest[at], self._weights[at]) for at, u, v in paired.blocks(rows)),
-            )
-            for rows in parts
-        ]
-        total = reduce(add, sums)
-        held_out, fitted = np.empty((len(cosines), 1), np.float32), []
-        for rows, own in zip(parts, sums, strict=True):
-            others = total - own
-            fitted.append(others.solve(_LEARNED_PENALTY * others.weight + len(total.x))[0])
-            held_out[rows] = paired.dots(fitted[-1], rows)
-        return np.mean(fitted, axis=0), held_out

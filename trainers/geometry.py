@@ -40,11 +40,9 @@ class PairedVectors:
             at = rows[start : start + _BLOCK_ROWS]
             yield at, self.vectors[self.sides[at, 0]], self.vectors[self.sides[at, 1]]
 
-    def dots(self, weights: np.ndarray | None = None, rows: np.ndarray | None = None) -> np.ndarray:
-        """Return (pairs, columns of `weights`): each u * v, weighted and summed."""
-        if weights is None:
-            weights = np.ones((self.vectors.shape[1], 1), np.float32)
-        return np.concatenate([np.multiply(u, v, out=u) @ weights for _, u, v in self.blocks(rows)])
+    def dots(self) -> np.ndarray:
+        """Return (pairs, 1)."""
+        return np.concatenate([np.einsum("ij,ij->i", u, v) for _, u, v in self.blocks()])[:, None]
 
     def whole(self) -> tuple[np.ndarray, np.ndarray]:
         return self.vectors[self.sides[:, 0]], self.vectors[self.sides[:, 1]]

@@ -134,8 +134,6 @@ def fit(
     trainer: Trainer, train: Inputs, dev: Inputs | None, validate: bool = True
 ) -> tuple[Pairs, np.ndarray] | None:
     """Fit, and return the validation pairs with predictions that were not fitted to them."""
-    if len(train) < MIN_PAIRS:
-        raise InputError(f"there are {len(train)} training pairs; at least {MIN_PAIRS} are needed.")
     share = trainer.settings.holdout
     if dev is None and share and (validate or trainer.watches_dev):
         share = min(0.5, max(share, 3 / len(train)))

@@ -59,7 +59,12 @@ def to_table(
     rows = [cells for _, cells in sample]
     if not rows:
         raise InputError(f"{name} holds no rows; check that it is the right file.")
+    counts = [sum(not is_blank(cell) for cell in row) for row in rows]
     scores = list(map(recognise, rows))
+    for number, count in enumerate(counts):
+        # Below a row that is just as full, a name or two are more likely data than a header.
+        if scores[number] < 3 and max(counts[:number], default=0) >= count > 1:
+            scores[number] = 0
     start, scale = 0, None
     if options.no_header:
         columns = [str(number) for number in range(1, usual_width(rows)[0] + 1)]
@@ -69,7 +74,6 @@ def to_table(
         columns = ["sentence1", "sentence2", "score"]
     else:
         if not any(scores):  # Take the first row that is nearly as full as any.
-            counts = [sum(not is_blank(cell) for cell in row) for row in rows]
             scores = [count > max(counts) / 2 for count in counts]
         start = scores.index(max(scores)) + 1
         columns = _names(rows[start - 1])

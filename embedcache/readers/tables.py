@@ -75,7 +75,11 @@ def _text_table(
 def _text_kind(lines: Lines, options: ReadOptions, recognise: Recognise, pairs: bool) -> str:
     """Judge by content a file whose name does not tell."""
     first = next((line.strip() for line in lines if line.strip()), "")
-    if first in ("[", "{", "[{") or (first.startswith(("[", "{")) and _is_json(first)):
+    if (
+        first in ("[", "{")
+        or first.startswith("[{")
+        or (first.startswith(("[", "{")) and _is_json(first))
+    ):
         return "jsonl" if first.startswith("{") and first != "{" else "json"
     if pairs or options.column or options.text_a or options.separator or options.no_header:
         return "csv"

@@ -55,11 +55,11 @@ def test_small_writes_compact_themselves_unless_told_not_to():
 
 
 def test_compaction_respects_the_cap(monkeypatch):
-    monkeypatch.setattr(compaction, "MAX_SHARD_BYTES", 30000)
+    monkeypatch.setattr(compaction, "MAX_SHARD_BYTES", 50000)
     for start in range(0, 700, 100):
         hashed_cache("shards").encode(numbered(start, start + 100))
     assert 1 < embedcache.compact("shards")["shards_after"] < 7
-    assert max(path.stat().st_size for path in shard_files("shards")) <= 30000
+    assert max(path.stat().st_size for path in shard_files("shards")) <= 50000
     assert Cache("shards").contains(numbered(0, 700)).all()
 
 

@@ -143,7 +143,8 @@ import ctypes
 from helpers import *
 # Root writes anywhere until it gives up its capabilities.
 if os.geteuid() == 0:
-    assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()) == 0
+    header, none = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    assert ctypes.CDLL(None).capset(header, none) == 0
 print(len(hashed_cache("shards").encode(numbered(0, 40))))
 for attempt in (lambda: hashed_cache("shards").encode("new"), lambda: embedcache.compact("shards")):
     try:

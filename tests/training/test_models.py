@@ -110,7 +110,7 @@ def test_ridge_and_forest_equal_scikit_learns():
     true, (coefficients, intercept) = Ridge(3).fit(X, Y, weights), ridge.fit(X, Y, weights, 3)
     assert np.allclose(X @ coefficients + intercept, true.predict(X), atol=1e-5)
     forest = Forest(make_settings("forest", "semrel-paper", {}), Context())
-    sample = Sample(X, 5, np.zeros(80, int), Pairs.of([("a", "b")] * 80, Y))
+    sample = Sample(X, (), np.zeros(80, int), Pairs.of([("a", "b")] * 80, Y))
     forest.learn(sample, None)
     assert np.allclose(
         forest.apply(sample), RandomForestRegressor(random_state=0).fit(X, Y).predict(X)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -69,6 +70,16 @@ class Pairs:
     @cached_property
     def votes(self) -> list[list[float]]:
         return [[vote for vote in row.ratings or () if vote is not None] for row in self.rows]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Groups count equally, as they do in the score, and a large block less than its size."""
+        blocks = [(row.group, row.block) if row.block else n for n, row in enumerate(self.rows)]
+        sizes = Counter(blocks)
+        weights = np.array([sizes[block] for block in blocks]) ** -0.5
+        group = np.unique(self.groups, return_inverse=True)[1]
+        weights /= np.bincount(group, weights)[group]
+        return weights / weights.mean()
 
     @cached_property
     def digest(self) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from trainers.data.splits import folds
 from trainers.evaluation.metrics import levels_of, mean_spearman
-from trainers.features import Sample, pair_weights
+from trainers.features import Sample
 from trainers.models import thresholds
 from trainers.models.base import FeatureSettings, OnFeatures, prefixed, unprefixed
 from trainers.models.boosting import XGBoost
@@ -33,8 +33,8 @@ _CANDIDATES: tuple[tuple[str, dict[str, Any]], ...] = (
     ("ordinal", {}),
     ("kernel", {}),
     ("xgboost", {}),
-    ("kernel", {"penalty": 100.0}),
-    ("ordinal", {"group_penalty": 0.1}),
+    ("kernel", {"penalty": 30.0}),
+    ("ordinal", {"groups": "joint", "penalty": 0.003}),
     ("linear", {"penalty": 300.0}),
 )
 _MIN_WEIGHT = 0.02
@@ -132,7 +132,7 @@ def _stack(columns: np.ndarray, train: Sample) -> np.ndarray:
     both = np.column_stack([columns, train.pairs.labels])
     for group in np.unique(train.groups):
         both[train.groups == group] -= both[train.groups == group].mean(axis=0)
-    both *= np.sqrt(pair_weights(train.pairs))[:, None]
+    both *= np.sqrt(train.pairs.weights)[:, None]
     weights = nnls(both[:, :-1], both[:, -1])[0]
     weights[weights < _MIN_WEIGHT * weights.sum()] = 0
     return weights / weights.sum() if weights.any() else np.eye(len(weights))[0]

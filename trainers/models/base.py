@@ -73,7 +73,7 @@ class Trainer(ABC):
 
 @dataclass(frozen=True)
 class FeatureSettings(Settings):
-    features: tuple[str, ...] = ("cosine", "standard", "learned", "overlap", "length")
+    features: tuple[str, ...] = ("cosine", "standard", "learned", "topic", "overlap", "length")
 
 
 class OnFeatures(Trainer):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainers.features import Sample, pair_weights
+from trainers.features import Sample
 from trainers.models.base import FeatureSettings, OnFeatures
 
 
@@ -39,7 +39,7 @@ class XGBoost(OnFeatures):
         }
         self.facts["group_count"] = int(train.groups.max()) + 1
         matrix = xgboost.DMatrix(
-            self._columns(train), train.pairs.labels, weight=pair_weights(train.pairs)
+            self._columns(train), train.pairs.labels, weight=train.pairs.weights
         )
         history: dict[str, Any] = {}
         self._booster = xgboost.train(

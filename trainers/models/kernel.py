@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainers import ridge
-from trainers.features import Sample, pair_weights
+from trainers.features import Sample
 from trainers.models.base import FeatureSettings, OnFeatures
 
 
 @dataclass(frozen=True)
 class KernelSettings(FeatureSettings):
-    penalty: float = 10.0
+    penalty: float = 2.0
     gamma: float = 0.25  # over the mean squared difference of the features
     landmarks: int = 400
     group_distance: float = 0.5  # How far apart groups lie; at 0 they are fitted as one.
@@ -23,7 +23,7 @@ class Kernel(OnFeatures):
     defaults = KernelSettings()
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
-        weights, count = pair_weights(train.pairs), min(self.settings.landmarks, len(train.x))
+        weights, count = train.pairs.weights, min(self.settings.landmarks, len(train.x))
         random = np.random.default_rng(self.context.seed)
         chosen = random.choice(len(weights), count, replace=False, p=weights / weights.sum())
         self.arrays["landmarks"], self.arrays["owners"] = train.x[chosen], train.groups[chosen]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainers import ridge
-from trainers.features import Sample, pair_weights
+from trainers.features import Sample
 from trainers.models.base import FeatureSettings, OnFeatures
 
 
@@ -25,7 +25,7 @@ class Linear(OnFeatures):
             # Each of hundreds of raw dimensions deserves far less trust than a summary does.
             factor = np.where(np.arange(width) < train.narrow, 1.0, (width - train.narrow) / 2)
             x = train.x.astype(float) if width == train.narrow else train.x
-            fitted = ridge.fit(x, labels, pair_weights(train.pairs), self.settings.penalty * factor)
+            fitted = ridge.fit(x, labels, train.pairs.weights, self.settings.penalty * factor)
         else:
             from sklearn.linear_model import LinearRegression
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from trainers import ridge
-from trainers.features import Sample, pair_weights
+from trainers.features import Sample
 from trainers.models import loop
 from trainers.models.base import OnFeatures, prefixed, unprefixed
 
@@ -21,6 +21,7 @@ class MLPSettings(loop.Schedule):
         "cosine",
         "standard",
         "learned",
+        "topic",
         "overlap",
         "length",
         "diff",
@@ -29,8 +30,8 @@ class MLPSettings(loop.Schedule):
     layers: tuple[int, ...] = (256, 64)
     dropout: float = 0.3
     residual: bool = True  # Learn only what a ridge over the summary features leaves.
-    epochs: int = 8
-    learning_rate: float = 3e-4
+    epochs: int = 4
+    learning_rate: float = 1e-4
 
 
 class MLP(OnFeatures):
@@ -54,7 +55,7 @@ class MLP(OnFeatures):
         line, intercept, scale = np.zeros(train.narrow), np.zeros(1), 1.0
         if self.settings.residual:
             summaries = train.x[:, : train.narrow].astype(float)
-            line, intercept = ridge.fit(summaries, labels, pair_weights(train.pairs), 10.0)
+            line, intercept = ridge.fit(summaries, labels, train.pairs.weights, 10.0)
             scale = float(labels.std()) or 1.0
         self.arrays |= {"line": line, "intercept": intercept, "scale": np.array([scale])}
 

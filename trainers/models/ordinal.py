@@ -10,11 +10,12 @@ import numpy as np
 from trainers import ridge
 from trainers.data.pairs import Pairs
 from trainers.evaluation.metrics import MAX_LEVELS, levels_of
-from trainers.features import Sample, pair_weights
+from trainers.features import Sample
 from trainers.models import thresholds
-from trainers.models.base import FeatureSettings, OnFeatures, fit_line
+from trainers.models.base import FeatureSettings, OnFeatures
 
 _BINS = 5
+_TOPIC_PENALTY = 0.3
 _KNOTS = (-1.5, -0.5, 0.5, 1.5)
 
 
@@ -22,8 +23,8 @@ _KNOTS = (-1.5, -0.5, 0.5, 1.5)
 class OrdinalSettings(FeatureSettings):
     # Where there are groups: one model, one for each, or one that each may bend a little.
     groups: Literal["joint", "separate", "blend"] = "blend"
-    penalty: float = 0.003
-    group_penalty: float = 0.01
+    penalty: float = 0.03
+    group_penalty: float = 1.0
 
 
 def vote_shares(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
@@ -49,24 +50,23 @@ class Ordinal(OnFeatures):
     many_spaces = True
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
-        pairs, weights = train.pairs, pair_weights(train.pairs)
+        pairs, weights = train.pairs, train.pairs.weights
         steps, shares = vote_shares(pairs)
-        line, intercept = ridge.fit(
-            train.x.astype(float), shares @ steps, weights, 0.01 * len(weights)
-        )
-        trend = train.x @ line + intercept
-        spread = trend.std() or 1.0
         self.facts["target"] = pairs.target
+        x = self._voting_columns(train).astype(float)
+        line, intercept = ridge.fit(x, shares @ steps, weights, 0.01 * len(weights))
+        trend = x @ line + intercept
+        spread = trend.std() or 1.0
         self.arrays |= {
             "steps": steps,
             "line": line / spread,
             "intercept": (intercept - trend.mean()) / spread,
         }
         self.arrays["logits"] = self._solve(self._basis(train), shares, weights, train.groups)
-        self.arrays["scale"] = np.array([1.0, 0.0])
         if pairs.target == "disagreement":
-            # What the model does not know adds to the spread of its votes, so bring that back.
-            self.arrays["scale"] = fit_line(self.expected(train), pairs.labels)
+            signs = self._signs_of_division(train)
+            penalty = np.where(np.arange(signs.shape[1]) < 2, 1e-4, _TOPIC_PENALTY) * len(signs)
+            self.arrays["division"] = np.r_[ridge.fit(signs, pairs.labels, weights, penalty)]
         elif pairs.target in ("median", None) and (levels := levels_of(pairs.labels)) is not None:
             self.arrays["levels"] = levels
             self.arrays["cuts"] = thresholds.fit(
@@ -83,10 +83,25 @@ class Ordinal(OnFeatures):
 
     def expected(self, sample: Sample) -> np.ndarray:
         """The target before any cutting into steps."""
-        shares, steps = self.distribution(sample), self.arrays["steps"]
         if self.facts["target"] != "disagreement":
-            return shares @ steps
-        return np.polyval(self.arrays["scale"], expected_disagreement(shares, steps))
+            return self.distribution(sample) @ self.arrays["steps"]
+        line = self.arrays["division"]
+        return self._signs_of_division(sample) @ line[:-1] + line[-1]
+
+    def _signs_of_division(self, sample: Sample) -> np.ndarray:
+        """The expected disagreement, and what corrects it.
+
+        Alone, it counts the model's own doubt as the raters', and knows nothing of hard topics.
+        """
+        shares, steps = self.distribution(sample), self.arrays["steps"]
+        mean = shares @ steps
+        middle = (mean - steps[0]) * (steps[-1] - mean) / (np.ptp(steps) or 1)
+        return np.c_[expected_disagreement(shares, steps), middle, sample.x[:, _is_topic(sample)]]
+
+    def _voting_columns(self, sample: Sample) -> np.ndarray:
+        return (
+            sample.x[:, ~_is_topic(sample)] if self.facts["target"] == "disagreement" else sample.x
+        )
 
     def apply(self, sample: Sample) -> np.ndarray:
         if "cuts" not in self.arrays:
@@ -96,9 +111,10 @@ class Ordinal(OnFeatures):
         )
 
     def _basis(self, sample: Sample) -> np.ndarray:
-        trend = (sample.x @ self.arrays["line"] + self.arrays["intercept"])[:, None]
+        x = self._voting_columns(sample)
+        trend = (x @ self.arrays["line"] + self.arrays["intercept"])[:, None]
         bends = np.tanh(trend - _KNOTS)
-        return np.hstack([np.full_like(trend, 5.0), 3 * trend, 3 * bends, sample.x])
+        return np.hstack([np.full_like(trend, 5.0), 3 * trend, 3 * bends, x])
 
     def _solve(
         self, basis: np.ndarray, shares: np.ndarray, weights: np.ndarray, groups: np.ndarray
@@ -119,6 +135,11 @@ class Ordinal(OnFeatures):
             _logistic(basis[mask], shares[mask], weights[mask], centre, penalty) for mask in masks
         ]
         return np.stack([*own, joint])
+
+
+def _is_topic(sample: Sample) -> np.ndarray:
+    wide = sample.x.shape[1] - sample.narrow
+    return np.array([name == "topic" for name in sample.summaries] + [False] * wide)
 
 
 def expected_disagreement(shares: np.ndarray, steps: np.ndarray) -> np.ndarray:
