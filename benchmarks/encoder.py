@@ -92,9 +92,7 @@ def speed(name, samples, arguments):
     wishes = [{"pool": pool, "layer": layers - n} for pool in ("mean", "span") for n in range(4)]
     one, eight = ours(encoder, wishes[0]), ours(encoder, *wishes)
     times = race({"one": lambda: one(spans), "eight": lambda: eight(spans)}, 5)
-    print(
-        f"Four layers and two poolings take {times['eight'] / times['one']:.2f} times as long as one."
-    )
+    print(f"Four layers, two poolings: {times['eight'] / times['one']:.2f} times the cost of one.")
 
 
 def accuracy(name, pairs):

@@ -1,4 +1,4 @@
-"""The twelve systems of Shanto et al. on SemRel English, beside their published scores. It resumes."""
+"""Shanto et al.'s twelve systems on SemRel English, beside their published scores. It resumes."""
 
 from common import finished, parser, semrel, show, texts_of
 

@@ -1,4 +1,4 @@
-"""The service on loopback: hits, hits behind misses, misses against build, and a crash under load."""
+"""The service on loopback: hits, hits behind misses, misses, and a crash under load."""
 
 import asyncio
 import base64
@@ -39,9 +39,10 @@ async def speeds(port, empty_port, cached, new, build):
     print(f"Single texts: {ours:,.0f}/s, {ours / empty:.0%} of an empty route's {empty:,.0f}/s")
 
     alone = await client(port, cycle(singles), 3, pause=0.002)
-    busy = asyncio.ensure_future(rate(port, (embed(next(new)) for _ in range(10000)), 5, 32))
-    behind = await client(port, cycle(singles), 5, pause=0.002)
-    await busy
+    misses = (embed(next(new)) for _ in range(10000))
+    behind, _ = await asyncio.gather(
+        client(port, cycle(singles), 5, pause=0.002), rate(port, misses, 5, 32)
+    )
     rows = [
         [name, *(f"{t:.2f}" for t in 1000 * np.percentile(times, [50, 99]))]
         for name, times in (("idle", alone), ("encoder saturated", behind))

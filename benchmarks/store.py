@@ -43,6 +43,7 @@ def in_new_process(code):
 def reads(work, count=200_000, asked=10_000):
     import diskcache
     import lancedb
+    import lancedb.index
     import pyarrow
 
     vectors = np.random.default_rng(0).standard_normal((count, 768), np.float32)
@@ -60,7 +61,7 @@ def reads(work, count=200_000, asked=10_000):
     lance = lancedb.connect(work / "lance").create_table(
         "t", pyarrow.table({"text": texts, "vector": column})
     )
-    lance.create_scalar_index("text")
+    lance.create_index("text", config=lancedb.index.BTree())
 
     rows = random.Random(0).sample(range(count), asked)
     wanted, indexes = [texts[row] for row in rows], np.array(rows)

@@ -81,9 +81,7 @@ def loops(count=4400, epochs=2):
         {"plain": plain, "ours": lambda: MLP(settings, Context()).learn(sample, sample.take(held))},
         3,
     )
-    print(
-        f"The comedi-paper MLP trains {times['plain'] / times['ours']:.2f} times as fast as a plain loop."
-    )
+    print(f"The paper's MLP: {times['plain'] / times['ours']:.2f} times a plain loop's speed.")
 
 
 if __name__ == "__main__":

@@ -78,8 +78,9 @@ def serialise(texts: Sequence[Text], spans: bool) -> list[bytes]:
     if not spans:
         try:
             # Nearly every call is plain, valid strings, and this is the hot path of a read.
-            if max(map(len, texts), default=0) <= MAX_TEXT_CHARS:  # type: ignore[arg-type]
-                return list(map(str.encode, texts))  # type: ignore[arg-type]
+            blobs = list(map(str.encode, texts))  # type: ignore[arg-type]
+            if max(map(len, blobs), default=0) <= MAX_TEXT_CHARS:
+                return blobs
         except (TypeError, UnicodeEncodeError):
             pass
     blobs = []

@@ -150,13 +150,17 @@ def select(
     """The stored spaces that fit. Unlike in `resolve`, a flag that is not given fits any value."""
     found = catalog(root)
     if model is not None:
-        contents = {origin.fingerprint for origin in Model(model).recognise(found)}
-        found = [each for each in found if each.spec.model in contents]
+        found = _of_model(found, model)
     if space is not None:
-        named = {origin.fingerprint for origin in Model(space).recognise(found)}
-        found = [each for each in found if each.id.startswith(space) or each.spec.model in named]
+        by_id = [each for each in found if space and each.id.startswith(space)]
+        found = by_id or _of_model(found, space)
     found = [each for each in found if _fits(each, wish or Options())]
     return list({each.id: each for each in found}.values())
+
+
+def _of_model(spaces: list[Space], name: ModelName) -> list[Space]:
+    contents = {origin.fingerprint for origin in Model(name).recognise(spaces)}
+    return [space for space in spaces if space.spec.model in contents]
 
 
 def _fits(space: Space, wish: Options) -> bool:

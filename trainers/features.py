@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -28,15 +28,15 @@ class Sample:
     summaries: tuple[str, ...]  # the feature that each of those columns belongs to
     groups: np.ndarray  # numbered as in training; an unknown group has the next number
     pairs: Pairs
+    group_count: int = 1
 
     @property
     def narrow(self) -> int:
         return len(self.summaries)
 
     def take(self, indexes: Any) -> Sample:
-        return Sample(
-            self.x[indexes], self.summaries, self.groups[indexes], self.pairs.take(indexes)
-        )
+        pairs = self.pairs.take(indexes)
+        return replace(self, x=self.x[indexes], groups=self.groups[indexes], pairs=pairs)
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Features:
             spread = summaries.std(axis=0)
             self.arrays["spread"] = np.where(spread > 1e-6, spread, np.inf).astype(np.float32)
         summaries = (summaries - self.arrays["centre"]) / self.arrays["spread"]
-        return Sample(np.hstack([summaries, *wide]), kinds, groups, inputs.pairs)
+        return Sample(np.hstack([summaries, *wide]), kinds, groups, inputs.pairs, len(known))
 
     def _blocks(
         self, inputs: Inputs, groups: np.ndarray, fitting: bool, teacher: Teacher | None

@@ -138,10 +138,7 @@ def fit(
     if dev is None and share and (validate or trainer.watches_dev):
         share = min(0.5, max(share, 3 / len(train)))
         held = deal(train.pairs, [1 - share, share], trainer.context.seed) == 1
-        result = fit(trainer, train.take(~held), train.take(held))
-        if not trainer.watches_dev:
-            trainer.fit(train, None)
-        return result
+        return train.pairs.take(held), trainer.fit_holding_out(train, held)
     trainer.fit(train, dev)
     if dev is not None:
         return dev.pairs, trainer.predict(dev)

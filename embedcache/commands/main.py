@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import pkgutil
@@ -86,6 +87,7 @@ def _set_up(debug: bool) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    gc.set_threshold(20_000)  # Reading makes many small objects, and no cycles.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Commit and stop, as on Ctrl-C.
     for name in ("embedcache", "trainers"):
         logger = logging.getLogger(name)

@@ -35,7 +35,7 @@ class Int8(Packed):
         tokeniser: Tokeniser,
     ) -> None:
         super().__init__(weights, head)
-        self.budget = 1024
+        self.budget = 512
         runtime = require("onnxruntime", "int8")
         runtime.disable_telemetry_events()
         folder = user_cache() / INT8_RECIPE / origin.fingerprint

@@ -12,7 +12,7 @@ from embedcache.encoders import attention
 from embedcache.encoders.batch import Batch, Picks, View, average, send
 from embedcache.encoders.weights import Affine, Weights
 
-_BUDGETS = {"cpu": 2048, "cuda": 65536}
+_BUDGETS = {"cpu": 4096, "cuda": 65536}
 
 
 class Packed:

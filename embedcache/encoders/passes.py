@@ -123,6 +123,9 @@ def run(work: Pass, backend: Backend, exact: Callable[[], Backend]) -> Iterator[
         if waiting:
             yield from waiting.results(exact)
         waiting, start = running, end
+        if not running.in_background:  # Then a finished batch should not wait to be committed.
+            yield from running.results(exact)
+            waiting = None
     if waiting:
         yield from waiting.results(exact)
 
@@ -149,7 +152,9 @@ class _Running:
                 self._uses[use.tally.view].append(use)
                 picks[use.tally.view].append((position, use.start, use.end))
         self._picks: Picks = {view: np.array(rows) for view, rows in picks.items()}
-        self._wait = fetch(backend(self._batch, self._picks))
+        tensors = backend(self._batch, self._picks)
+        self.in_background = any(tensor.is_cuda for tensor in tensors.values())
+        self._wait = fetch(tensors)
 
     def results(self, exact: Callable[[], Backend]) -> Iterator[Encoded]:
         for view, vectors in self._wait().items():

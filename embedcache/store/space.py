@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from embedcache.store.writer import Content, write_shard
 T = TypeVar("T")
 _ATTEMPTS = 50
 _FEW_KEYS = 8
+_HELPER_FROM_BYTES = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,22 @@ class SpaceStore:
         return bool(found.hit.all())
 
     def _search(self, shards: list[Shard], keys: np.ndarray, found: Found) -> bool:
+        put = found.vectors.__setitem__
+        if found.vectors.nbytes < _HELPER_FROM_BYTES:
+            return self._gather(shards, keys, found, put)
+        # Filling fresh memory needs no GIL, so a second thread does it during the next checks.
+        with ThreadPoolExecutor(1) as helper:
+            copies: list[Future[None]] = []
+            whole = self._gather(
+                shards, keys, found, lambda *a: copies.append(helper.submit(put, *a))
+            )
+        for copy in copies:
+            copy.result()
+        return whole
+
+    def _gather(
+        self, shards: list[Shard], keys: np.ndarray, found: Found, put: Callable[..., object]
+    ) -> bool:
         for shard, positions, rows in locate(shards, keys):
             records = shard.records(rows, self._mmap)
             if (taken := found.hit[positions]).any():
@@ -143,7 +161,7 @@ class SpaceStore:
             for which, block in shard.checked_vectors(keys[positions], rows, records, self._mmap):
                 sound[which] = True
                 if found.vectors.shape[1]:
-                    found.vectors[positions[which]] = block
+                    put(positions[which], block)
             positions = positions[sound]
             found.hit[positions] = True
             # Numpy copies opaque bytes many times faster than it copies fields.

@@ -67,10 +67,10 @@ def test_the_same_seed_gives_the_same_predictions(report, train):
 
 def test_a_run_describes_itself_and_holds_no_pickle(report):
     files = [path for path in Path(report["run"]).rglob("*") if path.is_file()]
-    assert {path.suffix for path in files} == {".json", ".safetensors", ".png"}
+    assert {path.suffix for path in files} == {".json", ".safetensors", ".svg"}
     record = json.loads(Path(report["run"], "run.json").read_text())
     assert record["data"]["train"]["pairs"] == 240 and record["metrics"]["test"] == report["test"]
-    assert Path(report["run"], "loss.png").exists() == bool(record["curves"])
+    assert Path(report["run"], "loss.svg").exists() == bool(record["curves"])
 
 
 def test_few_pairs_with_one_label_give_a_reason_and_no_nan(train):

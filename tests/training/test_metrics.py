@@ -8,6 +8,7 @@ from scipy import stats
 from embedcache.readers import Row
 from trainers import Pairs
 from trainers.evaluation import intervals, metrics
+from trainers.features import Sample
 from trainers.models import thresholds
 
 steps = st.integers(1, 5)
@@ -50,7 +51,8 @@ def test_thresholds_beat_rounding_for_scores_that_hug_the_mean():
     rng, groups, levels = np.random.default_rng(0), np.zeros(600, int), np.arange(1.0, 5)
     labels = rng.choice(levels, 600, p=[0.2, 0.1, 0.1, 0.6])
     scores = 2.5 + 0.2 * (labels + rng.normal(size=600))
-    cut = thresholds.apply(scores, groups, thresholds.fit(scores, labels, groups, levels), levels)
+    train = Sample(scores[:, None], (), groups, Pairs.of([("a", "b")] * 600, labels))
+    cut = thresholds.apply(scores, groups, thresholds.fit(scores, train, levels), levels)
     fitted, rounded = (
         metrics.score(each, labels, np.full(600, ""))["alpha"] for each in (cut, scores)
     )

@@ -94,9 +94,7 @@ class Auto(OnFeatures):
         self.out_of_fold = weights @ columns
         if pairs.target == "median" and (levels := levels_of(pairs.labels)) is not None:
             self.arrays["levels"] = levels
-            self.arrays["cuts"] = thresholds.fit(
-                self.out_of_fold, pairs.labels, train.groups, levels
-            )
+            self.arrays["cuts"] = thresholds.fit(self.out_of_fold, train, levels)
             self.out_of_fold = self._cut(self.out_of_fold, train)
 
     def apply(self, sample: Sample) -> np.ndarray:

@@ -57,6 +57,14 @@ class Trainer(ABC):
     @abstractmethod
     def fit(self, train: Inputs, dev: Inputs | None) -> None: ...
 
+    def fit_holding_out(self, train: Inputs, held: np.ndarray) -> np.ndarray:
+        """Fit with no dev set, and return predictions for `held` that were not fitted to it."""
+        self.fit(train.take(~held), train.take(held))
+        predictions = self.predict(train.take(held))
+        if not self.watches_dev:
+            self.fit(train, None)
+        return predictions
+
     @abstractmethod
     def predict(self, inputs: Inputs) -> np.ndarray:
         """Return float (pairs,), on the labels' scale."""
@@ -90,11 +98,28 @@ class OnFeatures(Trainer):
     def apply(self, sample: Sample) -> np.ndarray: ...
 
     def fit(self, train: Inputs, dev: Inputs | None) -> None:
+        sample = self._fit_features(train)
+        self.learn(sample, self.sample(dev) if dev and self.watches_dev else None)
+
+    def fit_holding_out(self, train: Inputs, held: np.ndarray) -> np.ndarray:
+        """The features are made once, since no pair's own label goes into them."""
+        sample = self._fit_features(train)
+        self.learn(sample.take(~held), sample.take(held))
+        predictions = self.apply(sample.take(held))
+        if not self.watches_dev:
+            self._forget()
+            self.learn(sample, None)
+        return predictions
+
+    def _fit_features(self, train: Inputs) -> Sample:
         features = Features(self.settings.features)
         sample = features.fit(train, self.context.seed)
-        self.arrays, self.facts = {}, {"groups": features.groups, "rarity": features.rarity}
-        self.learn(sample, features.transform(dev) if dev and self.watches_dev else None)
-        self.arrays |= prefixed("features", features.arrays)
+        self.arrays = prefixed("features", features.arrays)
+        self.facts = {"groups": features.groups, "rarity": features.rarity}
+        return sample
+
+    def _forget(self) -> None:
+        self.arrays = prefixed("features", unprefixed("features", self.arrays))
 
     def sample(self, inputs: Inputs) -> Sample:
         arrays = unprefixed("features", self.arrays)

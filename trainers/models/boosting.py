@@ -37,7 +37,6 @@ class XGBoost(OnFeatures):
             "seed": self.context.seed,
             "verbosity": 0,
         }
-        self.facts["group_count"] = int(train.groups.max()) + 1
         matrix = xgboost.DMatrix(
             self._columns(train), train.pairs.labels, weight=train.pairs.weights
         )
@@ -61,6 +60,6 @@ class XGBoost(OnFeatures):
         return np.asarray(self._booster.inplace_predict(self._columns(sample)), float)
 
     def _columns(self, sample: Sample) -> np.ndarray:
-        if (count := self.facts["group_count"]) == 1:
+        if (count := sample.group_count) == 1:
             return sample.x
         return np.hstack([sample.x, sample.groups[:, None] == np.arange(count)], dtype=np.float32)

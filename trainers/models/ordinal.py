@@ -62,16 +62,14 @@ class Ordinal(OnFeatures):
             "line": line / spread,
             "intercept": (intercept - trend.mean()) / spread,
         }
-        self.arrays["logits"] = self._solve(self._basis(train), shares, weights, train.groups)
+        self.arrays["logits"] = self._solve(self._basis(train), shares, train)
         if pairs.target == "disagreement":
             signs = self._signs_of_division(train)
             penalty = np.where(np.arange(signs.shape[1]) < 2, 1e-4, _TOPIC_PENALTY) * len(signs)
             self.arrays["division"] = np.r_[ridge.fit(signs, pairs.labels, weights, penalty)]
         elif pairs.target in ("median", None) and (levels := levels_of(pairs.labels)) is not None:
             self.arrays["levels"] = levels
-            self.arrays["cuts"] = thresholds.fit(
-                self.expected(train), pairs.labels, train.groups, levels
-            )
+            self.arrays["cuts"] = thresholds.fit(self.expected(train), train, levels)
 
     def distribution(self, sample: Sample) -> np.ndarray:
         """Return (pairs, steps): the chance that a rater gives each step."""
@@ -116,12 +114,10 @@ class Ordinal(OnFeatures):
         bends = np.tanh(trend - _KNOTS)
         return np.hstack([np.full_like(trend, 5.0), 3 * trend, 3 * bends, x])
 
-    def _solve(
-        self, basis: np.ndarray, shares: np.ndarray, weights: np.ndarray, groups: np.ndarray
-    ) -> np.ndarray:
+    def _solve(self, basis: np.ndarray, shares: np.ndarray, train: Sample) -> np.ndarray:
         """Return (groups + 1, basis, steps); the last is for groups that were not seen."""
-        count, mode = groups.max() + 1, self.settings.groups
-        masks = [groups == number for number in range(count)]
+        count, mode, weights = train.group_count, self.settings.groups, train.pairs.weights
+        masks = [train.groups == number for number in range(count)]
         zero = np.zeros((basis.shape[1], shares.shape[1]))
         joint = _logistic(basis, shares, weights, zero, self.settings.penalty)
         if mode == "joint" or count == 1:
@@ -132,7 +128,10 @@ class Ordinal(OnFeatures):
             else (zero, self.settings.penalty)
         )
         own = [
-            _logistic(basis[mask], shares[mask], weights[mask], centre, penalty) for mask in masks
+            _logistic(basis[mask], shares[mask], weights[mask], centre, penalty)
+            if mask.any()
+            else joint
+            for mask in masks
         ]
         return np.stack([*own, joint])
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
+from trainers.features import Sample
+
 _CANDIDATES = 100
 _SWEEPS = 4
 _MIN_GROUP_PAIRS = 50
 
 
-def fit(
-    scores: np.ndarray, labels: np.ndarray, groups: np.ndarray, levels: np.ndarray
-) -> np.ndarray:
+def fit(scores: np.ndarray, train: Sample, levels: np.ndarray) -> np.ndarray:
     """Return (groups + 1, levels - 1). The last row is for all pairs, and for unknown groups."""
-    steps = np.searchsorted(levels, labels)
+    steps = np.searchsorted(levels, train.pairs.labels)
     shared = _fit(scores, steps, len(levels))
-    masks = [groups == number for number in range(groups.max() + 1)]
+    masks = [train.groups == number for number in range(train.group_count)]
     own = [
         _fit(scores[mask], steps[mask], len(levels)) if mask.sum() >= _MIN_GROUP_PAIRS else shared
         for mask in masks
