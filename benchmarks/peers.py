@@ -72,7 +72,7 @@ def runtimes(model, folder, calibration):
             samples,
             model_type=nncf.ModelType.TRANSFORMER,
             subset_size=len(calibration),
-            fast_bias_correction=True,
+            ignored_scope=nncf.IgnoredScope(types=["Gather"]),
         )
         openvino.save_model(quantised, shrunk, compress_to_fp16=False)
 
@@ -92,9 +92,13 @@ def runtimes(model, folder, calibration):
         compiled = core.compile_model(path, "CPU", settings)
         return _encoder(model, lambda feed: compiled(feed)[0])
 
-    return {
+    made = {
         "ONNX Runtime fp32": with_onnx(exact),
         "OpenVINO fp32": with_openvino(exact),
         "ONNX Runtime int8": with_onnx(small),
-        "OpenVINO int8": with_openvino(shrunk),
     }
+    try:
+        return made | {"OpenVINO int8": with_openvino(shrunk)}
+    except RuntimeError as error:
+        print(f"OpenVINO cannot compile its int8 model: {error}")
+        return made

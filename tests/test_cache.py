@@ -242,3 +242,20 @@ def test_encode_is_called_as_sentence_transformers_is(bert, by_space):
     for unsupported in ({"precision": "int8"}, {"output_value": "token_embeddings"}, {"pool": {}}):
         with pytest.raises((UsageError, TypeError)):
             cache.encode(texts, **unsupported)
+
+
+def test_one_bad_vector_costs_only_itself():
+    def encode(texts):
+        return [[np.nan if text == "text 2" else 1] for text in texts]
+
+    with pytest.raises(InputError, match="text 2: its vector is not finite"):
+        embedcache.build(numbered(0, 5), "shards", CustomEncoder(encode, name="a", version="1", dim=1))
+    assert Cache("shards").contains(numbered(0, 5)).sum() == 4
+
+
+def test_a_space_of_other_encoding_rules_is_read_but_not_added_to(monkeypatch):
+    hashed_cache("shards").encode("a")
+    monkeypatch.setattr("embedcache.store.space.RULES", 2)
+    assert hashed_cache("shards").encode("a").shape == (8,)
+    with pytest.raises(embedcache.StoreError, match="encoding rules 1"):
+        hashed_cache("shards").encode("b")

@@ -16,7 +16,7 @@ from embedcache.store import handles, layout
 
 log = logging.getLogger(__name__)
 
-_BLOCK_BYTES = 1 << 18  # A block is gathered, checked and copied while it is in the CPU's cache.
+_BLOCK_BYTES = 1 << 20  # A block is gathered, checked and copied while it is in the CPU's cache.
 _SCAN_BYTES = 1 << 22
 _MAP_FROM_ROWS = 16
 

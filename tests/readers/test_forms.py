@@ -200,3 +200,16 @@ def test_bad_input_loses_nothing_that_came_before(bert, monkeypatch):
     assert (
         cli("build", "a.jsonl", "--model", bert, "--skip-bad-rows", "--json").json["cached"] == 1200
     )
+
+
+def test_raters_and_numbered_columns_are_never_taken_for_texts_or_headers():
+    rows = [("x", "y", 5, 1, 1), ("p", "q", 1, 2, 3)]
+    write_csv("a.csv", rows, ("Message", "Match", "A", "B", "C"))
+    with pytest.raises(InputError, match="--text-a"):
+        read("a.csv", raters=("A", "B", "C"))
+    assert len(read("a.csv", text_a="1", text_b="2", raters=("3", "4", "5"))) == 2
+
+
+def test_quotes_that_open_and_close_on_different_rows_of_a_tsv_join_nothing():
+    Path("a.tsv").write_text('text_a\ttext_b\tscore\n"Go.\tx\t1\nNow.\ty\t2\nPlease."\tz\t3\n')
+    assert [row[1] for row in read("a.tsv")] == ['"Go.', "Now.", 'Please."']

@@ -276,3 +276,21 @@ def test_the_client_gives_up_on_a_server_that_never_answers():
         client = Client(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=0.05, retries=1)
         with pytest.raises(embedcache.EmbedcacheError, match=r"in 2 tries \(ReadTimeout"):
             client.encode("a")
+
+
+def test_a_prompted_twin_never_becomes_the_default_model(prompted):
+    cache = Cache("shards", prompted)
+    cache.encode("ban"), cache.encode("ban", prompt_name="query")
+    settings = {"options": Options(), "aliases": {}, "limits": Limits(), "read_only": True}
+    service = Service(cache.shards, **settings)
+    assert service.find(None).space.id == service.find(prompted).space.id == cache.space.id
+    cache.encode("ban", truncate_dim=4)
+    with pytest.raises(Exception, match="name a model"):
+        Service(cache.shards, **settings).find(None)
+
+
+def test_langchain_over_a_client_uses_the_models_prompts(served, prompted):
+    from embedcache.integrations.langchain import CacheEmbeddings
+
+    remote = CacheEmbeddings(Client(served[0], api_key="key")).embed_query("tut")
+    assert np.allclose(remote, CacheEmbeddings(Cache("shards", prompted)).embed_query("tut"), atol=1e-5)

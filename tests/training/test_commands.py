@@ -8,7 +8,7 @@ import numpy as np
 import openpyxl
 import pytest
 import toy_models
-from helpers import cli, flip, hasher, python, read_csv, related_pairs, write_csv
+from helpers import cli, flip, hasher, python, read_csv, related_pairs, write_comedi, write_csv
 
 import embedcache
 import trainers
@@ -223,3 +223,15 @@ def test_compare_ranks_reports_failures_and_escapes_texts(bert, corpus):
     before = sorted(Path("shards").rglob("*"))
     assert cli(*words, "again").json == report == json.loads(Path("out/report.json").read_text())
     assert sorted(Path("shards").rglob("*")) == before
+
+
+def test_a_file_inside_an_input_is_never_replaced(run):
+    write_comedi(Path("english"), 0)
+    for out in ("english/labels.tsv", run / "run.json"):
+        cli("predict", run, "english", "--out", out, "--overwrite", code=2)
+
+
+def test_with_one_group_its_name_does_not_change_a_score(corpus):
+    trainers.train("kernel", corpus / "train.csv", shards=corpus / "shards", out="run")
+    scorer, pairs = Scorer.load("run"), [row[1:3] for row in related_pairs(5, seed=2)]
+    assert np.array_equal(scorer.score(pairs), scorer.score(pairs, group="en"))

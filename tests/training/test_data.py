@@ -53,7 +53,7 @@ def test_folds_and_splits_of_comedi_go_by_lemma_and_keep_spans():
     assert len({(row.block, number) for row, number in zip(pairs.rows, fold, strict=True)}) == 10
     cli("data", "split", "english", "--out", "parts")
     again = read_pairs(sorted(Path("parts").iterdir()))
-    assert {(r.texts, r.label) for r in again.rows} == {(r.texts, r.label) for r in pairs.rows}
+    assert {(r.texts, r.label, r.ratings) for r in again.rows} == {(r.texts, r.label, r.ratings) for r in pairs.rows}
 
 
 def test_merge_rescales_and_averages():
@@ -69,3 +69,17 @@ def test_merge_rescales_and_averages():
     assert "mine.csv line 2" in cli(*merge, "mine.csv=0:2", code=1).err
     cli(*merge, "mine.csv=0:10")
     assert read_pairs("all.jsonl").labels.tolist() == [0.75, 0.2, 0.25, 0.3]
+
+
+def test_the_flags_that_read_a_file_read_its_parts():
+    Path("a.csv").write_bytes("".join(f"é{n},b{n},{n % 5},-\n" for n in range(20)).encode("cp1252"))
+    flags = "--no-header --text-a 1 --text-b 2 --raters 3,4 --abstain - --encoding cp1252".split()
+    cli("data", "split", "a.csv", "--out", "parts", *flags)
+    report = cli("data", "leaks", "--train", "parts/train.csv", "--test", "a.csv", *flags, "--json")
+    assert report.json["leaks"] == 16
+
+
+def test_a_stray_group_is_warned_of_and_does_not_take_over(caplog):
+    rows = [(f"a{n}", "b", n, "en" if n else "EN") for n in range(300)]
+    pairs = read_pairs(write_csv("a.csv", rows, ("text_a", "text_b", "score", "language")))
+    assert pairs.weights.max() < 2 and "'EN'" in caplog.text
