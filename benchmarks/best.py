@@ -132,7 +132,7 @@ def relatedness(arguments):
         )
     }
     if arguments.fine_tune:
-        if not (tuned := arguments.out / "tuned").exists():
+        if not (tuned := arguments.out / f"tuned-{arguments.task}-{arguments.language}").exists():
             trainers.train(
                 "siamese", train, out=tuned, model=names[0], settings=FINE_TUNING, progress=True
             )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import compress
@@ -13,7 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from embedcache.encoders.base import Encoded
+from embedcache.encoders.base import Encoded, finite
 from embedcache.errors import InputError, TextError
 from embedcache.keys import (
     Entry,
@@ -103,6 +104,10 @@ class Builder:
         self._stores = {space.spec: writing.open(root, space) for space in spaces}
         self._keep_texts = writing.keep_texts
         self._part = part
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Forget the texts and the counts, but keep the shards' keys loaded."""
         self._seen = {spec.spans: KeySet() for spec in self._stores}
         self.report = BuildReport(spaces=[spec.id for spec in self._stores])
 
@@ -138,7 +143,7 @@ class Builder:
                 bar.total = self.report.missing
                 done = np.zeros(len(job.entries), bool)
                 with _naming(job.entries):
-                    for part in parts:
+                    for part in finite(parts):
                         buffers[part.spec].add(job.rows(part))
                         job.truncated[part.indexes[part.truncated]] = True
                         bar.update(int((~done[part.indexes]).sum()))
@@ -215,8 +220,21 @@ def _naming(entries: Sequence[Entry]) -> Iterator[None]:
 
 def _ahead(items: Iterator[T]) -> Iterator[T]:
     """Make the next item in a thread, so that reading and tokenising overlap with the model."""
-    with ThreadPoolExecutor(1, "embedcache-reader") as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
+
+    def coming() -> Future[T | None]:
+        future: Future[T | None] = Future()
+
+        def make() -> None:
+            try:
+                future.set_result(next(items, None))
+            except Exception as error:
+                future.set_exception(error)
+
+        # A daemon that is never joined, or Ctrl-C would wait for a slow or stalled input.
+        threading.Thread(target=make, name="embedcache-reader", daemon=True).start()
+        return future
+
+    waiting = coming()
+    while (item := waiting.result()) is not None:
+        waiting = coming()
+        yield item

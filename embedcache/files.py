@@ -21,8 +21,11 @@ def user_cache() -> Path:
 
 def check_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:
     for source in inputs:
-        if Path(source).resolve().is_relative_to(Path(path).resolve()):
-            raise UsageError(f"{path} would replace the input {source}; choose another output.")
+        given, target = Path(source).resolve(), Path(path).resolve()
+        if given.is_relative_to(target) or (target.is_file() and target.is_relative_to(given)):
+            raise UsageError(
+                f"{path} would replace all or part of the input {source}; choose another output."
+            )
 
 
 def check_output(

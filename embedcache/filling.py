@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from embedcache.building import COMMIT_SECONDS
-from embedcache.encoders.base import Encoded
+from embedcache.encoders.base import Encoded, finite
 from embedcache.errors import MissingVectors, StoreError, TextError
 from embedcache.files import PathLike
 from embedcache.keys import Text, comparable, hash_blobs, serialise, text_of
@@ -114,7 +114,7 @@ def _compute(
             }
             asked = {spec: indexes for spec, indexes in asked.items() if indexes}
             try:
-                for part in model.load().encode([texts[index] for index in chunk], asked):
+                for part in finite(model.load().encode([texts[index] for index in chunk], asked)):
                     yield chunk[part.indexes], part
                     bar.update(len(part.indexes))
             except TextError as error:

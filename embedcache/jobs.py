@@ -17,6 +17,8 @@ from embedcache.keys import Entry, Text
 from embedcache.resolve import Model, ModelName, resolve, select_one
 from embedcache.spec import DEFAULT_MODEL, Options
 from embedcache.store.catalog import Space, cache_root
+from embedcache.store.compaction import compact_tiers
+from embedcache.store.listing import Listing
 
 
 def wishes(pool: Any = None, layer: Any = None, **flags: Any) -> list[Options]:
@@ -103,5 +105,7 @@ def build(
                 else:
                     builder.report.truncated += cluster.run(task, misses, device, workers, progress)
                 builder.report.encoded = builder.report.missing
+                for each in spaces if compact and part is None else ():
+                    compact_tiers(Listing(root / each.id))
     builder.report.seconds = round(time.perf_counter() - started, 3)
     return builder.report

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".xlsx", ".parquet")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?|-+")
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|_(?=x[0-9A-Fa-f]{4}_)")
 _EXCEL_CELL_CHARS = 32767
 
@@ -37,16 +37,18 @@ def check_suffix(path: PathLike) -> str:
     return suffix
 
 
-def write_table(path: PathLike, records: Records) -> None:
-    """Write records in the format that the path's ending names, whole or not at all."""
+def write_table(path: PathLike, records: Records, header: bool = True, mark: bool = False) -> None:
+    """Write records in the format that the path's ending names, whole or not at all.
+
+    `mark` puts a byte-order mark before CSV and TSV.
+    """
     suffix = check_suffix(path)
     columns = list(dict.fromkeys(name for record in records for name in record))
     rows = [[record.get(name) for name in columns] for record in records]
+    grid = [columns, *rows] if header else rows
     with staged(path) as draft:
         if suffix in (".csv", ".tsv"):
-            if changed := _write_delimited(
-                draft, [columns, *rows], "," if suffix == ".csv" else "\t"
-            ):
+            if changed := _write_delimited(draft, grid, "," if suffix == ".csv" else "\t", mark):
                 log.warning(
                     "%s: %d cells that a spreadsheet would run as formulas got a leading "
                     "apostrophe; .jsonl, .xlsx and .parquet keep them as they are.",
@@ -54,7 +56,7 @@ def write_table(path: PathLike, records: Records) -> None:
                     changed,
                 )
         elif suffix == ".xlsx":
-            _write_workbook(draft, [columns, *rows])
+            _write_workbook(draft, grid)
         elif suffix == ".parquet":
             _write_parquet(draft, columns, rows)
         else:
@@ -63,9 +65,10 @@ def write_table(path: PathLike, records: Records) -> None:
             draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
-def _write_delimited(path: Path, rows: list[list[Any]], separator: str) -> int:
+def _write_delimited(path: Path, rows: list[list[Any]], separator: str, mark: bool) -> int:
     changed = 0
     with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.write("\ufeff" * mark)
         writer = csv.writer(file, delimiter=separator, lineterminator="\n")
         for row in rows:
             cells = list(map(defuse, row))

@@ -11,6 +11,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +34,17 @@ class Task:
     model: str
     revision: str | None
 
+    @cached_property
+    def _builder(self) -> Builder:
+        return Builder(self.root, self.spaces, Writing(self.keep_texts, compact=False))
+
     def load(self, device: str) -> Model:
         return Model(self.model, self.revision, device, self.spaces[0].origin)
 
     def encode(self, entries: Iterable[Entry], model: Model) -> int:
         """Encode what is still missing, and return how many of the texts are truncated."""
-        builder = Builder(self.root, self.spaces, Writing(self.keep_texts, compact=False))
+        builder = self._builder
+        builder.start_afresh()
         builder.encode(builder.jobs(entries), model)
         return builder.report.truncated
 
@@ -58,7 +64,8 @@ def run(task: Task, misses: Iterator[list[Entry]], devices: list[str], progress:
                     ProcessPoolExecutor(1, context, _start, (inbox, threads))
                 )
                 workers.append((inbox, pool.submit(_work, task, device)))
-                stack.callback(_send, *workers[-1], None)
+            for worker in workers:  # Last in, so that all are told to end before any is awaited.
+                stack.callback(_send, *worker, None)
             bar = stack.enter_context(tqdm(unit="text", disable=None if progress else True))
             for entries in misses:
                 for (inbox, result), share in zip(

@@ -50,7 +50,9 @@ class Model:
         if isinstance(name, CustomEncoder) and name.origin.fingerprint != space.spec.model:
             raise ModelError(f"{space} was not made by this version of {name.origin.name}.")
         origin = space.origin
-        return Model(name or origin.source, None if name else origin.commit, device, origin)
+        if name is None or (origin.commit and name in (origin.name, origin.source)):
+            return Model(origin.source, origin.commit, device, origin)
+        return Model(name, None, device, origin)
 
     @property
     def loaded(self) -> bool:

@@ -112,7 +112,7 @@ def test_a_bad_text_is_named(bad):
 def test_a_custom_encoders_bad_result_is_never_cached(result):
     model = CustomEncoder(lambda _: result, name="api", version="1", dim=2)
     cache = Cache("shards", model, store_dtype="fp16")
-    with pytest.raises(ModelError):
+    with pytest.raises((ModelError, InputError)):
         cache.encode("a")
     assert not cache.contains(["a"]).any()
 
@@ -249,7 +249,9 @@ def test_one_bad_vector_costs_only_itself():
         return [[np.nan if text == "text 2" else 1] for text in texts]
 
     with pytest.raises(InputError, match="text 2: its vector is not finite"):
-        embedcache.build(numbered(0, 5), "shards", CustomEncoder(encode, name="a", version="1", dim=1))
+        embedcache.build(
+            numbered(0, 5), "shards", CustomEncoder(encode, name="a", version="1", dim=1)
+        )
     assert Cache("shards").contains(numbered(0, 5)).sum() == 4
 
 

@@ -64,7 +64,8 @@ class Features:
     def _sample(self, inputs: Inputs, seed: int | None) -> Sample:
         """A seed means that this is the training set."""
         known = {name: number for number, name in enumerate(self.groups)}
-        groups = np.array([known.get(name, len(known)) for name in inputs.pairs.groups.tolist()])
+        other = len(known) if len(known) > 1 else 0  # With one group, its name does not matter.
+        groups = np.array([known.get(name, other) for name in inputs.pairs.groups.tolist()])
         teacher = None
         if seed is not None and {*JOINS} & {*self.names}:
             teacher = Teacher(inputs.pairs, groups, seed)

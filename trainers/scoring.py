@@ -105,12 +105,15 @@ class Scorer:
         if self._reading["encode"]:
             self._cache.load()
 
-    def score(self, pairs: PairsLike, group: str | None = None) -> np.ndarray:
+    def score(
+        self, pairs: PairsLike, group: str | None = None, cached_only: bool = False
+    ) -> np.ndarray:
         """Return float (pairs,) on the scale of the training labels.
 
         `group` names the pairs' language or other group, for a run that was trained on several.
+        With `cached_only`, a text that is not cached raises `MissingVectors`.
         """
-        blocks = [self._trainer.predict(inputs) for inputs in self._blocks(pairs, group)]
+        blocks = [self._trainer.predict(each) for each in self._blocks(pairs, group, cached_only)]
         return within_range(np.concatenate([np.empty(0), *blocks]), self._run.label_range)
 
     def distribution(self, pairs: PairsLike, group: str | None = None) -> dict[float, np.ndarray]:
@@ -127,10 +130,13 @@ class Scorer:
         shares = np.concatenate([np.empty((0, len(steps))), *blocks])
         return dict(zip(steps.tolist(), shares.T, strict=True))
 
-    def _blocks(self, pairs: PairsLike, group: str | None) -> Iterable[Inputs]:
+    def _blocks(
+        self, pairs: PairsLike, group: str | None, cached_only: bool = False
+    ) -> Iterable[Inputs]:
+        reading = self._reading | ({"encode": False} if cached_only else {})
         if not isinstance(pairs, Pairs):
             listed = list(pairs)
             pairs = Pairs.of(listed, groups=[group] * len(listed))
         for start in range(0, len(pairs), _BLOCK_PAIRS):
             block = pairs.take(slice(start, start + _BLOCK_PAIRS))
-            yield Inputs.of(block, lambda texts: self._cache.vectors(texts, **self._reading))
+            yield Inputs.of(block, lambda texts: self._cache.vectors(texts, **reading))

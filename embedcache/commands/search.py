@@ -15,6 +15,10 @@ _space = click.option(
 
 
 def _cache(flags: dict[str, Any], **picks: Any) -> Any:
+    if picks["model"] and not picks["space"]:
+        # As in every command that reads, a flag that is not given fits any stored value.
+        fitting = embedcache.spaces(picks["shards"], picks["model"], **flags)
+        picks["space"] = fitting[0] if len(fitting) == 1 else None
     cache = embedcache.Cache(**picks, **flags)
     if not picks["model"]:
         embedcache.spaces(picks["shards"], required=True)  # Never fall back on the default model.

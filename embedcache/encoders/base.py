@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from embedcache.errors import TextError
 from embedcache.keys import Text
 from embedcache.spec import Origin, Spec
 
@@ -36,6 +37,22 @@ class Encoder(Protocol):
 
         So one thread can call this for the next texts while another consumes the last result.
         """
+
+
+def finite(parts: Iterator[Encoded]) -> Iterator[Encoded]:
+    """Pass on every vector that can be stored, and then name the first text whose cannot."""
+    for part in parts:
+        limit = np.finfo(np.float16 if part.spec.store_dtype == "fp16" else np.float32).max
+        good = (np.abs(part.vectors) <= limit).all(axis=1)
+        if good.all():
+            yield part
+            continue
+        fields = (part.indexes, part.vectors, part.tokens, part.truncated)
+        yield Encoded(part.spec, *(field[good] for field in fields))
+        raise TextError(
+            int(part.indexes[~good][0]),
+            f"its vector is not finite as {part.spec.store_dtype}; drop it, or check the model",
+        )
 
 
 def finish(spec: Spec, vectors: np.ndarray) -> np.ndarray:

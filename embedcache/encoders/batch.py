@@ -30,6 +30,7 @@ Picks = Mapping[View, np.ndarray]
 class Batch:
     windows: Sequence[Window]
     prompt: str
+    limit: int | None = None  # In tokens, for a model that tokenises for itself.
 
     @cached_property
     def lengths(self) -> np.ndarray:

@@ -21,7 +21,7 @@ class Packed:
         self.weights = weights
         self.attention = attention.choose(weights)
         self.budget = _BUDGETS.get(weights.words.device.type, 8192)
-        self.padded = False
+        self.padded = self.attention is attention.padded
         self.head = head
 
     @torch.inference_mode()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +66,7 @@ class Pass:
     """Windows that share a prompt, longest first, so that memory runs out early or never."""
 
     prompt: str
+    limit: int | None
     windows: list[Window]
     uses: list[list[_Use]]
 
@@ -80,8 +81,9 @@ def plan(
 ) -> list[Pass]:
     """`by_text` is for a model that tokenises for itself, and so cannot share by token ids."""
     passes = []
-    for prompt in dict.fromkeys(spec.prompt for spec in wanted):
-        specs = [spec for spec in wanted if spec.prompt == prompt]
+    kinds = {spec: (spec.prompt, spec.max_tokens if by_text else None) for spec in wanted}
+    for prompt, limit in dict.fromkeys(kinds.values()):
+        specs = [spec for spec in wanted if kinds[spec] == (prompt, limit)]
         needed = sorted({index for spec in specs for index in wanted[spec]})
         tokens = dict(zip(needed, tokeniser([texts[i] for i in needed], prompt), strict=True))
         shared: dict[object, tuple[Window, list[_Use]]] = {}
@@ -100,7 +102,9 @@ def plan(
                     use = _Use(tally, index, start, end, window.weight)
                     shared.setdefault(key, (window, []))[1].append(use)
         ordered = sorted(shared.values(), key=lambda entry: -len(entry[0].ids))
-        passes.append(Pass(prompt, [window for window, _ in ordered], [u for _, u in ordered]))
+        passes.append(
+            Pass(prompt, limit, [window for window, _ in ordered], [u for _, u in ordered])
+        )
     return passes
 
 
@@ -144,7 +148,7 @@ class _Running:
     """A batch that has been handed to a backend."""
 
     def __init__(self, work: Pass, chosen: range, backend: Backend) -> None:
-        self._batch = Batch(work.windows[chosen.start : chosen.stop], work.prompt)
+        self._batch = Batch(work.windows[chosen.start : chosen.stop], work.prompt, work.limit)
         self._uses: dict[View, list[_Use]] = defaultdict(list)
         picks = defaultdict(list)
         for position, number in enumerate(chosen):
@@ -172,7 +176,7 @@ class _Running:
     def _redo(self, view: View, row: int, backend: Backend) -> np.ndarray:
         """Half precision can overflow, so compute one vector again in fp32."""
         position, start, end = self._picks[view][row]
-        alone = Batch([self._batch.windows[position]], self._batch.prompt)
+        alone = replace(self._batch, windows=[self._batch.windows[position]])
         vector = fetch(backend(alone, {view: np.array([[0, start, end]])}))()[view][0]
         if not np.isfinite(vector).all():
             raise TextError(

@@ -157,9 +157,8 @@ class Reference:
         return results
 
     def _encode(self, batch: Batch, chosen: list[int]) -> Tensor:
-        if self._origin.layers is not None:
-            # No window is longer than its limit, and one that was cut is just that long.
-            self._model.max_seq_length = max(4, int(batch.lengths.max()))
+        if batch.limit is not None:
+            self._model.max_seq_length = batch.limit
         vectors = self._model.encode(
             [batch.windows[position].text for position in chosen],
             prompt=batch.prompt,

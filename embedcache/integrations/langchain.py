@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from embedcache.cache import Cache
@@ -30,10 +31,11 @@ class CacheEmbeddings(Embeddings):
         name = self._named("query") if self.query_prompt is None else None
         return list(self.cache.encode(text, name, self.query_prompt).tolist())
 
-    def _named(self, name: str) -> str | None:
-        """The model's prompt of this name, unless the cache was given a prompt of its own."""
+    def _named(self, role: str) -> str | None:
+        return role if role in self._roles else None
+
+    @cached_property
+    def _roles(self) -> list[str]:
         if isinstance(self.cache, Client):
-            return None
-        space = self.cache.space
-        chosen = name == "document" and space.spec.prompt != space.origin.default_prompt
-        return name if space.origin.prompts.get(name) and not chosen else None
+            return self.cache.prompt_names()
+        return self.cache.space.prompts_by_role()

@@ -52,7 +52,10 @@ def to_rows(table: Table, columns: Columns, options: ReadOptions, reject: Reject
         label = None
         if columns.label is not None:
             label = "" if is_blank(record.get(columns.label)) else record[columns.label]
-        ratings = tuple(_rating(record.get(column), options) for column in columns.raters)
+        votes = [record.get(column) for column in columns.raters]
+        if not votes and isinstance(record.get("judgments"), list):
+            votes = record["judgments"]
+        ratings = tuple(_rating(cell, options) for cell in votes)
         yield Row(texts, place, id, group, block, label, ratings or None, scale, record)
 
 

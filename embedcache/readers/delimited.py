@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import csv
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -13,6 +15,8 @@ from embedcache.errors import InputError, UsageError
 from embedcache.readers.grids import SAMPLE_ROWS, Grid, Recognise, is_sts_benchmark, usual_width
 from embedcache.readers.rows import MAX_ROW_CHARS, ReadOptions, Reject
 from embedcache.readers.streams import Lines
+
+log = logging.getLogger(__name__)
 
 _SEPARATORS = ",\t;|"
 _DECLARED = re.compile(r'"?sep=(.)"?\n')  # Excel's way to name the separator
@@ -90,12 +94,18 @@ def _quotes_are_bare(lines: Lines) -> bool:
         return True
     if not any('"' in line for line in lines):
         return False
+    bare = _widths(_reader(lines, "\t", quoting=False))
     try:
         quoted = _widths(_reader(lines, "\t", strict=True))
     except csv.Error:
-        return True
-    return len(quoted) > 1 and len(_widths(_reader(lines, "\t", quoting=False))) == 1
+        quoted = None
+    # Where every line is a whole row as it stands, quoting that changes the rows is an accident.
+    if len(bare) > 1 or quoted == bare:
+        return False
+    if any(line.startswith('"') or '\t"' in line for line in lines):
+        log.warning("%s: its quotes do not enclose cells, so they are read as text.", lines.name)
+    return True
 
 
-def _widths(rows: Iterator[list[str]]) -> set[int]:
-    return {len(row) for row in rows if len(row) > 1}
+def _widths(rows: Iterator[list[str]]) -> Counter[int]:
+    return Counter(len(row) for row in rows if len(row) > 1)

@@ -69,7 +69,9 @@ class Lines:
             given = encoding and codecs.lookup(encoding).name
         except LookupError:
             raise UsageError(f"there is no encoding {encoding!r}; try utf-8 or cp1252.") from None
-        self._encoding = "utf-8-sig" if given == "utf-8" else given or self._detect()
+        # A byte-order mark cannot be wrong, whereas one flag may be serving several files.
+        marked = (name for mark, name in _MARKS if peek(stream, 4).startswith(mark))
+        self._encoding = next(marked, None) or given or self._detect()
 
     def __iter__(self) -> Iterator[str]:
         for number, line in enumerate(self._read(self._encoding), 1):
@@ -107,9 +109,6 @@ class Lines:
 
     def _detect(self) -> str:
         start = peek(self._stream, 4096)
-        for mark, encoding in _MARKS:
-            if start.startswith(mark):
-                return encoding
         if start.count(0) > len(start) // 8:
             return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
         decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")

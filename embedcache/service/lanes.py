@@ -58,6 +58,7 @@ class Workshop:
     def __init__(self, root: Path, limits: Limits, metrics: Metrics) -> None:
         self.limits, self.metrics = limits, metrics
         self.thread = ThreadPoolExecutor(1, "embedcache-encoder")
+        self.scoring = ThreadPoolExecutor(1, "embedcache-scorer")  # for pairs with misses
         self.queued = 0
         self._root = root
         self._stored = self._promised = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,12 +108,14 @@ async def embed(service: Service, body: Body) -> Any:
 
 async def vectors(service: Service, body: Body) -> Any:
     """The vectors just as they are stored, as one base64 block. Texts may be spans."""
-    lane = service.find(body.get("model")).lane(body.get("prompt_name"))
+    served = service.find(body.get("model"))
+    lane = served.lane(body.get("prompt_name"))
     items = [] if body.get("texts") == [] else _list(service, body.get("texts"), "texts")
     texts = [_text(item, "texts") for item in items]
     answer = await lane.vectors(texts, encode=not _field(body, "cached_only", bool, False))
     data = b64encode(answer.vectors.astype("<f4", copy=False).tobytes()).decode()
-    return {"space": lane.store.spec.id, "dim": lane.store.spec.dim, "vectors": data}
+    spec, prompts = lane.store.spec, served.space.prompts_by_role()
+    return {"space": spec.id, "dim": spec.dim, "prompt_names": prompts, "vectors": data}
 
 
 async def search(service: Service, body: Body) -> Any:
@@ -138,13 +141,16 @@ async def score(service: Service, body: Body) -> Any:
         raise Refusal(400, "each entry of pairs must be a list of two texts.", "pairs")
     pairs = [(_text(first, "pairs"), _text(second, "pairs")) for first, second in items]
     group = _field(body, "group", str)
-    service.workshop.admit(2 * len(pairs))
+    with suppress(MissingVectors):
+        return {"scores": (await asyncio.to_thread(service.score, pairs, group, True)).tolist()}
+    workshop, loop = service.workshop, asyncio.get_running_loop()
+    workshop.admit(2 * len(pairs))
     try:
-        scores = await asyncio.to_thread(service.score, pairs, group)
+        scores = await loop.run_in_executor(workshop.scoring, service.score, pairs, group, False)
     except MissingVectors:
         raise Refusal(404, "some of the texts are not cached.", code="not_cached") from None
     finally:
-        service.workshop.queued -= 2 * len(pairs)
+        workshop.queued -= 2 * len(pairs)
     return {"scores": scores.tolist()}
 
 

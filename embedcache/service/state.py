@@ -21,8 +21,8 @@ from embedcache.service.metrics import Metrics
 from embedcache.spec import DEFAULT_MODEL, Options
 from embedcache.store.catalog import Space, catalog
 
-# Takes pairs, and their group if the caller names one.
-Score = Callable[[Sequence[tuple[Text, Text]], str | None], np.ndarray]
+# Takes pairs, their group if the caller names one, and whether to use cached vectors only.
+Score = Callable[[Sequence[tuple[Text, Text]], str | None, bool], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -66,13 +66,15 @@ class Service:
         if not models and not spaces:
             # With nothing named, serve what the cache holds; an empty one takes the default.
             if read_only or catalog(root):
-                chosen = select_some(root, wish=options)
+                chosen = _without_prompted_twins(select_some(root, wish=options))
             elif score is None:
                 models = [DEFAULT_MODEL]
         for name in models:
             model = Model(name, revision, device)
             given = model.name
             [space] = resolve(root, model, [options], load=not read_only, record=not read_only)
+            if read_only and not (root / space.id).is_dir():
+                space = select_one(root, None, name, options)
             self._add(given, space, model)
         loaded: dict[str, Model] = {}
         for space in chosen:
@@ -80,6 +82,9 @@ class Service:
             twins = sum(other.spec.model == space.spec.model for other in chosen) > 1
             self._add(space.id if twins else space.origin.name, space, model)
 
+        # The first that was named answers a request that names none. A cache's order means nothing.
+        ordered = models or spaces or len(self.models) == 1
+        self._default = next(iter(self.models.values()), None) if ordered else None
         self._names = {served.space.id: served for served in self.models.values()}
         for name, served in self.models.items():
             if served.space.origin.source in repositories(name) or name.count("/") == 1:
@@ -111,11 +116,14 @@ class Service:
 
     def find(self, name: object) -> Served:
         """A name is only ever looked up, so a request cannot load a model or reach a path."""
-        if name is None and self.models:
-            return next(iter(self.models.values()))
         if isinstance(name, str) and name in self._names:
             return self._names[name]
+        if name is None and self._default is not None:
+            return self._default
         served = ", ".join(self.models) or "none"
+        if name is None and self.models:
+            raise Refusal(400, f"name a model; these are served: {served}.", "model")
+
         raise Refusal(
             404, f"no such model; these are served: {served}.", "model", "model_not_found"
         )
@@ -124,3 +132,16 @@ class Service:
         for lane in self._lanes.values():
             await lane.close()
         self.workshop.thread.shutdown()
+        self.workshop.scoring.shutdown()
+
+
+def _without_prompted_twins(spaces: list[Space]) -> list[Space]:
+    """A space that `prompt_name` reaches from another is no model of its own."""
+
+    def is_twin(space: Space) -> bool:
+        prompt, origin = space.spec.prompt, space.origin
+        plain = replace(space.spec, prompt=origin.default_prompt)
+        named = prompt != origin.default_prompt and prompt in origin.prompts.values()
+        return named and any(other.spec == plain for other in spaces)
+
+    return [space for space in spaces if not is_twin(space)]

@@ -61,6 +61,12 @@ class Space:
                 full = fewer
         return full
 
+    def prompts_by_role(self) -> list[str]:
+        """Which of `query` and `document` have a prompt that this space leaves open."""
+        chosen = self.spec.prompt != self.origin.default_prompt
+        roles = ["query"] if chosen else ["query", "document"]
+        return [role for role in roles if self.origin.prompts.get(role)]
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import struct
 from dataclasses import asdict, dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -61,13 +61,19 @@ def unpack_header(data: bytes) -> tuple[Header, bool]:
                     f"it has format version {version}, and this embedcache reads {VERSION}; "
                     "upgrade embedcache"
                 )
-            fields = json.loads(data[start + FRAME.size : end])
-            fields["spec"] = Spec(**fields["spec"])
-            fields["origins"] = tuple(Origin(**origin) for origin in fields["origins"])
-            padded = (2 * data[:end]).ljust(fields["body_start"], b"\0")
-            return Header(**fields), start == 0 and data.startswith(padded)
+            header = _header(json.loads(data[start + FRAME.size : end]))
+            padded = (2 * data[:end]).ljust(header.body_start, b"\0")
+            return header, start == 0 and data.startswith(padded)
         start = data.find(MAGIC, start + 1)
     raise DamagedShard("its header is damaged or missing")
+
+
+def _header(fields: dict[str, Any]) -> Header:
+    try:
+        origins = tuple(Origin(**origin) for origin in fields["origins"])
+        return Header(**fields | {"spec": Spec(**fields["spec"]), "origins": origins})
+    except TypeError as error:
+        raise NewerShard("it has settings that are unknown here; upgrade embedcache") from error
 
 
 def vector_dtype(spec: Spec) -> np.dtype:

@@ -14,7 +14,7 @@ import numpy as np
 
 from embedcache.errors import ModelError, StoreError
 from embedcache.keys import KEY_BYTES, comparable, prefixes
-from embedcache.spec import Origin, Spec
+from embedcache.spec import RULES, Origin, Spec
 from embedcache.store import compaction, layout
 from embedcache.store.listing import Listing
 from embedcache.store.shard import Shard
@@ -187,6 +187,11 @@ class SpaceStore:
 
     def write(self, rows: Rows) -> None:
         """Commit rows; of a repeated key, the first."""
+        if self.spec.rules != RULES:
+            raise StoreError(
+                f"the space {self.spec.id} follows encoding rules {self.spec.rules}, and this "
+                f"embedcache follows {RULES}. To add to it, use the version that made it."
+            )
         vectors = as_stored(self.spec, rows.vectors)
         order = np.unique(comparable(rows.keys), return_index=True)[1]
         step = max(1, compaction.MAX_SHARD_BYTES // layout.row_bytes(self.spec))

@@ -293,4 +293,6 @@ def test_langchain_over_a_client_uses_the_models_prompts(served, prompted):
     from embedcache.integrations.langchain import CacheEmbeddings
 
     remote = CacheEmbeddings(Client(served[0], api_key="key")).embed_query("tut")
-    assert np.allclose(remote, CacheEmbeddings(Cache("shards", prompted)).embed_query("tut"), atol=1e-5)
+    assert np.allclose(
+        remote, CacheEmbeddings(Cache("shards", prompted)).embed_query("tut"), atol=1e-5
+    )

@@ -53,7 +53,9 @@ def test_folds_and_splits_of_comedi_go_by_lemma_and_keep_spans():
     assert len({(row.block, number) for row, number in zip(pairs.rows, fold, strict=True)}) == 10
     cli("data", "split", "english", "--out", "parts")
     again = read_pairs(sorted(Path("parts").iterdir()))
-    assert {(r.texts, r.label, r.ratings) for r in again.rows} == {(r.texts, r.label, r.ratings) for r in pairs.rows}
+    assert {(r.texts, r.label, r.ratings) for r in again.rows} == {
+        (r.texts, r.label, r.ratings) for r in pairs.rows
+    }
 
 
 def test_merge_rescales_and_averages():
@@ -73,7 +75,19 @@ def test_merge_rescales_and_averages():
 
 def test_the_flags_that_read_a_file_read_its_parts():
     Path("a.csv").write_bytes("".join(f"é{n},b{n},{n % 5},-\n" for n in range(20)).encode("cp1252"))
-    flags = "--no-header --text-a 1 --text-b 2 --raters 3,4 --abstain - --encoding cp1252".split()
+    flags = [
+        "--no-header",
+        "--text-a",
+        "1",
+        "--text-b",
+        "2",
+        "--raters",
+        "3,4",
+        "--abstain",
+        "-",
+        "--encoding",
+        "cp1252",
+    ]
     cli("data", "split", "a.csv", "--out", "parts", *flags)
     report = cli("data", "leaks", "--train", "parts/train.csv", "--test", "a.csv", *flags, "--json")
     assert report.json["leaks"] == 16

@@ -93,7 +93,7 @@ def split(
     pairs = trainers.read_pairs(source, reader, target, labels=None)
     by_group, by_text = reader.options.group is not None, not given["allow_shared_texts"]
     parts = splits.split(pairs, given["dev"], given["test"], given["seed"], by_group, by_text)
-    paths = writing.write_parts(parts, Path(source), Path(out), given["overwrite"])
+    paths = writing.write_parts(parts, Path(source), Path(out), given["overwrite"], reader.options)
     text = "\n".join(f"{len(parts[name]):,} pairs are in {path}" for name, path in paths.items())
     report = {name: {"pairs": len(parts[name]), "path": str(path)} for name, path in paths.items()}
     shared.show(report, as_json, text, reader)

@@ -81,8 +81,9 @@ def merge(sources: Mapping[str, Pairs], scales: Mapping[str, tuple[float, float]
 def plain_record(row: Row) -> dict[str, Any]:
     """A row under the usual column names, which every command reads without flags."""
     first, second = row.texts
-    record = {"id": row.id, "text_a": text_of(first), "text_b": text_of(second)}
+    record: dict[str, Any] = {"id": row.id, "text_a": text_of(first), "text_b": text_of(second)}
     for name, text in (("span_a", first), ("span_b", second)):
         record[name] = f"{text.start}:{text.end}" if isinstance(text, Span) else None
     record |= {"label": row.label, "group": row.group, "block": row.block}
+    record["judgments"] = row.ratings and list(row.ratings)
     return {name: value for name, value in record.items() if value is not None}

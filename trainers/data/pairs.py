@@ -22,6 +22,9 @@ from trainers.data.ratings import TARGETS, infer_target
 
 log = logging.getLogger(__name__)
 
+_FULL_GROUP = 200
+_TINY_GROUP = 5
+
 
 @dataclass(frozen=True)
 class Pairs:
@@ -78,7 +81,9 @@ class Pairs:
         sizes = Counter(blocks)
         weights = np.array([sizes[block] for block in blocks]) ** -0.5
         group = np.unique(self.groups, return_inverse=True)[1]
-        weights /= np.bincount(group, weights)[group]
+        # A handful of pairs, perhaps under a misspelt name, must not count as much as a language.
+        shares = np.minimum(1, np.bincount(group) / _FULL_GROUP)
+        weights *= (shares / np.bincount(group, weights))[group]
         return weights / weights.mean()
 
     @cached_property
@@ -126,10 +131,22 @@ def read_pairs(
             part = _labelled(rows, reader, target, str(source))
         if not part.rows:
             raise InputError(f"{source} holds no usable pairs; check that it is the right file.")
+        _warn_of_tiny_groups(part, str(source))
         parts.append(part)
     if not parts:
         raise UsageError("no data was given; name a file or a folder.")
     return sum(parts[1:], parts[0])
+
+
+def _warn_of_tiny_groups(pairs: Pairs, source: str) -> None:
+    sizes = Counter(row.group for row in pairs.rows)
+    if len(sizes) > 1 and (tiny := [name for name, size in sizes.items() if size < _TINY_GROUP]):
+        log.warning(
+            "%s: the groups %s have fewer than %d pairs each, yet count fully in a mean score.",
+            source,
+            ", ".join(map(repr, tiny[:5])),
+            _TINY_GROUP,
+        )
 
 
 def _labelled(rows: list[Row], reader: Reader, target: str | None, source: str) -> Pairs:

@@ -20,6 +20,8 @@ def resampled_scores(
     """
     random, units = np.random.default_rng(seed), clusters(pairs, texts=False)
     groups = [np.flatnonzero(pairs.groups == name) for name in np.unique(pairs.groups)]
+    # As in the score itself, a group with no correlation to give is left out.
+    groups = [rows for rows in groups if np.ptp(pairs.labels[rows])]
     scores = np.zeros((len(systems), resamples))
     for rows in groups:
         own = np.unique(units[rows], return_inverse=True)[1]

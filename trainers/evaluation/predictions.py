@@ -48,7 +48,8 @@ def evaluate(
     lines = list(_lines(Path(predictions), reader.options))
     by_id = all(line.id for line in lines) and all(row.id for row in pairs.rows)
     matched = (_by_id if by_id else _by_texts)(lines, pairs, str(predictions))
-    mark = decimal_mark(((line.place, line.value) for line in matched), reader.options.decimal)
+    given = reader.options.decimal if any("," in str(line.value) for line in matched) else None
+    mark = decimal_mark(((line.place, line.value) for line in matched), given)
     values = [to_number(line.value, mark) for line in matched]
     for line, value in zip(matched, values, strict=True):
         if value is None:

@@ -20,6 +20,7 @@ from trainers.models.base import Needs, Trainer, fit_line
 from trainers.models.towers import Tower
 
 _RANK_SCALE = 20.0
+_SCALE_PAIRS = 500
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,11 @@ class Siamese(Trainer):
                 self.context,
                 True,
             )
-            with torch.no_grad():  # The scale comes from pairs that it was not trained on, if any.
-                cosines = self._cosines(held or texts[:2000]).cpu().numpy().astype(float)
-            self.arrays["line"] = fit_line(cosines, dev.pairs.labels if dev else labels[:1000])
+            # Files are often sorted by label, so the scale is fitted on a random sample.
+            sample = np.random.default_rng(0).permutation(len(train))[:_SCALE_PAIRS]
+            with torch.no_grad():
+                cosines = self._cosines([texts[2 * i + side] for i in sample for side in (0, 1)])
+            self.arrays["line"] = fit_line(cosines.cpu().numpy().astype(float), labels[sample])
             tower.forget()
 
     @torch.no_grad()
