@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
+from itertools import accumulate, pairwise, repeat
 
 import numpy as np
 
@@ -16,7 +17,7 @@ _TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s!-/:-@\[-`{-~\u2000-\u206
 _CHARACTERS = 1000  # of each text, for its n-grams
 
 
-def dice(first: Set[str], second: Set[str]) -> float:
+def dice(first: Set[object], second: Set[object]) -> float:
     return 2 * len(first & second) / max(1, len(first) + len(second))
 
 
@@ -39,27 +40,32 @@ def rarity(texts: Iterable[Text]) -> dict[str, float]:
 
 def overlaps(texts: list[Text], sides: np.ndarray, weights: Mapping[str, float]) -> np.ndarray:
     """Return (pairs, 7): words as written, folded and weighted; trigrams; and the target's form."""
+    tokens = list(map(_tokens, texts))
+    written, folded = [set(text_of(text).split()) for text in texts], list(map(set, tokens))
 
-    def profile(text: Text) -> tuple[set[str], set[str], float, set[str], str | None]:
-        tokens = _tokens(text)
-        line = f" {' '.join(tokens)[:_CHARACTERS]} "
-        folded = set(tokens)
-        mass = math.fsum([weights.get(word, 1.0) for word in folded])
-        target = text.text[text.start : text.end].casefold() if isinstance(text, Span) else None
-        grams = {line[i : i + 3] for i in range(len(line) - 2)}
-        return set(text_of(text).split()), folded, mass, grams, target
+    def mass(words: Set[str]) -> float:
+        return math.fsum(map(weights.get, words, repeat(1.0)))
 
-    profiles = list(map(profile, texts))
+    masses = list(map(mass, folded))
+    forms = [t.text[t.start : t.end].casefold() if isinstance(t, Span) else None for t in texts]
     rows = []
-    for left, right in sides.tolist():
-        (raw_a, a, mass_a, grams_a, form_a) = profiles[left]
-        (raw_b, b, mass_b, grams_b, form_b) = profiles[right]
-        shared = math.fsum([weights.get(word, 1.0) for word in a & b])
-        weighted = 2 * shared / max(1e-9, mass_a + mass_b)
-        contained = shared / max(1e-9, min(mass_a, mass_b))
-        plain = (dice(raw_a, raw_b), dice(a, b), dice(grams_a, grams_b))
-        rows.append((*plain, weighted, math.sqrt(weighted), contained, form_a == form_b))
+    for (a, b), grams in zip(sides.tolist(), _trigram_dice(tokens, sides).tolist(), strict=True):
+        shared = mass(folded[a] & folded[b])
+        weighted = 2 * shared / max(1e-9, masses[a] + masses[b])
+        contained = shared / max(1e-9, min(masses[a], masses[b]))
+        plain = (dice(written[a], written[b]), dice(folded[a], folded[b]), grams)
+        rows.append((*plain, weighted, math.sqrt(weighted), contained, forms[a] == forms[b]))
     return np.array(rows, np.float32).reshape(-1, 7)
+
+
+def _trigram_dice(tokens: list[list[str]], sides: np.ndarray) -> np.ndarray:
+    """Each trigram is one number, which is much quicker to make than a string."""
+    lines = [f" {' '.join(words)[:_CHARACTERS]} " for words in tokens]
+    codes = np.frombuffer("".join(lines).encode("utf-32-le"), "<u4").astype(np.int64)
+    grams = codes[:-2] << 42 | codes[1:-1] << 21 | codes[2:]
+    bounds = pairwise([0, *accumulate(map(len, lines))])
+    sets = [set(grams[start : end - 2].tolist()) for start, end in bounds]
+    return np.array([dice(sets[a], sets[b]) for a, b in sides.tolist()])
 
 
 def lengths(texts: list[Text], sides: np.ndarray) -> np.ndarray:

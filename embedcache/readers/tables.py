@@ -57,7 +57,11 @@ def _text_table(
     lines: Lines, kind: str, options: ReadOptions, recognise: Recognise, reject: Reject
 ) -> Table:
     if kind in ("json", "jsonl"):
-        read = structured.json_document if kind == "json" else structured.json_lines
+        first = (
+            next((line.strip() for line in lines if line.strip()), "") if kind == "jsonl" else ""
+        )
+        whole = kind == "json" or first == "[" or first.startswith("[{")
+        read = structured.json_document if whole else structured.json_lines
         return structured.from_values(lines.name, read(lines, reject), reject)
     if kind == "text":
         records = (
