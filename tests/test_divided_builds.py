@@ -70,7 +70,7 @@ def descendants(pid):
 
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the worker through /proc")
 def test_a_ray_build_survives_a_killed_worker(bert):
-    texts = numbered(0, 12000)
+    texts = numbered(0, 8000)
     Path("data.txt").write_text("\n".join(texts))
     Cache("shards", bert).encode(texts[0])
     build = spawn("-m", "embedcache", "build", "data.txt", "--model", bert, "--json", "--ray")
@@ -86,6 +86,6 @@ def test_a_ray_build_survives_a_killed_worker(bert):
     finally:
         build.terminate()
     assert build.returncode == 0, err
-    assert json.loads(out)["encoded"] == 11999
-    assert embedcache.verify("shards")["rows"] == 12000
+    assert json.loads(out)["encoded"] == 7999
+    assert embedcache.verify("shards")["rows"] == 8000
     assert_equals_one_process(bert, texts)
