@@ -6,7 +6,7 @@ from embedcache.commands.main import cli
 
 
 def sections(command, name, parent=None):
-    context = click.Context(command, parent, name, terminal_width=96, max_content_width=96)
+    context = click.Context(command, parent, name, terminal_width=96, **command.context_settings)
     yield f"## {context.command_path}\n\n```text\n{command.get_help(context)}\n```\n"
     if isinstance(command, click.Group):
         for child in command.list_commands(context):
