@@ -45,7 +45,7 @@ def write_table(path: PathLike, records: Records, header: bool = True, mark: boo
     suffix = check_suffix(path)
     columns = list(dict.fromkeys(name for record in records for name in record))
     rows = [[record.get(name) for name in columns] for record in records]
-    grid = [columns, *rows] if header else rows
+    grid: list[list[Any]] = [columns, *rows] if header else rows
     with staged(path) as draft:
         if suffix in (".csv", ".tsv"):
             if changed := _write_delimited(draft, grid, "," if suffix == ".csv" else "\t", mark):

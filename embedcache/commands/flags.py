@@ -33,6 +33,12 @@ seed = click.option(
 )
 
 
+def assignments(_: click.Context, option: Any, values: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in value for value in values):
+        raise click.BadParameter(f"write it as {option.metavar}.")
+    return dict(value.split("=", 1) for value in values)
+
+
 def gathered(name: str, convert: Callable[..., Any], *options: Any) -> Decorator:
     """Add options to a command, which gets them as the one argument `name`."""
 

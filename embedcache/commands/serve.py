@@ -22,16 +22,14 @@ def _bytes(_: click.Context, __: click.Parameter, value: str | None) -> int | No
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
-def _aliases(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    if not all("=" in value for value in values):
-        raise click.BadParameter("write it as ALIAS=MODEL.")
-    return dict(value.split("=", 1) for value in values)
-
-
 @click.command(context_settings={"show_default": True})
 @click.option("--model", multiple=True, metavar="M", help="Repeats.  [default: the cache's spaces]")
 @click.option(
-    "--alias", multiple=True, metavar="ALIAS=M", callback=_aliases, help="Another name. Repeats."
+    "--alias",
+    multiple=True,
+    metavar="ALIAS=M",
+    callback=shared.assignments,
+    help="Another name. Repeats.",
 )
 @click.option("--run", metavar="RUN", help="Score pairs with this run, at /score.")
 @shared.shards

@@ -70,8 +70,9 @@ def unpack_header(data: bytes) -> tuple[Header, bool]:
 
 def _header(fields: dict[str, Any]) -> Header:
     try:
-        origins = tuple(Origin(**origin) for origin in fields["origins"])
-        return Header(**fields | {"spec": Spec(**fields["spec"]), "origins": origins})
+        fields["origins"] = tuple(Origin(**origin) for origin in fields["origins"])
+        fields["spec"] = Spec(**fields["spec"])
+        return Header(**fields)
     except TypeError as error:
         raise NewerShard("it has settings that are unknown here; upgrade embedcache") from error
 

@@ -14,12 +14,6 @@ from trainers.commands import flags as own
 from trainers.models import TRAINERS
 
 
-def _settings(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    if not all("=" in value for value in values):
-        raise click.BadParameter("write it as KEY=VALUE, such as epochs=5.")
-    return dict(value.split("=", 1) for value in values)
-
-
 @click.command(epilog=f"TRAINER is one of: {', '.join(TRAINERS)}.")
 @click.argument("trainer", type=click.Choice(list(TRAINERS)), metavar="TRAINER")
 @own.train
@@ -33,7 +27,12 @@ def _settings(_: click.Context, __: click.Parameter, values: tuple[str, ...]) ->
 @click.option("--features", metavar="LIST", help="Such as cosine,diff,product,overlap.")
 @click.option("--preset", metavar="NAME", help="A paper's recipe, such as comedi-paper.")
 @click.option(
-    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_settings, help="Repeats."
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=shared.assignments,
+    help="Repeats.",
 )
 @shared.seed
 @own.target
