@@ -45,8 +45,3 @@ class Inputs:
 
     def take(self, indexes: Any) -> Inputs:
         return replace(self, pairs=self.pairs.take(indexes), sides=self.sides[indexes])
-
-    def used(self) -> tuple[np.ndarray, np.ndarray]:
-        """The texts that these pairs use, and `sides` as positions among those."""
-        numbers, sides = np.unique(self.sides, return_inverse=True)
-        return numbers, sides.reshape(-1, 2)

@@ -57,10 +57,7 @@ def _text_table(
     lines: Lines, kind: str, options: ReadOptions, recognise: Recognise, reject: Reject
 ) -> Table:
     if kind in ("json", "jsonl"):
-        first = (
-            next((line.strip() for line in lines if line.strip()), "") if kind == "jsonl" else ""
-        )
-        whole = kind == "json" or first == "[" or first.startswith("[{")
+        whole = kind == "json" or _opens_array(_first_line(lines))
         read = structured.json_document if whole else structured.json_lines
         return structured.from_values(lines.name, read(lines, reject), reject)
     if kind == "text":
@@ -78,12 +75,8 @@ def _text_table(
 
 def _text_kind(lines: Lines, options: ReadOptions, recognise: Recognise, pairs: bool) -> str:
     """Judge by content a file whose name does not tell."""
-    first = next((line.strip() for line in lines if line.strip()), "")
-    if (
-        first in ("[", "{")
-        or first.startswith("[{")
-        or (first.startswith(("[", "{")) and _is_json(first))
-    ):
+    first = _first_line(lines)
+    if first == "{" or _opens_array(first) or (first.startswith(("[", "{")) and _is_json(first)):
         return "jsonl" if first.startswith("{") and first != "{" else "json"
     if pairs or options.column or options.text_a or options.separator or options.no_header:
         return "csv"
@@ -93,6 +86,14 @@ def _text_kind(lines: Lines, options: ReadOptions, recognise: Recognise, pairs: 
     bare = grids.is_bare_pairs(rows) and grids.usual_width(rows) == (3, 1.0)
     benchmark = grids.is_sts_benchmark(delimited.sample(lines, "\t", quoting=False))
     return "csv" if headed or bare or benchmark else "text"
+
+
+def _first_line(lines: Lines) -> str:
+    return next((line.strip() for line in lines if line.strip()), "")
+
+
+def _opens_array(line: str) -> bool:
+    return line == "[" or line.startswith("[{")
 
 
 def _is_json(line: str) -> bool:
