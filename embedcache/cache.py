@@ -16,7 +16,7 @@ from embedcache.errors import MissingVectors
 from embedcache.files import PathLike
 from embedcache.filling import look_up
 from embedcache.keys import Text, keys_of
-from embedcache.resolve import Model, ModelName, resolve, select_one
+from embedcache.resolve import Model, ModelName, listed, resolve, select, select_one
 from embedcache.spec import DEFAULT_MODEL, Options
 from embedcache.store.catalog import Space, cache_root, catalog
 from embedcache.store.space import SpaceStore
@@ -90,8 +90,17 @@ class Cache:
 
     def get(self, texts: Text | Iterable[Text]) -> np.ndarray:
         """As `encode`, but never loads a model: a miss raises `MissingVectors`, a KeyError."""
-        store = self._store(self._options, load=False)
-        return as_requested(look_up([store], as_list(texts), None)[0], texts)
+        items = as_list(texts)
+        try:
+            store = self._store(self._options, load=False)
+        except MissingVectors as error:
+            error.indexes = list(range(len(items)))
+            raise
+        try:
+            [vectors] = look_up([store], items, None)
+        except MissingVectors as error:
+            raise MissingVectors(f"{error}{self._siblings(store)}", error.indexes) from None
+        return as_requested(vectors, texts)
 
     def contains(self, texts: Iterable[Text]) -> np.ndarray:
         """Return bool (len(texts),): which texts have a sound vector. Never loads a model."""
@@ -136,6 +145,12 @@ class Cache:
         store = self._store(options, load=True)
         [vectors] = look_up([store], as_list(texts), self._model, keep, bool(show_progress_bar))
         return as_requested(vectors, texts, convert_to_numpy, convert_to_tensor)
+
+    def _siblings(self, store: SpaceStore) -> str:
+        """A miss often means that the texts were built with other flags."""
+        spec = store.spec
+        others = [s for s in select(self.shards) if s.spec.model == spec.model and s.spec != spec]
+        return f" The model's other spaces are:\n{listed(others)}" if others else ""
 
     def _store(self, options: Options, load: bool) -> SpaceStore:
         if store := self._stores.get(options):

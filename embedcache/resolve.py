@@ -183,7 +183,35 @@ def select_some(
     model: ModelName | None = None,
     wish: Options | None = None,
 ) -> list[Space]:
-    if fitting := select(root, space, model, wish):
+    return _some(root, select(root, space, model, wish))
+
+
+def select_one(
+    root: Path,
+    space: str | None = None,
+    model: ModelName | None = None,
+    wish: Options | None = None,
+) -> Space:
+    return _only(root, select(root, space, model, wish))
+
+
+def select_usual(root: Path, model: Model, wish: Options) -> Space:
+    """As `select_one`, but of several that fit, the one that `build` would fill is taken."""
+    origins = {origin.fingerprint: origin for origin in model.recognise(catalog(root))}
+    fitting = [
+        Space(space.spec, origins[space.spec.model])
+        for space in select(root, wish=wish)
+        if space.spec.model in origins
+    ]
+    if len(fitting) > 1:
+        [usual] = resolve(root, model, [wish], load=False, record=False)
+        if usual in fitting:
+            return usual
+    return _only(root, fitting)
+
+
+def _some(root: Path, fitting: list[Space]) -> list[Space]:
+    if fitting:
         return fitting
     if others := catalog(root):
         raise MissingVectors(
@@ -193,13 +221,8 @@ def select_some(
     raise MissingVectors(f"{root} holds no vectors; run `embedcache build`, or check --shards.")
 
 
-def select_one(
-    root: Path,
-    space: str | None = None,
-    model: ModelName | None = None,
-    wish: Options | None = None,
-) -> Space:
-    if len(fitting := select_some(root, space, model, wish)) > 1:
+def _only(root: Path, fitting: list[Space]) -> Space:
+    if len(_some(root, fitting)) > 1:
         raise UsageError(f"several spaces in {root} fit; pick with --space:\n{listed(fitting)}")
     return fitting[0]
 

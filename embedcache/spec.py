@@ -102,7 +102,8 @@ class Options:
 
     def given(self) -> dict[str, Any]:
         """The flags that were set."""
-        return {name: value for name, value in asdict(self).items() if value not in (None, "auto")}
+        flags = asdict(self) | ({"precision": None} if self.auto_precision else {})
+        return {name: value for name, value in flags.items() if value is not None}
 
 
 def make_spec(origin: Origin, options: Options) -> Spec:

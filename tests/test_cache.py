@@ -82,9 +82,23 @@ def test_get_never_encodes():
     with pytest.raises(KeyError, match="2 of 3 texts") as caught:
         cache.get(["b", "a", "c"])
     assert (caught.value.indexes, calls) == ([0, 2], ["a"])
-    with pytest.raises(MissingVectors):
-        Cache("empty", "a-model-never-seen").get(["a"])
-    assert not Path("empty").exists()
+    with pytest.raises(MissingVectors) as caught:
+        Cache("empty", "a-model-never-seen").get(["a", "b"])
+    assert caught.value.indexes == [0, 1] and not Path("empty").exists()
+
+
+def test_a_miss_lists_the_models_other_spaces():
+    narrow, foreign = hashed_cache("shards", dim=4), Cache("shards", hasher(version="2"))
+    narrow.encode("a"), foreign.encode("a")
+    with pytest.raises(MissingVectors, match=f"other spaces are:\n  {narrow.space}$") as caught:
+        hashed_cache("shards").get(["a"])
+    assert caught.value.indexes == [0]
+
+
+def test_a_prompt_that_reads_auto_is_no_wildcard():
+    hashed_cache("shards").encode("a")
+    assert not embedcache.spaces("shards", prompt="auto")
+    assert embedcache.spaces("shards", precision="auto")
 
 
 def test_keep_false_stores_nothing():

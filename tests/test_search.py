@@ -81,3 +81,12 @@ def test_the_commands_give_the_users_ids(bert):
 
     assert pairs("a.csv") == [("a1", "a3"), ("a2", "a4")]
     assert pairs("a.csv", "b.csv") == [("a2", "b1")]
+
+
+def test_a_models_name_picks_its_only_space_or_else_the_usual_one():
+    hashed_cache("shards", dim=2).encode(numbered(0, 2))
+    assert cli("index", "--model", "hasher", "--json").json["vectors"] == 2
+    hashed_cache("shards", dim=4).encode(numbered(0, 4))
+    assert "several spaces" in cli("index", "--model", "hasher", code=2).err
+    hashed_cache("shards").encode(numbered(0, 8))
+    assert cli("index", "--model", "hasher", "--json").json["vectors"] == 8

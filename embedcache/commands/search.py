@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -15,14 +16,17 @@ _space = click.option(
 
 
 def _cache(flags: dict[str, Any], **picks: Any) -> Any:
-    if picks["model"] and not picks["space"]:
-        # As in every command that reads, a flag that is not given fits any stored value.
-        fitting = embedcache.spaces(picks["shards"], picks["model"], **flags)
-        picks["space"] = fitting[0] if len(fitting) == 1 else None
-    cache = embedcache.Cache(**picks, **flags)
+    from embedcache.resolve import Model, select_usual
+    from embedcache.spec import Options
+    from embedcache.store.catalog import cache_root
+
+    root = cache_root(picks["shards"])
     if not picks["model"]:
-        embedcache.spaces(picks["shards"], required=True)  # Never fall back on the default model.
-    return cache
+        embedcache.spaces(root, required=True)  # Never fall back on the default model.
+    elif not picks["space"]:
+        with suppress(embedcache.MissingVectors):  # Then the flags make a new space, as in `build`.
+            picks["space"] = select_usual(root, Model(picks["model"]), Options(**flags))
+    return embedcache.Cache(**picks, **flags)
 
 
 @click.command()

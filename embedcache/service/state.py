@@ -13,7 +13,7 @@ from embedcache.cache import Cache
 from embedcache.encoders.hub import repositories
 from embedcache.errors import UsageError
 from embedcache.keys import Text
-from embedcache.resolve import Model, ModelName, resolve, select_one, select_some
+from embedcache.resolve import Model, ModelName, resolve, select_one, select_some, select_usual
 from embedcache.search.index import Index
 from embedcache.service.lanes import Lane, Workshop
 from embedcache.service.limits import Limits, Refusal
@@ -72,9 +72,10 @@ class Service:
         for name in models:
             model = Model(name, revision, device)
             given = model.name
-            [space] = resolve(root, model, [options], load=not read_only, record=not read_only)
-            if read_only and not (root / space.id).is_dir():
-                space = select_one(root, None, name, options)
+            if read_only:
+                space = select_usual(root, model, options)
+            else:
+                [space] = resolve(root, model, [options])
             self._add(given, space, model)
         loaded: dict[str, Model] = {}
         for space in chosen:
