@@ -14,7 +14,7 @@ from typing import Any
 
 from embedcache.errors import EmbedcacheError, StoreError, UsageError, first_line, require
 from embedcache.keys import Entry
-from embedcache.processes import Task
+from embedcache.processes import Task, Worker
 
 _CPUS_PER_ACTOR = 4
 _TASK_TEXTS = {"cpu": 512, "cuda": 8192}
@@ -119,16 +119,16 @@ def _marker(task: Task) -> Iterator[str]:
 
 class EncoderActor:
     def __init__(self, task: Task, device: str, marker: str) -> None:
-        self._task = task
-        self._model = task.load(device)
+        self._root = task.root
+        self._worker = Worker(task, device)
         self._marker = marker
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         entries = pickle.loads(row["share"])
         try:
             if not os.path.exists(self._marker):
-                raise StoreError(f"a worker cannot see {self._task.root}; use a shared folder.")
-            truncated = self._task.encode(entries, self._model)
+                raise StoreError(f"a worker cannot see {self._root}; use a shared folder.")
+            truncated = self._worker.encode(entries)
         except EmbedcacheError as error:
             return {"texts": 0, "truncated": 0, "error": str(error)}
         return {"texts": len(entries), "truncated": truncated, "error": ""}

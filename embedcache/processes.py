@@ -11,7 +11,6 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -34,18 +33,19 @@ class Task:
     model: str
     revision: str | None
 
-    @cached_property
-    def _builder(self) -> Builder:
-        return Builder(self.root, self.spaces, Writing(self.keep_texts, compact=False))
 
-    def load(self, device: str) -> Model:
-        return Model(self.model, self.revision, device, self.spaces[0].origin)
+class Worker:
+    """Keeps the model and the shards' keys loaded from one share of a task to the next."""
 
-    def encode(self, entries: Iterable[Entry], model: Model) -> int:
+    def __init__(self, task: Task, device: str) -> None:
+        self._model = Model(task.model, task.revision, device, task.spaces[0].origin)
+        self._builder = Builder(task.root, task.spaces, Writing(task.keep_texts, compact=False))
+
+    def encode(self, entries: Iterable[Entry]) -> int:
         """Encode what is still missing, and return how many of the texts are truncated."""
         builder = self._builder
         builder.start_afresh()
-        builder.encode(builder.jobs(entries), model)
+        builder.encode(builder.jobs(entries), self._model)
         return builder.report.truncated
 
 
@@ -96,7 +96,7 @@ def _start(inbox: Any, threads: int) -> None:
 
 def _work(task: Task, device: str) -> int:
     try:
-        return task.encode(_received(), task.load(device))
+        return Worker(task, device).encode(_received())
     finally:
         if not _parent_lives():
             os._exit(1)  # Nobody is left to shut the pool down.
