@@ -22,7 +22,6 @@ from embedcache.keys import (
     Text,
     as_entries,
     hash_blobs,
-    prefixes,
     serialise,
     text_of,
 )
@@ -187,11 +186,15 @@ class Builder:
         return Job(entries, keyed, wanted, missing, truncated & missing)
 
 
-def divide(entries: list[Entry], count: int) -> list[list[Entry]]:
-    """Divide by the plain text's key, so that all spans of a text meet in one part."""
+def divide(entries: list[Entry], count: int, again: bool = False) -> list[list[Entry]]:
+    """Divide by the plain text's key, so that all spans of a text meet in one part.
+
+    `again` goes by the key's other half, for texts that may be all of one part already.
+    """
     keys = hash_blobs(serialise([entry.text for entry in entries], spans=False))
+    numbers = keys.view(">u8")[:, int(again)] % np.uint64(count)
     parts: list[list[Entry]] = [[] for _ in range(count)]
-    for entry, part in zip(entries, (prefixes(keys) % np.uint64(count)).tolist(), strict=True):
+    for entry, part in zip(entries, numbers.tolist(), strict=True):
         parts[part].append(entry)
     return parts
 

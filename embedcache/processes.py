@@ -68,9 +68,8 @@ def run(task: Task, misses: Iterator[list[Entry]], devices: list[str], progress:
                 stack.callback(_send, *worker, None)
             bar = stack.enter_context(tqdm(unit="text", disable=None if progress else True))
             for entries in misses:
-                for (inbox, result), share in zip(
-                    workers, divide(entries, len(workers)), strict=True
-                ):
+                shares = divide(entries, len(workers), again=True)
+                for (inbox, result), share in zip(workers, shares, strict=True):
                     _send(inbox, result, share)
                     if result.done():
                         result.result()

@@ -47,9 +47,11 @@ def test_a_dry_run_writes_nothing_and_foresees_the_disk(bert, data):
     assert 0 < embedcache.info("shards")["spaces"][0]["bytes"] - dry["bytes_needed"] < 10000
 
 
-def test_several_devices_take_one_part_each(bert, data):
-    report = cli("build", data, "--model", bert, "--device", "cpu,cpu", "--json").json
-    assert (report["encoded"], len(shard_files("shards"))) == (300, 2)
+def test_several_devices_share_the_work_even_of_one_part(bert, data):
+    words = ["build", data, "--model", bert, "--json"]
+    first = cli(*words, "--part", "1/2").json
+    second = cli(*words, "--part", "2/2", "--device", "cpu,cpu").json
+    assert (first["encoded"] + second["encoded"], len(shard_files("shards"))) == (300, 1 + 2)
     assert embedcache.verify("shards")["rows"] == 300
     assert_equals_one_process(bert, TEXTS)
 
