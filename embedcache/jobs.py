@@ -53,6 +53,8 @@ def build(
     started = time.perf_counter()
     if part is not None and not (part[1] >= 1 and 0 <= part[0] <= part[1]):
         raise UsageError(f"there is no part {part[0]} of {part[1]}; count from 0 or from 1.")
+    if workers is not None and ray is None:
+        raise UsageError("--workers counts Ray's actors; add --ray, or list devices with --device.")
     root = cache_root(shards)
     first_device = device.split(",")[0].strip()
     with ExitStack() as stack:
@@ -72,10 +74,10 @@ def build(
             return precision
 
         if space:
-            [wish, *_] = wishes(**flags)
             spaces = [
                 each if isinstance(each, Space) else select_one(root, each, None, wish)
                 for each in ([space] if isinstance(space, str | Space) else space)
+                for wish in wishes(**flags)
             ]
             if len({each.spec.model for each in spaces}) > 1:
                 raise UsageError("these spaces are of different models; build each on its own.")

@@ -180,6 +180,11 @@ def test_two_ways_to_ask_for_one_vector_share_it(bert):
     assert Cache("shards", "copy", **same).contains(["ban"]).all()
 
 
+def test_a_build_adds_to_each_stored_layer_that_is_named(bert):
+    built = embedcache.build(["ban"], "shards", bert, layer=[1, 2, 3]).spaces
+    assert embedcache.build(["kol"], "shards", space=bert, layer=[1, 2]).spaces == built[:2]
+
+
 def test_a_cpu_goes_on_in_a_half_precision_space(bert, caplog):
     half = Cache("shards", bert, precision="fp16")
     half.encode("ban")

@@ -56,6 +56,13 @@ def test_several_devices_share_the_work_even_of_one_part(bert, data):
     assert_equals_one_process(bert, TEXTS)
 
 
+def test_ray_flags_that_would_be_misread_are_refused(data, monkeypatch):
+    monkeypatch.setattr("embedcache.cluster.connect", None)
+    for words in ([data], [data, data], ["-"]):
+        assert f"write --ray local {words[0]}" in cli("build", "--ray", *words, code=2).err
+    assert "add --ray" in cli("build", data, "--workers", 2, code=2).err
+
+
 def descendants(pid):
     found = {}
     for path in Path("/proc").glob("[0-9]*"):

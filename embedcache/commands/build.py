@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import asdict
 from typing import Any
@@ -21,6 +22,13 @@ def _part(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int
     return int(match[1]), int(match[2])
 
 
+def _address(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    """A bare --ray takes the next word, and a file's name must not be looked up as a host's."""
+    if value and value not in ("local", "auto") and (value == "-" or os.path.exists(value)):
+        raise click.BadParameter(f"{value} is data, not an address; write --ray local {value}.")
+    return value
+
+
 @click.command()
 @click.argument("data", nargs=-1, required=True)
 @click.option(
@@ -37,7 +45,12 @@ def _part(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int
     "--part", metavar="I/N", callback=_part, help="Do one of N shares; count from 0 or 1."
 )
 @click.option(
-    "--ray", is_flag=False, flag_value="local", metavar="[ADDRESS]", help="Run on a Ray cluster."
+    "--ray",
+    is_flag=False,
+    flag_value="local",
+    metavar="[ADDRESS]",
+    callback=_address,
+    help="Run on a Ray cluster.",
 )
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Ray actors.")
 @click.option("--dry-run", is_flag=True, help="Count the misses and their disk; encode nothing.")
