@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embedcache.errors import InputError, TextError
+from embedcache.errors import InputError, TextError, UsageError
 
 KEY_BYTES = 16
 MAX_TEXT_CHARS = 1_000_000
@@ -49,6 +50,11 @@ class Entry(NamedTuple):
 
 
 def as_entries(texts: Iterable[Text | Entry]) -> Iterator[Entry]:
+    if isinstance(texts, str | Span | os.PathLike):  # A string would be taken letter by letter.
+        raise UsageError(
+            f"expected a list of texts, got one {type(texts).__name__}; put a text in a list, "
+            "or read a file with embedcache.readers.Reader().texts([path])."
+        )
     for number, item in enumerate(texts):
         yield item if isinstance(item, Entry) else Entry(item, f"text {number}")
 

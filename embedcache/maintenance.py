@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -15,7 +15,7 @@ from embedcache.building import Builder, Writing
 from embedcache.errors import StoreError, UsageError
 from embedcache.files import PathLike
 from embedcache.jobs import wishes
-from embedcache.keys import Entry, Text
+from embedcache.keys import Entry, Text, as_entries
 from embedcache.resolve import ModelName, select, select_one, select_some
 from embedcache.store import audit, compaction, removal
 from embedcache.store.catalog import Space, cache_root, space_folders
@@ -24,8 +24,6 @@ from embedcache.store.lock import maintenance
 from embedcache.store.rewrite import copy_rows
 from embedcache.store.shard import Shard
 from embedcache.store.space import SpaceStore
-
-log = logging.getLogger(__name__)
 
 
 def spaces(
@@ -119,10 +117,10 @@ def compact(shards: PathLike | None = None) -> dict[str, int]:
     return {"shards_before": before, "shards_after": after}
 
 
-def merge(sources: Sequence[PathLike], shards: PathLike | None = None) -> dict[str, int]:
+def merge(sources: PathLike | Sequence[PathLike], shards: PathLike | None = None) -> dict[str, int]:
     """Add other caches' sound rows to this one. Texts that were removed here come back."""
     root = cache_root(shards)
-    roots = [_existing(source) for source in sources]
+    roots = list(map(_existing, [sources] if isinstance(sources, str | os.PathLike) else sources))
     for source in roots:
         if source.resolve() == root.resolve() or not space_folders(source):
             raise UsageError(
@@ -157,7 +155,7 @@ def _absorb(shards: list[Shard], target: SpaceStore, counts: dict[str, int]) -> 
 def remove(
     shards: PathLike | None = None,
     *,
-    texts: Iterable[Text] | None = None,
+    texts: Iterable[Text | Entry] | None = None,
     space: Sequence[Space] = (),
 ) -> dict[str, int]:
     """Erase texts from the given spaces, or from all; without `texts`, erase those spaces whole.
@@ -167,7 +165,7 @@ def remove(
     root = _existing(shards)
     if texts is None and not space:
         raise UsageError("say what to remove: texts, or a space.")
-    doomed = None if texts is None else list(texts)
+    doomed = None if texts is None else [e.text for e in as_entries(texts)]
     with maintenance(root):
         folders = [root / each.id for each in space] or space_folders(root)
         if doomed is None:

@@ -90,3 +90,9 @@ def test_a_models_name_picks_its_only_space_or_else_the_usual_one():
     assert "several spaces" in cli("index", "--model", "hasher", code=2).err
     hashed_cache("shards").encode(numbered(0, 8))
     assert cli("index", "--model", "hasher", "--json").json["vectors"] == 8
+
+
+def test_query_vectors_of_another_shape_are_refused():
+    cache = hashed_cache("shards")
+    with pytest.raises(embedcache.InputError, match=r"\(queries, 8\), got \(8,\)"):
+        Index(cache).search_vectors(cache.encode("a"))

@@ -11,6 +11,7 @@ import click
 
 import embedcache
 from embedcache.commands import flags as shared
+from embedcache.files import check_inputs
 from embedcache.spec import DEFAULT_MODEL
 
 
@@ -105,7 +106,7 @@ def word_vectors(
     kind: str, data: tuple[str, ...], reader: Any, as_json: bool, **given: Any
 ) -> None:
     """Train word2vec or fastText vectors on your texts."""
-    texts = (entry.text for entry in reader.texts(data))
-    report = embedcache.train_word_vectors(kind, texts, **given)
+    check_inputs(given["out"], data)
+    report = embedcache.train_word_vectors(kind, reader.texts(data), **given)
     text = f"{report['words']:,} words from {report['texts']:,} texts, saved in {given['out']}"
     shared.show(report, as_json, text, reader)

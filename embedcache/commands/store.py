@@ -115,7 +115,7 @@ def remove(
     """
     spaces, texts = _chosen(**picks), None
     if data or text:
-        texts = [*text, *(entry.text for entry in reader.texts(data))]
+        texts = [*text, *reader.texts(data)]
     elif spaces and not yes:
         click.echo("\n".join(map(str, spaces)), err=True)
         click.confirm("Delete all these vectors?", abort=True, err=True)

@@ -9,14 +9,14 @@ from typing import Any
 from embedcache.encoders.words import VECTORS_FILE, split_words
 from embedcache.errors import InputError, UsageError, require
 from embedcache.files import PathLike, check_folder, staged
-from embedcache.keys import Text, text_of
+from embedcache.keys import Entry, Text, as_entries, text_of
 
 _BUCKETS_PER_WORD = 4
 
 
 def train_word_vectors(
     kind: str,
-    texts: Iterable[Text],
+    texts: Iterable[Text | Entry],
     out: PathLike,
     *,
     dim: int = 100,
@@ -34,7 +34,7 @@ def train_word_vectors(
         raise UsageError(f"the kind is {kind!r}; use word2vec or fasttext.")
     check_folder(out, overwrite, VECTORS_FILE)
     models = require("gensim.models", "words")
-    distinct = dict.fromkeys(map(text_of, texts))
+    distinct = dict.fromkeys(text_of(entry.text) for entry in as_entries(texts))
     sentences = [[word.lower() for word in split_words(text)] for text in distinct]
     settings = {"window": window, "min_count": min_count, "epochs": epochs, "seed": seed}
     shared = {"vector_size": dim, "sg": 1, "workers": 1, **settings}

@@ -16,7 +16,7 @@ import numpy as np
 from embedcache.cache import Cache
 from embedcache.calling import as_list
 from embedcache.encoders.base import unit
-from embedcache.errors import MissingVectors, StoreError, UsageError
+from embedcache.errors import InputError, MissingVectors, StoreError, UsageError
 from embedcache.files import staged
 from embedcache.keys import Entry, Span, Text, as_entries, comparable, deserialise, keys_of
 from embedcache.search import neighbours
@@ -113,6 +113,10 @@ class Index:
         return results
 
     def search_vectors(self, vectors: np.ndarray, k: int = 10) -> list[list[Hit]]:
+        """As `search`, for queries that are vectors of this space already: (queries, dim)."""
+        dim = self._store.spec.dim
+        if np.shape(vectors)[1:] != (dim,):
+            raise InputError(f"expected the shape (queries, {dim}), got {np.shape(vectors)}.")
         with self._lock:
             self.update()
             assert self._neighbours is not None

@@ -1,4 +1,5 @@
 import gzip
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -46,3 +47,9 @@ def test_training_gives_the_same_space_in_another_process(kind, corpus):
     ids = [Cache("shards", folder).space.id for folder in "abc"]
     assert ids[0] == ids[1] != ids[2]
     assert len(WordVectors("a").sequence("ban bankol")) == (2 if kind == "fasttext" else 1)
+
+
+def test_training_never_replaces_its_own_input(corpus):
+    data = shutil.copy(corpus / "train.csv", shutil.copytree(corpus / "words", "words"))
+    cli("word-vectors", "word2vec", data, "--out", "words", "--overwrite", code=2)
+    assert Path(data).exists()

@@ -100,6 +100,19 @@ def test_remove_erases_text_vector_index_and_leftovers():
     assert cache.contains(["my secret", "text 1"]).tolist() == [False, True]
 
 
+def test_one_string_is_never_taken_letter_by_letter():
+    hashed_cache("other").encode(["ab", "a"])
+    assert embedcache.merge("other", "shards")["added"] == 2
+    for call in (
+        lambda: embedcache.remove("shards", texts="ab"),
+        lambda: embedcache.build("data.txt", "shards", hasher()),
+        lambda: embedcache.export("a", "v.npy", "shards"),
+    ):
+        with pytest.raises(embedcache.UsageError, match="put a text in a list"):
+            call()
+    assert embedcache.verify("shards")["rows"] == 2
+
+
 def test_removing_a_text_removes_all_its_spans(bert):
     spans = [Span("ban kol", 0, 3), Span("ban kol", 4, 7), Span("mis", 0, 3)]
     cache = Cache("shards", bert, pool="span")
