@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -127,11 +128,13 @@ def merge(sources: PathLike | Sequence[PathLike], shards: PathLike | None = None
                 f"{source} is the destination, or holds no shards; give another cache."
             )
     counts = {"added": 0, "present": 0, "damaged": 0, "unreadable_shards": 0}
+    keeps_texts: dict[str, bool] = {}  # As before the merge, so the sources' order has no say.
     for source in roots:
         for space in select(source):
             target = SpaceStore(root, space.spec, space.origin, mmap=False)
+            texts = keeps_texts.setdefault(space.id, target.keeps_texts())
             other = SpaceStore(source, space.spec, space.origin)
-            other.with_shards(lambda found, into=target: _absorb(found, into, counts))  # type: ignore[misc]
+            other.with_shards(partial(_absorb, target, texts, counts))
             compaction.compact_tiers(target.listing)
         for listing in (Listing(folder, quiet=True) for folder in space_folders(source)):
             listing.complete()
@@ -139,7 +142,7 @@ def merge(sources: PathLike | Sequence[PathLike], shards: PathLike | None = None
     return counts
 
 
-def _absorb(shards: list[Shard], target: SpaceStore, counts: dict[str, int]) -> None:
+def _absorb(target: SpaceStore, texts: bool, counts: dict[str, int], shards: list[Shard]) -> None:
     for group in compaction.within_cap(shards):
         picks = []
         for shard in group:
@@ -149,7 +152,7 @@ def _absorb(shards: list[Shard], target: SpaceStore, counts: dict[str, int]) -> 
             counts["present"] += int(present.sum())
             picks.append((shard, rows[~present]))
         if any(len(rows) for _, rows in picks):
-            counts["added"] += copy_rows(picks, target.folder)
+            counts["added"] += copy_rows(picks, target.folder, texts)
 
 
 def remove(

@@ -39,6 +39,7 @@ def sound_shards(folder: Path) -> list[Shard]:
 
 def erase_texts(folder: Path, shards: list[Shard], texts: Sequence[Text]) -> int:
     """Rewrite each shard that holds any of the texts, and return the number of keys removed."""
+    compaction.sweep(folder, older_than=0)
     if not shards:
         return 0
     spans = shards[0].header.spec.spans
@@ -55,7 +56,6 @@ def erase_texts(folder: Path, shards: list[Shard], texts: Sequence[Text]) -> int
             copy_rows([(shard, np.flatnonzero(~doomed))], folder)
             compaction.delete([shard])
             removed.append(own[doomed])
-    compaction.sweep(folder, older_than=0)
     return len(np.unique(np.concatenate(removed))) if removed else 0
 
 

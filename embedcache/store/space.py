@@ -206,7 +206,7 @@ class SpaceStore:
         keys = np.empty((0, KEY_BYTES), np.uint8)
         self.write(Rows(keys, np.empty((0, self.spec.dim)), none, none, []))
 
-    def _keeps_texts(self) -> bool:
+    def keeps_texts(self) -> bool:
         """A space that was built without texts stays so, whichever command adds to it."""
         headers = [shard.header for shard in self.listing.recent() if shard.rows]
         return self._keep_texts and (not headers or any("texts" in h.offsets for h in headers))
@@ -217,7 +217,7 @@ class SpaceStore:
         records["written"] = time.time_ns()
         records["tokens"], records["truncated"] = rows.tokens[order], rows.truncated[order]
         records["checksum"] = layout.hash_vectors(vectors) ^ layout.row_salts(keys, records)
-        texts = [rows.texts[row] for row in order.tolist()] if self._keeps_texts() else []
+        texts = [rows.texts[row] for row in order.tolist()] if self.keeps_texts() else []
         lengths = np.fromiter(map(len, texts), np.int64, len(texts)) if texts else None
         content = Content(keys, records, lambda: [vectors], lengths, lambda: [b"".join(texts)])
         write_shard(self.folder, self.spec, [self.origin], content)

@@ -100,6 +100,14 @@ def test_remove_erases_text_vector_index_and_leftovers():
     assert cache.contains(["my secret", "text 1"]).tolist() == [False, True]
 
 
+def test_remove_erases_what_a_killed_first_write_left():
+    hashed_cache("shards").encode("my secret")
+    [shard] = shard_files("shards")
+    shard.rename(shard.with_suffix(".tmp"))
+    cli("remove", "--text", "my secret")
+    assert not on_disk(b"my secret")
+
+
 def test_one_string_is_never_taken_letter_by_letter():
     hashed_cache("other").encode(["ab", "a"])
     assert embedcache.merge("other", "shards")["added"] == 2
@@ -150,9 +158,10 @@ def test_export_keeps_order_and_repeats():
 def test_a_space_without_texts_stays_without_them():
     hashed_cache("shards", keep_texts=False).encode(numbered(0, 5))
     Cache("shards", hasher()).encode("text 9")
-    cli("compact")
-    assert not on_disk(b"text 1") and not on_disk(b"text 9")
-    assert Cache("shards").contains(["text 1", "text 9"]).all()
+    hashed_cache("other").encode("text 8")
+    cli("merge", "other"), cli("compact")
+    assert not on_disk(b"text 1") and not on_disk(b"text 9") and not on_disk(b"text 8")
+    assert Cache("shards").contains(["text 1", "text 9", "text 8"]).all()
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("fp32", 4), ("fp16", 2)])
