@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import gzip
+import shutil
 import struct
+import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -20,6 +22,7 @@ from embedcache.spec import Origin, Spec
 
 VECTORS_FILE = "word-vectors.bin"
 _FASTTEXT_MAGIC = struct.pack("<i", 793712314)
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 @cache
@@ -77,25 +80,35 @@ class WordVectors:
 
 def _load(file: Path) -> Any:
     """The format is told from the content. Gensim's own format is a pickle, and is never read."""
-    models = require("gensim.models", "words")
     try:
-        with gzip.open(file) if file.suffix == ".gz" else open(file, "rb") as stream:
-            first, second = stream.readline(1 << 20), stream.readline(1 << 20)
-        if first.startswith(_FASTTEXT_MAGIC):
-            return models.fasttext.load_facebook_vectors(str(file))
-        fields = first.split()
-        headed = len(fields) == 2 and all(field.isdigit() for field in fields)
-        binary = headed and not _is_text_row(second, int(fields[1]))
-        if not headed and not _is_text_row(first, len(fields) - 1):
-            raise ValueError("its first line is neither a header nor a word with numbers")
-        return models.KeyedVectors.load_word2vec_format(
-            str(file), binary=binary, no_header=not headed, unicode_errors="replace"
-        )
+        with open(file, "rb") as stream:
+            zipped = stream.read(2) == _GZIP_MAGIC
+        if not zipped or file.suffix == ".gz":
+            return _parse(file)
+        # Gensim unzips by a file's name, and a copy of a model is always named VECTORS_FILE.
+        with tempfile.TemporaryDirectory() as folder:
+            return _parse(shutil.copyfile(file, Path(folder, "vectors.gz")))
     except (ValueError, EOFError, OSError, AssertionError, struct.error) as error:
         raise ModelError(
             f"cannot read word vectors from {file} ({first_line(error)}); give a word2vec, "
             "fastText or GloVe file, or a transformer's folder."
         ) from error
+
+
+def _parse(file: Path) -> Any:
+    models = require("gensim.models", "words")
+    with gzip.open(file) if file.suffix == ".gz" else open(file, "rb") as stream:
+        first, second = stream.readline(1 << 20), stream.readline(1 << 20)
+    if first.startswith(_FASTTEXT_MAGIC):
+        return models.fasttext.load_facebook_vectors(str(file))
+    fields = first.split()
+    headed = len(fields) == 2 and all(field.isdigit() for field in fields)
+    binary = headed and not _is_text_row(second, int(fields[1]))
+    if not headed and not _is_text_row(first, len(fields) - 1):
+        raise ValueError("its first line is neither a header nor a word with numbers")
+    return models.KeyedVectors.load_word2vec_format(
+        str(file), binary=binary, no_header=not headed, unicode_errors="replace"
+    )
 
 
 def _is_text_row(line: bytes, dim: int) -> bool:

@@ -20,8 +20,9 @@ BINARY = b"".join(word.encode() + b" " + np.float32(row).tobytes() for word, row
         ("glove.txt", TEXT),
         ("v.bin", b"3 2\n" + BINARY),
         ("v.bin.gz", gzip.compress(b"3 2\n" + BINARY)),
+        ("word-vectors.bin", gzip.compress(TEXT)),
     ],
-    ids=["text", "glove", "binary", "gzip"],
+    ids=["text", "glove", "binary", "gzip", "gzip in a bundle"],
 )
 def test_pretrained_files_give_mean_vectors(name, content):
     Path(name).write_bytes(content)
