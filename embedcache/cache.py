@@ -17,7 +17,7 @@ from embedcache.files import PathLike
 from embedcache.filling import look_up
 from embedcache.keys import Text, keys_of
 from embedcache.resolve import Model, ModelName, listed, resolve, select, select_one
-from embedcache.spec import DEFAULT_MODEL, Options
+from embedcache.spec import DEFAULT_MODEL, Options, options_of
 from embedcache.store.catalog import Space, cache_root, catalog
 from embedcache.store.space import SpaceStore
 
@@ -66,7 +66,7 @@ class Cache:
             precision,
             store_dtype,
         )
-        self._writing, self.mmap = Writing(keep_texts, compact), mmap
+        self._writing, self._mmap = Writing(keep_texts, compact), mmap
         self._reset()
 
     def _reset(self) -> None:
@@ -158,7 +158,7 @@ class Cache:
         with self._resolving:
             if options not in self._stores:
                 space = self._find(options, load)
-                store = self._writing.open(self.shards, space, self.mmap)
+                store = self._writing.open(self.shards, space, self._mmap)
                 if not load and not store.listing.recent():
                     return store  # Not kept: the space may yet be built in another precision.
                 self._stores[options] = store
@@ -172,7 +172,7 @@ class Cache:
         if options != self._options:
             base = self.space
             assert self._model is not None
-            return resolve(self.shards, self._model, [vary(base, self._options, options)])[0]
+            return resolve(self.shards, self._model, [_vary(base, self._options, options)])[0]
         space = self._chosen
         if not isinstance(space, Space):
             space = self._chosen = select_one(self.shards, space, self._name, options)
@@ -180,9 +180,9 @@ class Cache:
         return space
 
 
-def vary(space: Space, before: Options, after: Options) -> Options:
+def _vary(space: Space, before: Options, after: Options) -> Options:
     """The options that give `space`, changed as `after` differs from `before`."""
-    options = space.options()
+    options = options_of(space.spec, space.origin)
     changed = {name: value for name, value in vars(after).items() if value != vars(before)[name]}
     if "prompt_name" in changed:
         changed["prompt"] = after.prompt

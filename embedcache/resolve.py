@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from embedcache.encoders.base import Encoder
-from embedcache.encoders.custom import CustomEncoder
+from embedcache.encoders.custom import CustomEncoder, FunctionEncoder
 from embedcache.encoders.devices import default_precision
 from embedcache.encoders.hub import repositories
 from embedcache.encoders.loading import fingerprint_path, load_encoder
@@ -40,7 +40,7 @@ class Model:
         self.revision = revision
         self.device = device
         self.origin = custom.origin if custom else origin
-        self._encoder: Encoder | None = custom
+        self._encoder: Encoder | None = FunctionEncoder(custom) if custom else None
         self._lock = threading.Lock()
         self.turn = threading.Lock()  # Held while encoding, so that threads never repeat work.
 

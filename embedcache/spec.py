@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from typing import Any
@@ -175,3 +175,31 @@ def _prompt(origin: Origin, options: Options) -> str:
             f"{', '.join(origin.prompts) or 'none'}); give the text itself with --prompt."
         )
     return origin.prompts[options.prompt_name]
+
+
+def options_of(spec: Spec, origin: Origin) -> Options:
+    """The flags that give a spec; one that is the model's own choice is left unset."""
+    full = Options(
+        spec.pool,
+        spec.layer,
+        spec.max_tokens,
+        spec.long,
+        spec.prompt,
+        None,
+        spec.normalize,
+        spec.dim,
+        spec.precision.split("-")[0],
+        spec.store_dtype,
+    )
+    wanted = make_spec(origin, full)
+    for name in ("pool", "normalize", "layer", "max_tokens", "long", "prompt", "dim"):
+        changes: dict[str, Any] = {name: None}
+        if make_spec(origin, fewer := replace(full, **changes)) == wanted:
+            full = fewer
+    return full
+
+
+def prompt_roles(spec: Spec, origin: Origin) -> list[str]:
+    """Which of `query` and `document` have a prompt that the spec leaves open."""
+    roles = ["query", "document"] if spec.prompt == origin.default_prompt else ["query"]
+    return [role for role in roles if origin.prompts.get(role)]

@@ -280,3 +280,22 @@ def test_a_space_of_other_encoding_rules_is_read_but_not_added_to(monkeypatch):
     assert hashed_cache("shards").encode("a").shape == (8,)
     with pytest.raises(embedcache.StoreError, match="encoding rules 1"):
         hashed_cache("shards").encode("b")
+
+
+def test_the_public_classes_promise_only_these_names():
+    Path("v.vec").write_text("cat 1 2\n")
+    cache = hashed_cache("shards")
+    cache.encode("a")
+    index = embedcache.Index(cache)
+    with embedcache.Client() as client:
+        for thing, names in (
+            (cache, "contains encode get shards space"),
+            (client, "close encode get"),
+            (index, "duplicates search search_vectors update"),
+            (index.search("a")[0][0], "ids key score text"),
+            (index.duplicates(["a", "a"])[0], "first score second"),
+            (cache.space, "from_json id origin spec to_json"),
+            (hasher(), "origin"),
+            (embedcache.WordVectors("v.vec"), "dim sequence"),
+        ):
+            assert [name for name in dir(thing) if name[0] != "_"] == names.split()

@@ -73,6 +73,7 @@ def search(
     """Find the cached texts nearest to a query."""
     from embedcache.keys import text_of
     from embedcache.readers import Reader
+    from embedcache.search.index import hit_json
 
     if (query is None) == (queries is None):
         raise click.UsageError("give one QUERY, or a file of them with --queries.")
@@ -87,7 +88,7 @@ def search(
         prompt_name=query_prompt_name,
     )
     results: list[dict[str, Any]] = [
-        {"query": text_of(text), "hits": [hit.to_json() for hit in hits]}
+        {"query": text_of(text), "hits": list(map(hit_json, hits))}
         for text, hits in zip(asked, found, strict=True)
     ]
     columns = ["query"] * bool(queries) + ["score"] + ["ids"] * bool(data) + ["text"]

@@ -37,6 +37,14 @@ class CustomEncoder:
         identity = sha256(json.dumps(["custom", name, str(version), dim]).encode()).hexdigest()
         self.origin = Origin("custom", name, name, identity, dim, commit=str(version))
 
+
+class FunctionEncoder:
+    """The `Encoder` of a `CustomEncoder`, kept apart since that contract is not a public one."""
+
+    def __init__(self, custom: CustomEncoder) -> None:
+        self.origin = custom.origin
+        self._function, self._batch_size = custom._function, custom._batch_size
+
     def prepare(self, specs: Sequence[Spec]) -> None:
         """The function needs nothing done in advance."""
 

@@ -41,7 +41,7 @@ def load_encoder(
 ) -> Encoder:
     located, fingerprint = locate_exactly(name, revision, expected)
     if words.vectors_file(located.path):
-        return words.WordVectors(located.path)
+        return words.WordEncoder(located, fingerprint)
     log.info("Loading %s", name)
     from embedcache.encoders.transformer import TransformerEncoder
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from embedcache.encoders.base import Encoded, Wanted, finish
 from embedcache.encoders.fingerprint import fingerprint_files
+from embedcache.encoders.hub import Located
 from embedcache.errors import ModelError, first_line, require
 from embedcache.files import PathLike
 from embedcache.keys import Text, text_of
@@ -49,13 +50,11 @@ class WordVectors:
     """A file of word vectors in word2vec's, fastText's or GloVe's format, gzipped or not."""
 
     def __init__(self, path: PathLike) -> None:
-        file = vectors_file(Path(path))
+        file = vectors_file(Path(path).expanduser())
         if file is None:
             raise ModelError(f"{path} holds no word vectors; run `embedcache word-vectors`.")
         self._vectors = _load(file)
         self.dim = int(self._vectors.vector_size)
-        source = str(Path(path).resolve())
-        self.origin = Origin("words", source, source, fingerprint_words(file), self.dim)
 
     def sequence(self, text: str) -> np.ndarray:
         """Return float32 (known words, dim). A word is tried as it is, then in lower case."""
@@ -66,12 +65,21 @@ class WordVectors:
                 rows.append(self._vectors[word])
         return np.array(rows, np.float32).reshape(len(rows), self.dim)
 
+
+class WordEncoder:
+    """A text's vector is the mean of its known words."""
+
+    def __init__(self, located: Located, fingerprint: str) -> None:
+        self._words = WordVectors(located.path)
+        source = located.source
+        self.origin = Origin("words", source, source, fingerprint, self._words.dim)
+
     def prepare(self, specs: Sequence[Spec]) -> None:
         """Every spec of word vectors can be given as it is."""
 
     def encode(self, texts: Sequence[Text], wanted: Wanted) -> Iterator[Encoded]:
         for spec, indexes in wanted.items():
-            found = [self.sequence(spec.prompt + text_of(texts[index])) for index in indexes]
+            found = [self._words.sequence(spec.prompt + text_of(texts[index])) for index in indexes]
             means = np.array([rows.sum(axis=0) / max(1, len(rows)) for rows in found])
             counts = np.array([len(rows) for rows in found])
             whole = np.zeros(len(found), bool)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from embedcache.cache import Cache
 from embedcache.errors import require
 from embedcache.service.client import Client
+from embedcache.spec import prompt_roles
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
@@ -37,5 +38,6 @@ class CacheEmbeddings(Embeddings):
     @cached_property
     def _roles(self) -> list[str]:
         if isinstance(self.cache, Client):
-            return self.cache.prompt_names()
-        return self.cache.space.prompts_by_role()
+            return self.cache._prompt_roles()
+        space = self.cache.space
+        return prompt_roles(space.spec, space.origin)

@@ -39,11 +39,10 @@ class Hit:
     key: str
     ids: tuple[str, ...] = ()
 
-    def to_json(self) -> dict[str, Any]:
-        text = vars(self.text) if isinstance(self.text, Span) else {"text": self.text}
-        return {**text, "score": self.score, "key": self.key} | (
-            {"ids": self.ids} if self.ids else {}
-        )
+
+def hit_json(hit: Hit) -> dict[str, Any]:
+    text = vars(hit.text) if isinstance(hit.text, Span) else {"text": hit.text}
+    return {**text, "score": hit.score, "key": hit.key} | ({"ids": hit.ids} if hit.ids else {})
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Index:
     def __init__(self, cache: Cache, *, exact: bool | None = None, save: bool = True) -> None:
         self._cache, self._exact, self._save = cache, exact, save
         space = cache.space
-        self._store = SpaceStore(cache.shards, space.spec, space.origin, mmap=cache.mmap)
+        self._store = SpaceStore(cache.shards, space.spec, space.origin, mmap=cache._mmap)
         self._path = self._store.folder / INDEX_FOLDER / "index.npz"
         self._neighbours: Neighbours | None = None
         self._shards: list[str] = []

@@ -81,9 +81,9 @@ class Client:
         vectors = unit(vectors) if normalize_embeddings else vectors
         return as_requested(vectors, texts, convert_to_numpy, convert_to_tensor)
 
-    def prompt_names(self) -> list[str]:
+    def _prompt_roles(self) -> list[str]:
         """Which of `query` and `document` the served model has a prompt for."""
-        return list(self._post({"model": self._model, "texts": []})[1].get("prompt_names", ()))
+        return list(self._post({"model": self._model, "texts": []})[1].get("prompt_roles", ()))
 
     def _vectors(self, texts: list[Text], fields: dict[str, Any]) -> np.ndarray:
         serialise(texts, spans=False)  # Names a bad text by its place in the whole call.

@@ -13,8 +13,10 @@ import numpy as np
 from embedcache.encoders.base import unit
 from embedcache.errors import MissingVectors
 from embedcache.keys import Span, Text
+from embedcache.search.index import hit_json
 from embedcache.service.limits import Refusal
 from embedcache.service.state import Service
+from embedcache.spec import prompt_roles
 
 Body = dict[str, Any]
 _MAX_HITS = 1000
@@ -114,8 +116,8 @@ async def vectors(service: Service, body: Body) -> Any:
     texts = [_text(item, "texts") for item in items]
     answer = await lane.vectors(texts, encode=not _field(body, "cached_only", bool, False))
     data = b64encode(answer.vectors.astype("<f4", copy=False).tobytes()).decode()
-    spec, prompts = lane.store.spec, served.space.prompts_by_role()
-    return {"space": spec.id, "dim": spec.dim, "prompt_names": prompts, "vectors": data}
+    spec, roles = lane.store.spec, prompt_roles(served.space.spec, served.space.origin)
+    return {"space": spec.id, "dim": spec.dim, "prompt_roles": roles, "vectors": data}
 
 
 async def search(service: Service, body: Body) -> Any:
@@ -129,7 +131,7 @@ async def search(service: Service, body: Body) -> Any:
         [hits] = await asyncio.to_thread(served.index.search_vectors, answer.vectors, k)
     except MissingVectors:
         hits = []
-    return {"hits": [hit.to_json() for hit in hits]}
+    return {"hits": list(map(hit_json, hits))}
 
 
 async def score(service: Service, body: Body) -> Any:

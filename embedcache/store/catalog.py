@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from embedcache.errors import StoreError
 from embedcache.files import PathLike
-from embedcache.spec import Options, Origin, Spec, make_spec
+from embedcache.spec import Origin, Spec
 from embedcache.store.listing import Listing
 
 INDEX_FOLDER = "index"
@@ -38,34 +38,6 @@ class Space:
         words += [f"prompt={spec.prompt[:40]!r}"] * bool(spec.prompt)
         words += ["normalized"] * spec.normalize + ["stored=fp16"] * (spec.store_dtype == "fp16")
         return " ".join(words)
-
-    def options(self) -> Options:
-        """The flags that give this space; one that is the model's own choice is left unset."""
-        spec, origin = self.spec, self.origin
-        full = Options(
-            spec.pool,
-            spec.layer,
-            spec.max_tokens,
-            spec.long,
-            spec.prompt,
-            None,
-            spec.normalize,
-            spec.dim,
-            spec.precision.split("-")[0],
-            spec.store_dtype,
-        )
-        wanted = make_spec(origin, full)
-        for name in ("pool", "normalize", "layer", "max_tokens", "long", "prompt", "dim"):
-            changes: dict[str, Any] = {name: None}
-            if make_spec(origin, fewer := replace(full, **changes)) == wanted:
-                full = fewer
-        return full
-
-    def prompts_by_role(self) -> list[str]:
-        """Which of `query` and `document` have a prompt that this space leaves open."""
-        chosen = self.spec.prompt != self.origin.default_prompt
-        roles = ["query"] if chosen else ["query", "document"]
-        return [role for role in roles if self.origin.prompts.get(role)]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
