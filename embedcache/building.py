@@ -1,4 +1,4 @@
-"""Filling spaces from a stream of texts: each distinct text once, in bounded memory."""
+"""Filling spaces from a stream of texts: each distinct text once. Only keys stay in memory."""
 
 from __future__ import annotations
 
