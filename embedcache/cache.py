@@ -12,7 +12,7 @@ import numpy as np
 
 from embedcache.building import Writing
 from embedcache.calling import as_list, as_requested, check_keywords
-from embedcache.errors import MissingVectors
+from embedcache.errors import MissingVectors, UsageError
 from embedcache.files import PathLike
 from embedcache.filling import look_up
 from embedcache.keys import Text, keys_of
@@ -52,6 +52,8 @@ class Cache:
         compact: bool = True,
         mmap: bool = True,
     ) -> None:
+        if revision and space:
+            raise UsageError("a space has its own revision; give space or revision, not both.")
         self.shards: Path = cache_root(shards)
         self._name, self._chosen, self._revision, self._device = model, space, revision, device
         self._options = Options(

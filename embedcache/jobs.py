@@ -55,6 +55,8 @@ def build(
         raise UsageError(f"there is no part {part[0]} of {part[1]}; count from 0 or from 1.")
     if workers is not None and ray is None:
         raise UsageError("--workers counts Ray's actors; add --ray, or list devices with --device.")
+    if revision and space:
+        raise UsageError("a space has its own revision; give --space or --revision, not both.")
     root = cache_root(shards)
     first_device = device.split(",")[0].strip()
     with ExitStack() as stack:

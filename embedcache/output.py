@@ -6,12 +6,15 @@ import csv
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from embedcache.errors import UsageError, require
 from embedcache.files import PathLike, staged
+from embedcache.readers.delimited import given_separator
+from embedcache.readers.rows import ReadOptions
 
 log = logging.getLogger(__name__)
 
@@ -37,32 +40,44 @@ def check_suffix(path: PathLike) -> str:
     return suffix
 
 
-def write_table(path: PathLike, records: Records, header: bool = True, mark: bool = False) -> None:
-    """Write records in the format that the path's ending names, whole or not at all.
+def write_table(path: PathLike, records: Records) -> None:
+    """Write records in the format that the path's ending names, whole or not at all."""
+    write_tables({path: records})
 
-    `mark` puts a byte-order mark before CSV and TSV.
-    """
-    suffix = check_suffix(path)
-    columns = list(dict.fromkeys(name for record in records for name in record))
-    rows = [[record.get(name) for name in columns] for record in records]
-    grid: list[list[Any]] = [columns, *rows] if header else rows
-    with staged(path) as draft:
-        if suffix in (".csv", ".tsv"):
-            if changed := _write_delimited(draft, grid, "," if suffix == ".csv" else "\t", mark):
+
+def write_tables(tables: Mapping[Any, Records], like: ReadOptions | None = None) -> None:
+    """Write every path's records, or none. The flags in `like` will read the files rightly."""
+    with ExitStack() as stack:
+        for path, records in tables.items():
+            draft = stack.enter_context(staged(path))
+            if changed := _write(draft, check_suffix(path), records, like or ReadOptions()):
                 log.warning(
-                    "%s: %d cells that a spreadsheet would run as formulas got a leading "
-                    "apostrophe; .jsonl, .xlsx and .parquet keep them as they are.",
+                    "%s: an apostrophe is put before the cells that a spreadsheet would run as "
+                    "formulas (%d); .jsonl, .xlsx and .parquet keep them as they are.",
                     path,
                     changed,
                 )
-        elif suffix == ".xlsx":
-            _write_workbook(draft, grid)
-        elif suffix == ".parquet":
-            _write_parquet(draft, columns, rows)
-        else:
-            lines = [json.dumps(record, ensure_ascii=False, default=str) for record in records]
-            text = "\n".join(lines) if suffix == ".jsonl" else "[" + ",\n".join(lines) + "]"
-            draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+
+
+def _write(path: Path, suffix: str, records: Records, like: ReadOptions) -> int:
+    """Return how many cells had to be changed."""
+    columns = list(dict.fromkeys(name for record in records for name in record))
+    rows = [[record.get(name) for name in columns] for record in records]
+    above: list[list[Any]] = [[]] * ((like.header_row or 1) - 1)
+    grid = rows if like.no_header else [*above, columns, *rows]
+    if suffix in (".csv", ".tsv"):
+        separator = given_separator(like) or ("," if suffix == ".csv" else "\t")
+        # A byte-order mark overrules --encoding.
+        return _write_delimited(path, grid, separator, mark=like.encoding is not None)
+    if suffix == ".xlsx":
+        _write_workbook(path, grid, like.sheet)
+    elif suffix == ".parquet":
+        _write_parquet(path, columns, rows)
+    else:
+        lines = [json.dumps(record, ensure_ascii=False, default=str) for record in records]
+        text = "\n".join(lines) if suffix == ".jsonl" else "[" + ",\n".join(lines) + "]"
+        path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+    return 0
 
 
 def _write_delimited(path: Path, rows: list[list[Any]], separator: str, mark: bool) -> int:
@@ -77,12 +92,12 @@ def _write_delimited(path: Path, rows: list[list[Any]], separator: str, mark: bo
     return changed
 
 
-def _write_workbook(path: Path, rows: list[list[Any]]) -> None:
+def _write_workbook(path: Path, rows: list[list[Any]], title: str | None) -> None:
     openpyxl = require("openpyxl", "formats")
     if any(isinstance(v, str) and len(v) > _EXCEL_CELL_CHARS for row in rows for v in row):
         raise UsageError(f"a workbook's cell holds {_EXCEL_CELL_CHARS:,} characters; write .jsonl.")
     book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet()
+    sheet = book.create_sheet(title)
 
     def cell(value: Any) -> Any:
         if not isinstance(value, str | list | dict):

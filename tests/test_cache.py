@@ -299,3 +299,10 @@ def test_the_public_classes_promise_only_these_names():
             (embedcache.WordVectors("v.vec"), "dim sequence"),
         ):
             assert [name for name in dir(thing) if name[0] != "_"] == names.split()
+
+
+def test_a_revision_is_never_ignored():
+    with pytest.raises(embedcache.UsageError, match="revision"):
+        Cache("shards", space="ab", revision="v2")
+    with pytest.raises(embedcache.UsageError, match="revision"):
+        embedcache.build(["a"], "shards", space=["ab"], revision="v2")

@@ -14,12 +14,14 @@ from embedcache import Cache, MissingVectors, Space, Span, UsageError
 from embedcache.files import PathLike
 from embedcache.filling import MultiCache
 from embedcache.keys import Entry, text_of
+from embedcache.readers import Reader
 from trainers.data.pairs import Pairs
 from trainers.inputs import Inputs
 
 log = logging.getLogger(__name__)
 
 _ENGLISH = re.compile(r"\b(the|and|of|is|are|was|with|that|this|you|to)\b", re.IGNORECASE)
+_ABOUT_LABELS = ("label", "group", "block", "raters", "abstain", "decimal")
 _FOR_SPANS = {"pool": "span", "layer": [0, 2, 4, 6, 8, 10, 11, 12], "max_tokens": 64}
 
 
@@ -96,10 +98,21 @@ def _sensible(pairs: Pairs) -> list[tuple[str, dict[str, Any]]]:
     return [("paraphrase-multilingual-MiniLM-L12-v2", {}), ("LaBSE", {})]
 
 
+def build_arguments(sources: Sequence[PathLike], reader: Reader | None) -> list[str]:
+    """What makes `embedcache build` read the same texts."""
+    words = list(map(str, sources or ["DATA"]))
+    for name, value in vars((reader or Reader()).options).items():
+        if value and name not in _ABOUT_LABELS:
+            flag = "--" + name.replace("_", "-")
+            for each in value if isinstance(value, tuple) else [value]:
+                words += [flag] if each is True else [flag, str(each)]
+    return words
+
+
 def gather(
-    choice: Choice, pairs: Pairs, spaces: list[Space], sources: Sequence[PathLike]
+    choice: Choice, pairs: Pairs, spaces: list[Space], data: Sequence[str] = ("DATA",)
 ) -> Inputs:
-    """Read the vectors. A trainer never encodes by surprise."""
+    """Read the vectors. A trainer never encodes by surprise, but says how `data` is built."""
     if choice.encode_missing:
         for model in dict.fromkeys(space.spec.model for space in spaces):
             own = [space for space in spaces if space.spec.model == model]
@@ -110,14 +123,14 @@ def gather(
     except MissingVectors as error:
         texts = list({text for row in pairs.rows for text in row.texts})
         lacking = next(s for s in spaces if not Cache(choice.shards, space=s).contains(texts).all())
-        words = ["embedcache", "build", *map(str, sources or ["DATA"])]
+        words = ["embedcache", "build", *data]
         words += ["--shards", str(choice.shards)] * bool(choice.shards)
         words += [
             w for s in spaces if s.spec.model == lacking.spec.model for w in ("--space", s.id)
         ]
         raise MissingVectors(
             f"{len(error.indexes)} of {len(texts)} texts have no vector of {lacking.origin.name}; "
-            f"pass --encode-missing, or run (with your column flags): {shlex.join(words)}",
+            f"pass --encode-missing, or run: {shlex.join(words)}",
             error.indexes,
         ) from None
 

@@ -177,7 +177,7 @@ def _encode(
                 draft.write_text(str(speed))
         speed = float(note.read_text())
     disk = round(stored["bytes"] * built.unique / stored["vectors"])
-    inputs = choosing.gather(choosing.Choice(shards), pairs, [space], [])
+    inputs = choosing.gather(choosing.Choice(shards), pairs, [space])
     return inputs, space, {"dim": space.spec.dim, "texts_per_second": speed, "bytes": disk}
 
 

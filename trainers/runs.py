@@ -54,7 +54,8 @@ class Run:
     def read(folder: Path) -> Run:
         path = folder / RUN_FILE
         if not path.is_file():
-            raise InputError(f"{folder} is not a run; give the --out folder of `embedcache train`.")
+            fault = "is not a run" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {fault}; give the --out folder of `embedcache train`.")
         try:
             fields = json.loads(path.read_bytes())
             if (version := fields.pop("format")) == VERSION:

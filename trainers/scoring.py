@@ -122,7 +122,7 @@ class Scorer:
 
         trainer = self._trainer
         if not isinstance(trainer, Ordinal):
-            raise UsageError(f"a {self._run.trainer} run gives no distribution; train `ordinal`.")
+            raise UsageError(f"{self._run.trainer} gives no distribution; train `ordinal`.")
         steps = trainer.arrays["steps"]
         blocks = [
             trainer.distribution(trainer.sample(inputs)) for inputs in self._blocks(pairs, group)

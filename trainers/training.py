@@ -74,7 +74,8 @@ def train(
 
     names = [space] if isinstance(space, str | Space) else space
     choice = Choice(shards, names, model, flags, encode_missing, device, progress)
-    spaces, inputs, words = _read_inputs(kind, chosen, choice, parts, sources)
+    arguments = choosing.build_arguments(sources, reader)
+    spaces, inputs, words = _read_inputs(kind, chosen, choice, parts, arguments)
     data = {
         name: {
             "sources": list(map(str, sources_of(given[name]))),
@@ -180,13 +181,13 @@ def _read_inputs(
     settings: Any,
     choice: Choice,
     parts: dict[str, Pairs],
-    sources: list[PathLike],
+    arguments: list[str],
 ) -> tuple[list[Space], dict[str, Inputs], WordVectors | None]:
     everything = Pairs([row for part in parts.values() for row in part.rows])
     needs, spaces, words = kind.needs(settings), [], None
     if needs == "vectors":
         spaces = choosing.choose(choice, everything, kind.many_spaces)
-    inputs = choosing.gather(choice, everything, spaces, sources)
+    inputs = choosing.gather(choice, everything, spaces, arguments)
     if needs == "words":
         spaces = [choosing.word_space(choice)]
         words = models.load_words(spaces[0].origin, choice.model)

@@ -94,8 +94,9 @@ def encoder(many: bool) -> Decorator:
 def _reader(**given: Any) -> Any:
     from embedcache.readers import Reader, ReadOptions
 
-    if raters := given.pop("raters", None):
-        given["raters"] = tuple(name.strip() for name in raters.split(",") if name.strip())
+    for flag in {"raters", "abstain"} & {*given}:
+        listed = ",".join(given[flag]).split(",")
+        given[flag] = tuple(name.strip() for name in listed if name.strip())
     return Reader(ReadOptions(**given))
 
 
@@ -106,9 +107,14 @@ def reading(labels: bool) -> Decorator:
         _option("--label", "The column of labels.", **column),
         _option("--group", "Score each value of this column apart.", **column),
         _option("--block", "Keep rows that agree in this column on one side of a split.", **column),
-        _option("--raters", "Columns of ratings, to make labels from.", metavar="A,B,C"),
         _option(
-            "--abstain", "A rating that means no answer. Repeats.", metavar="VALUE", multiple=True
+            "--raters", "Columns of ratings, to make labels from.", metavar="A,B,C", multiple=True
+        ),
+        _option(
+            "--abstain",
+            "A rating that means no answer, or a list of them.",
+            metavar="VALUE",
+            multiple=True,
         ),
         _option("--decimal", "The decimal mark.", type=click.Choice([".", ","])),
     )
@@ -134,6 +140,7 @@ def reading(labels: bool) -> Decorator:
         _option("--encoding", "If it is not UTF-8, UTF-16 or Windows-1252.", metavar="NAME"),
         _option("--separator", "One character, or `tab`.", metavar="CHAR"),
         _option("--no-quoting", "Quotes are plain text.", is_flag=True),
+        _option("--header-row", "The header's line or row.", type=click.IntRange(1), metavar="N"),
         _option("--no-header", "The first row is data; columns go by number.", is_flag=True),
         _option("--skip-bad-rows", "List bad rows and go on without them.", is_flag=True),
     )

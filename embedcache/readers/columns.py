@@ -82,6 +82,8 @@ def assign(source: str, columns: Sequence[str], options: ReadOptions, pairs: boo
         return tuple(find(source, columns, name, flag) for name in wanted)
 
     texts = named(_text_names(source, columns, options, pairs), "--column, --text-a or --text-b")
+    if pairs and len(set(texts)) < len(texts):
+        raise UsageError(f"{source}: {texts[0]!r} is named for both texts; name two columns.")
     joined = list(map(plain, texts)) == ["text"] and "pairid" in names
     if pairs and len(texts) != 2 and not joined:
         raise InputError(
@@ -106,7 +108,10 @@ def assign(source: str, columns: Sequence[str], options: ReadOptions, pairs: boo
             )
         if found:
             roles[role] = find(source, columns, found[0], f"--{role}")
-    return Columns(texts, spans, joined, raters=named(options.raters, "--raters"), **roles)
+    raters = named(options.raters, "--raters")
+    if len(set(raters)) < len(raters):
+        raise UsageError(f"{source}: --raters names a column twice; name each once.")
+    return Columns(texts, spans, joined, raters=raters, **roles)
 
 
 def _text_names(
@@ -128,7 +133,7 @@ def _text_names(
     flags = "--text-a and --text-b" if pairs else "--column, or --text-a and --text-b"
     raise InputError(
         f"{source}: cannot tell which columns hold the texts ({_listed(columns)}); "
-        f"name them with {flags}. If that row is data, add --no-header."
+        f"name them with {flags}. If that row is no header, add --header-row or --no-header."
     )
 
 

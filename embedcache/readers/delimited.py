@@ -36,13 +36,19 @@ def sample(lines: Lines, separator: str, quoting: bool = True) -> list[list[str]
     return rows
 
 
+def given_separator(options: ReadOptions) -> str | None:
+    if options.separator is None:
+        return None
+    separator = {"tab": "\t", "\\t": "\t"}.get(options.separator, options.separator)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise UsageError(f"--separator is {separator!r}; give one character, or `tab`.")
+    return separator
+
+
 def choose_separator(lines: Lines, options: ReadOptions, recognise: Recognise, usual: str) -> str:
     """The separator that shows a header, or else that gives the most even table."""
-    if options.separator is not None:
-        separator = {"tab": "\t", "\\t": "\t"}.get(options.separator, options.separator)
-        if len(separator) != 1 or separator in '"\r\n':
-            raise UsageError(f"--separator is {separator!r}; give one character, or `tab`.")
-        return separator
+    if given := given_separator(options):
+        return given
     if declared := _DECLARED.fullmatch(next(iter(lines), "")):
         return declared[1]
     if is_sts_benchmark(sample(lines, "\t", quoting=False)):

@@ -6,10 +6,10 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from typing import Any
 
-from embedcache.errors import InputError
+from embedcache.errors import InputError, UsageError
 from embedcache.readers.rows import ReadOptions, Reject, Table, as_string, is_blank
 
 log = logging.getLogger(__name__)
@@ -54,6 +54,10 @@ def _is_number(cell: Any) -> bool:
 def to_table(
     name: str, grid: Grid, options: ReadOptions, recognise: Recognise, reject: Reject
 ) -> Table:
+    if options.header_row is not None:
+        if options.no_header:
+            raise UsageError("give --header-row or --no-header, not both.")
+        return _below_header(name, filled(grid), options.header_row, reject)
     grid = filled(grid)
     sample = list(islice(grid, SAMPLE_ROWS))
     rows = [cells for _, cells in sample]
@@ -61,9 +65,11 @@ def to_table(
         raise InputError(f"{name} holds no rows; check that it is the right file.")
     counts = [sum(not is_blank(cell) for cell in row) for row in rows]
     scores = list(map(recognise, rows))
+    named = any(flag and not flag.isdigit() for flag in (*options.column, options.text_a))
     for number, count in enumerate(counts):
-        # Below a row that is just as full, a name or two are more likely data than a header.
-        if scores[number] < 3 and max(counts[:number], default=0) >= count > 1:
+        # Below a row that is about as full, a name or two are more likely data than a header.
+        above = max(counts[:number], default=0)
+        if scores[number] < 3 and above > 1 and (above >= count if named else above > count / 2):
             scores[number] = 0
     start, scale = 0, None
     if options.no_header:
@@ -79,9 +85,20 @@ def to_table(
         columns = _names(rows[start - 1])
         if start > 1:
             log.warning(
-                "%s is taken as the header; the rows above it are not read.", sample[start - 1][0]
+                "%s is taken as the header, and the rows above it are not read; "
+                "--header-row overrides.",
+                sample[start - 1][0],
             )
     return Table(name, columns, _records(chain(sample[start:], grid), columns, reject), scale)
+
+
+def _below_header(name: str, grid: Grid, wanted: int, reject: Reject) -> Table:
+    grid = dropwhile(lambda row: int(row[0].rpartition(" ")[2]) < wanted, grid)
+    place, header = next(grid, ("", ()))
+    if not place.endswith(f" {wanted}"):
+        raise InputError(f"{name}: row {wanted} is empty, so it is no header; check --header-row.")
+    columns = _names(header)
+    return Table(name, columns, _records(grid, columns, reject))
 
 
 def _names(header: Sequence[Any]) -> list[str]:

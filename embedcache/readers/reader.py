@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,7 @@ from embedcache.keys import Entry
 from embedcache.readers import layouts
 from embedcache.readers.cells import to_rows
 from embedcache.readers.columns import assign, header_score
-from embedcache.readers.grids import Recognise
-from embedcache.readers.rows import ReadOptions, Row, Table
+from embedcache.readers.rows import ReadOptions, Row
 from embedcache.readers.tables import FORMATS, open_table, suffix_of
 
 log = logging.getLogger(__name__)
@@ -39,8 +38,9 @@ class Reader:
         self.skipped.append(f"{place}: {reason}")
         log.warning("Skipped %s: %s.", place, reason)
 
-    def texts(self, sources: Iterable[PathLike]) -> Iterator[Entry]:
+    def texts(self, sources: PathLike | Iterable[PathLike]) -> Iterator[Entry]:
         """Stream every text of every source, both texts of a pair."""
+        sources = [sources] if isinstance(sources, str | os.PathLike) else sources
         for part in [part for source in sources for part in _parts(source)]:
             for row in self._rows(part, pairs=False, labels=False):
                 for text in row.texts:
@@ -54,10 +54,6 @@ class Reader:
             raise InputError(f"{source} holds several data sets ({names}); name the one you mean.")
         for part in parts:
             yield from self._rows(part, pairs=True, labels=labels)
-
-    def table(self, source: PathLike, recognise: Recognise) -> AbstractContextManager[Table]:
-        """Open one file that holds something other than texts."""
-        return open_table(str(source), self.options, recognise, self.reject, pairs=True)
 
     def _rows(self, path: Path, pairs: bool, labels: bool) -> Iterator[Row]:
         if path.is_dir():

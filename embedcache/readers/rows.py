@@ -34,8 +34,15 @@ class ReadOptions:
     separator: str | None = None
     no_quoting: bool = False
     no_header: bool = False
+    header_row: int | None = None
     decimal: str | None = None
     skip_bad_rows: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("column", "span", "raters", "abstain"):
+            given = getattr(self, name)
+            values = [given] if isinstance(given, str | int) else given
+            object.__setattr__(self, name, tuple(map(str, values)))
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,8 @@ def _text_kind(lines: Lines, options: ReadOptions, recognise: Recognise, pairs: 
     first = _first_line(lines)
     if first == "{" or _opens_array(first) or (first.startswith(("[", "{")) and _is_json(first)):
         return "jsonl" if first.startswith("{") and first != "{" else "json"
-    if pairs or options.column or options.text_a or options.separator or options.no_header:
+    tabular = options.separator or options.no_header or options.header_row
+    if pairs or options.column or options.text_a or tabular:
         return "csv"
     separator = delimited.choose_separator(lines, options, recognise, "\t")
     rows = delimited.sample(lines, separator)

@@ -126,7 +126,7 @@ class Front:
             except (ValueError, RecursionError):
                 body = None
         if not isinstance(body, dict):
-            raise Refusal(400, "the body must be a JSON object.")
+            raise Refusal(400, "the body must be a JSON object, in UTF-8.")
         return body
 
 

@@ -68,7 +68,8 @@ class Workshop:
 
     def admit(self, count: int) -> None:
         if self.queued + count > self.limits.queue:
-            raise Refusal(429, "the encoder's queue is full; retry shortly.", code="overloaded")
+            remedy = "send fewer new texts" if count > self.limits.queue else "retry shortly"
+            raise Refusal(429, f"the encoder's queue is full; {remedy}.", code="overloaded")
         self.queued += count
 
     def reserve(self, size: int) -> bool:

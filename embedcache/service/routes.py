@@ -33,7 +33,7 @@ def _field(body: Body, name: str, kind: type, default: Any = None) -> Any:
 def _list(service: Service, value: Any, name: str) -> list[Any]:
     items = [value] if isinstance(value, str) else value
     if not isinstance(items, list) or not items:
-        raise Refusal(400, f"{name} must be a string or a list that is not empty.", name)
+        raise Refusal(400, f"{name} must be a list that is not empty.", name)
     if len(items) > service.limits.inputs:
         message = f"{name} has more than {service.limits.inputs} entries; split it."
         raise Refusal(400, message, name, "too_many_inputs")

@@ -62,6 +62,8 @@ class Service:
         self._lanes: dict[str, Lane] = {}
         self.models: dict[str, Served] = {}
 
+        if revision and not models:
+            raise UsageError("--revision is that of a --model; name one.")
         chosen = [select_one(root, space, None, options) for space in spaces]
         if not models and not spaces:
             # With nothing named, serve what the cache holds; an empty one takes the default.
@@ -121,7 +123,7 @@ class Service:
             return self._names[name]
         if name is None and self._default is not None:
             return self._default
-        served = ", ".join(self.models) or "none"
+        served = ", ".join(self.models) or "none; start the service with --model"
         if name is None and self.models:
             raise Refusal(400, f"name a model; these are served: {served}.", "model")
 

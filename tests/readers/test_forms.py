@@ -213,3 +213,33 @@ def test_raters_and_numbered_columns_are_never_taken_for_texts_or_headers():
 def test_quotes_that_open_and_close_on_different_rows_of_a_tsv_join_nothing():
     Path("a.tsv").write_text('text_a\ttext_b\tscore\n"Go.\tx\t1\nNow.\ty\t2\nPlease."\tz\t3\n')
     assert [row[1] for row in read("a.tsv")] == ['"Go.', "Now.", 'Please."']
+
+
+@pytest.mark.parametrize("cells", [("A", "B"), ("Text", "B")])
+def test_a_full_row_of_data_that_resembles_a_header_is_none(cells):
+    rows = [("p", "q", "C", "C", ""), ("r", "s", *cells, "a note"), ("t", "u", "B", "B", "")]
+    write_csv("a.csv", rows, ("Frage", "Antwort", "Gruppe", "Schicht", ""))
+    assert "--text-a" in cli("data", "stats", "a.csv", code=1).err
+    assert texts("a.csv", text_a="1", text_b="2") == list("pqrstu")
+
+
+def test_one_source_or_column_needs_no_list():
+    write_csv("a.csv", [("p", "q")], ("mine", "theirs"))
+    assert [entry.text for entry in Reader(ReadOptions(column="mine")).texts("a.csv")] == ["p"]
+
+
+def test_the_headers_row_can_be_named():
+    Path("a.csv").write_text("Round,2,by,us\n\nFrage,Antwort,x,y\np,q,1,2\n")
+    flags = {"text_a": "1", "text_b": "2", "label": "y"}
+    assert read("a.csv", header_row=3, **flags) == [(None, "p", "q", 2)]
+    for row in (2, 9):
+        with pytest.raises(InputError, match=f"row {row} is empty"):
+            read("a.csv", header_row=row, **flags)
+
+
+def test_lists_of_raters_and_abstentions_may_repeat_or_hold_commas():
+    write_csv("a.csv", [("p", "q", 1, "?", "n/a", 4)], ("text_a", "text_b", *"wxyz"))
+    stats = ["data", "stats", "a.csv", "--abstain", "?,n/a", "--raters", "w,x", "--raters"]
+    assert cli(*stats, "y,z", "--json").json["label"]["mean"] == 2.5
+    assert "twice" in cli(*stats, "w", code=2).err
+    assert "both texts" in cli(*stats, "z", "--text-a", "1", "--text-b", "text_a", code=2).err

@@ -19,12 +19,13 @@ ROWS = related_pairs(30, seed=9)
 
 
 def test_a_trainer_never_encodes_by_surprise_and_its_advice_works(bert):
-    write_csv("my data.csv", ROWS)
+    write_csv("my data.csv", ROWS, ("id", "My text", "Theirs", "vote"))
     Cache("shards", bert, layer=1).encode(ROWS[0][1])
-    train = ["train", "cosine", "--train", "my data.csv"]
+    train = ["train", "cosine", "--train", "my data.csv", "--raters", "vote"]
+    train += ["--text-a", "My text", "--text-b", "3"]
     error = cli(*train, code=1).err
     assert "59 of 60 texts have no vector" in error
-    cli(*shlex.split(error.partition("flags): embedcache ")[2]))
+    cli(*shlex.split(error.partition("run: embedcache ")[2]))
     cli(*train)
     assert (
         len(

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from helpers import cli, read_csv, write_comedi, write_csv
 
-from trainers import read_pairs
+from embedcache import InputError
+from trainers import Pairs, read_pairs
 from trainers.data.splits import folds
 
 
@@ -97,3 +98,39 @@ def test_a_stray_group_is_warned_of_and_does_not_take_over(caplog):
     rows = [(f"a{n}", "b", n, "en" if n else "EN") for n in range(300)]
     pairs = read_pairs(write_csv("a.csv", rows, ("text_a", "text_b", "score", "language")))
     assert pairs.weights.max() < 2 and "'EN'" in caplog.text
+
+
+@pytest.mark.parametrize("flags", [["--label", "x"], ["--raters", "x,y"]])
+def test_a_value_far_off_the_scale_is_pointed_out(flags):
+    rows, header = [(f"a{n}", "b", 1 + n % 5, 3) for n in range(30)], ("a", "b", "x", "y")
+    assert not cli("data", "stats", write_csv("a.csv", rows, header), *flags).err
+    write_csv("a.csv", [*rows, ("Sum", "of all", 90, 3)], header)
+    assert "(1): 90 at a.csv line 32" in cli("data", "stats", "a.csv", *flags).err
+
+
+def test_a_new_split_leaves_no_part_of_an_older_one():
+    write_csv("a.csv", [(n, f"=a{n}", f"b{n}", 1) for n in range(20)])
+    split = ["data", "split", "a.csv", "--out", "parts"]
+    assert "Warning: parts/train.csv: an apostrophe" in cli(*split).err
+    cli(*split, "--dev", 0, "--overwrite")
+    assert sorted(path.name for path in Path("parts").iterdir()) == ["test.csv", "train.csv"]
+    cli(*split, "--format", "xlsx")
+    assert all(row.texts[0][0] == "=" for row in read_pairs("parts/train.xlsx").rows)
+
+
+@pytest.mark.parametrize(
+    ("source", "form", "flag"),
+    [("a.csv", "csv", "--separator=;"), ("a.csv", "xlsx", "--sheet=Rated"), ("-", "csv", "--id=x")],
+)
+def test_parts_keep_the_header_row_separator_and_sheet_that_flags_name(source, form, flag):
+    data = "Round;2;ours\n\nx;y;z\n" + "".join(f"a{n};b{n};{n % 3}\n" for n in range(20))
+    Path("a.csv").write_text(data)
+    flags = ["--header-row", 3, "--text-a", 1, "--text-b", 2, "--label", "z", flag]
+    cli("data", "split", source, "--out", "parts", "--format", form, *flags, stdin=data.encode())
+    assert cli("data", "stats", f"parts/train.{form}", "--json", *flags).json["pairs"] == 16
+
+
+def test_pairs_from_python_values_are_checked():
+    for pairs, labels in (([{"a": "x", "b": "y"}], None), ([3], None), ([("a", "b")], [np.nan])):
+        with pytest.raises(InputError, match="pair 0"):
+            Pairs.of(pairs, labels)

@@ -73,6 +73,12 @@ def _chart(name: str, bins: list[dict[str, Any]]) -> str:
 @click.option("--out", required=True, metavar="DIR", help="For the train, dev and test files.")
 @click.option("--dev", type=_SHARE, default=0.1, show_default=True, metavar="SHARE")
 @click.option("--test", type=_SHARE, default=0.1, show_default=True, metavar="SHARE")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["csv", "tsv", "xlsx", "parquet", "json", "jsonl"]),
+    help="The parts' file type.  [default: DATA's own, else jsonl]",
+)
 @click.option("--allow-shared-texts", is_flag=True, help="Let a text stand on two sides.")
 @shared.seed
 @shared.overwrite
@@ -93,7 +99,9 @@ def split(
     pairs = trainers.read_pairs(source, reader, target, labels=None)
     by_group, by_text = reader.options.group is not None, not given["allow_shared_texts"]
     parts = splits.split(pairs, given["dev"], given["test"], given["seed"], by_group, by_text)
-    paths = writing.write_parts(parts, Path(source), Path(out), given["overwrite"], reader.options)
+    paths = writing.write_parts(
+        parts, Path(source), Path(out), reader.options, given["form"], given["overwrite"]
+    )
     text = "\n".join(f"{len(parts[name]):,} pairs are in {path}" for name, path in paths.items())
     report = {name: {"pairs": len(parts[name]), "path": str(path)} for name, path in paths.items()}
     shared.show(report, as_json, text, reader)

@@ -79,10 +79,11 @@ def evaluate(as_json: bool, **given: Any) -> None:
 @click.argument("run")
 @click.option("--out", required=True, metavar="DIR", help="The new run's folder.")
 @shared.overwrite
-def bundle(run: str, out: str, overwrite: bool) -> None:
+@shared.as_json
+def bundle(run: str, out: str, overwrite: bool, as_json: bool) -> None:
     """Copy a run with its encoders, for use with no network."""
     trainers.bundle(run, out, overwrite)
-    click.echo(f"Saved {out}")
+    shared.show({"run": out}, as_json, f"Saved {out}")
 
 
 def scoring_function(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _FULL_GROUP = 200
 _TINY_GROUP = 5
+_OUTLIER_SPREADS = 3
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,16 @@ class Pairs:
             if values is not None and len(values) != len(pairs):
                 raise InputError(f"there are {len(pairs)} pairs and {len(values)} {name}.")
         rows = []
-        for index, pair in enumerate(pairs):
-            if isinstance(pair, str) or len(pair) != 2:
-                raise InputError(f"pair {index}: expected two texts; give a list of pairs.")
-            label = None if labels is None else float(labels[index])
-            group = None if groups is None else groups[index]
+        # By iteration, since a pandas column would take a position for one of its row names.
+        given: list[Any] = [repeat(None) if each is None else each for each in (labels, groups)]
+        for index, (pair, label, group) in enumerate(zip(pairs, *given, strict=False)):
+            if isinstance(pair, str | Mapping) or not isinstance(pair, Sized) or len(pair) != 2:
+                raise InputError(
+                    f"pair {index}: expected two texts, got {str(pair)[:40]!r}; "
+                    "give a list of (text, text) tuples."
+                )
+            if labels is not None and not math.isfinite(label := float(label)):
+                raise InputError(f"pair {index}: the label is {label}; leave the pair out.")
             rows.append(Row(tuple(pair), f"pair {index}", group=group, label=label))
         return Pairs(rows)
 
@@ -132,6 +140,7 @@ def read_pairs(
         if not part.rows:
             raise InputError(f"{source} holds no usable pairs; check that it is the right file.")
         _warn_of_tiny_groups(part, str(source))
+        _warn_of_outliers(part)
         parts.append(part)
     if not parts:
         raise UsageError("no data was given; name a file or a folder.")
@@ -149,11 +158,36 @@ def _warn_of_tiny_groups(pairs: Pairs, source: str) -> None:
         )
 
 
+def _warn_of_outliers(pairs: Pairs) -> None:
+    """A mistyped vote or a row of totals would stretch the scale of every score."""
+    if pairs.rows[0].label is None or pairs.rows[0].scale is not None:
+        return
+    cast = pairs.votes if pairs.target else [[row.label] for row in pairs.rows]
+    values = np.concatenate(cast)
+    owners = np.repeat(np.arange(len(cast)), list(map(len, cast)))
+    cut = max(1, len(values) // 20)
+    if len(values) < 2 * cut + 5:
+        return
+    low, high = np.sort(values)[[cut, -1 - cut]]
+    reach = _OUTLIER_SPREADS * (high - low)
+    far = np.flatnonzero((values < low - reach) | (values > high + reach))
+    if reach and len(far):
+        log.warning(
+            "Most values run from %g to %g. Far from them (%d): %s. Check for typos and totals.",
+            low,
+            high,
+            len(far),
+            "; ".join(f"{values[at]:g} at {pairs.rows[owners[at]].place}" for at in far[:5]),
+        )
+
+
 def _labelled(rows: list[Row], reader: Reader, target: str | None, source: str) -> Pairs:
     if target is not None and not any(row.ratings for row in rows):
         raise UsageError(f"--target needs votes, and {source} has none; name them with --raters.")
     if rows[0].label is None:
         target = target or "mean"
+    elif target is None and reader.options.raters:
+        log.warning("The labels are those of --label; --target would make them from --raters.")
     cells = ((row.place, cell) for row in rows for cell in (row.label, *(row.ratings or ())))
     mark = decimal_mark(cells, reader.options.decimal)
 

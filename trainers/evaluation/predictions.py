@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import shutil
 import tempfile
@@ -17,10 +18,15 @@ from embedcache import InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import text_of
 from embedcache.output import defuse
-from embedcache.readers import Reader, ReadOptions, Row, as_string, plain
+from embedcache.readers import Reader, ReadOptions, Row
+from embedcache.readers.columns import plain
+from embedcache.readers.rows import as_string
+from embedcache.readers.tables import open_table
 from trainers.data.numbers import decimal_mark, to_number
 from trainers.data.pairs import Data, Pairs, read_pairs
 from trainers.evaluation.metrics import score
+
+log = logging.getLogger(__name__)
 
 _PREDICTION = re.compile(r"prediction\d*|predscore|predicted|pred")
 _IDS = ("id", "pairid", "rowid")
@@ -90,13 +96,15 @@ def _file_lines(path: Path, options: ReadOptions, language: str | None) -> Itera
     def recognise(cells: Sequence[Any]) -> int:
         return len(cells) * any(_PREDICTION.fullmatch(plain(cell)) for cell in cells)
 
-    with Reader().table(path, recognise) as table:
+    with open_table(str(path), ReadOptions(), recognise, Reader().reject, pairs=True) as table:
         names = {plain(column): column for column in table.columns}
         if not (found := [names[name] for name in names if _PREDICTION.fullmatch(name)]):
             raise InputError(
                 f"{table.name} has no column named prediction or Pred_Score; "
                 "give the predictions first and the labelled data second."
             )
+        if len(found) > 1:
+            log.info("%s: of its columns of predictions, %r is scored.", table.name, found[-1])
         ids = [names[name] for name in ("identifier1", "identifier2") if name in names]
         ids = (
             ids or [names[name] for name in (plain(options.id) or "-", *_IDS) if name in names][:1]
