@@ -106,8 +106,9 @@ class Features:
                 yield from self._standardised(paired, space, teacher)
         texts = [inputs.texts[number] for number in numbers.tolist()]
         if "overlap" in self.names:
-            self.rarity = lexical.rarity(texts) if fitting else self.rarity
-            yield "overlap", lexical.overlaps(texts, sides, self.rarity)
+            tokens = lexical.tokenise(texts)
+            self.rarity = lexical.rarity(tokens) if fitting else self.rarity
+            yield "overlap", lexical.overlaps(texts, tokens, sides, self.rarity)
         if "length" in self.names:
             yield "length", lexical.lengths(texts, sides)
 

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, chain, pairwise, repeat
 
 import numpy as np
 
@@ -26,21 +26,21 @@ def whitespace_dice(first: Text, second: Text) -> float:
     return dice(set(text_of(first).split()), set(text_of(second).split()))
 
 
-def _tokens(text: Text) -> list[str]:
-    return _TOKEN.findall(text_of(text).casefold())
+def tokenise(texts: Iterable[Text]) -> list[list[str]]:
+    return [_TOKEN.findall(text_of(text).casefold()) for text in texts]
 
 
-def rarity(texts: Iterable[Text]) -> dict[str, float]:
+def rarity(tokens: list[list[str]]) -> dict[str, float]:
     """Each recurring word's inverse document frequency, from 0 to 1. An unseen word counts as 1."""
-    sets = [set(_tokens(text)) for text in texts]
-    counts = Counter(word for words in sets for word in words)
-    most = math.log(len(sets) + 1)
+    counts = Counter(chain.from_iterable(map(set, tokens)))
+    most = math.log(len(tokens) + 1)
     return {word: round(1 - math.log(n) / most, 3) for word, n in sorted(counts.items()) if n > 1}
 
 
-def overlaps(texts: list[Text], sides: np.ndarray, weights: Mapping[str, float]) -> np.ndarray:
+def overlaps(
+    texts: list[Text], tokens: list[list[str]], sides: np.ndarray, weights: Mapping[str, float]
+) -> np.ndarray:
     """Return (pairs, 7): words as written, folded and weighted; trigrams; and the target's form."""
-    tokens = list(map(_tokens, texts))
     written, folded = [set(text_of(text).split()) for text in texts], list(map(set, tokens))
 
     def mass(words: Set[str]) -> float:
@@ -64,8 +64,8 @@ def _trigram_dice(tokens: list[list[str]], sides: np.ndarray) -> np.ndarray:
     codes = np.frombuffer("".join(lines).encode("utf-32-le"), "<u4").astype(np.int64)
     grams = codes[:-2] << 42 | codes[1:-1] << 21 | codes[2:]
     bounds = pairwise([0, *accumulate(map(len, lines))])
-    sets = [set(grams[start : end - 2].tolist()) for start, end in bounds]
-    return np.array([dice(sets[a], sets[b]) for a, b in sides.tolist()])
+    own = [grams[start : end - 2] for start, end in bounds]
+    return np.array([dice({*own[a].tolist()}, {*own[b].tolist()}) for a, b in sides.tolist()])
 
 
 def lengths(texts: list[Text], sides: np.ndarray) -> np.ndarray:

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+
+Solver = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+_TOLERANCE = 1e-6
+_MAX_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -34,13 +40,30 @@ class Sums:
             *(a - b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
-    def solve(self, penalty: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def solve(
+        self, penalty: float | np.ndarray, solver: Solver = np.linalg.solve
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the coefficients (features, targets) and the unpenalised intercepts."""
         mean = self.x / self.weight
         gram = self.xx - np.outer(self.x, mean)
         gram[np.diag_indices_from(gram)] += penalty
-        coefficients = np.linalg.solve(gram, self.xy - np.outer(mean, self.y))
+        coefficients = solver(gram, self.xy - np.outer(mean, self.y))
         return coefficients, self.y / self.weight - mean @ coefficients
+
+
+def conjugate_gradients(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """For one target. Under a heavy penalty, a dozen steps do what a factorisation would."""
+    found, rest, direction = np.zeros_like(right), right, right
+    size = start = np.vdot(rest, rest)
+    for _ in range(_MAX_STEPS):
+        if size <= _TOLERANCE**2 * start:
+            return found
+        turned = gram @ direction
+        step = size / np.vdot(direction, turned)
+        found, rest = found + step * direction, rest - step * turned
+        before, size = size, np.vdot(rest, rest)
+        direction = rest + size / before * direction
+    return np.linalg.solve(gram, right)
 
 
 def fit(

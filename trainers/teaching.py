@@ -65,6 +65,7 @@ class Teacher:
         held_out, fitted = np.empty((len(rest), 1), np.float32), []
         for rows, own in zip(self._parts, sums, strict=True):
             others = total - own
-            fitted.append(others.solve(_PENALTY * others.weight + len(total.x))[0])
+            penalty = _PENALTY * others.weight + len(total.x)
+            fitted.append(others.solve(penalty, ridge.conjugate_gradients)[0])
             held_out[rows] = taught(name, paired, fitted[-1], rows)
         return np.mean(fitted, axis=0), held_out
