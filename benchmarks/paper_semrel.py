@@ -3,8 +3,9 @@
 from common import finished, parser, semrel, show, texts_of
 
 import embedcache
-from trainers import read_pairs
+from trainers import Scorer, read_pairs
 from trainers.data import overlaps
+from trainers.evaluation.metrics import spearman
 
 KINDS = ("word2vec", "fasttext")
 PUBLISHED = {
@@ -15,7 +16,7 @@ PUBLISHED = {
     "bilstm": (0.499, 0.429),
 }
 TRANSFORMERS = {"google-bert/bert-base-uncased": 0.810, "FacebookAI/roberta-base": 0.749}
-SHORT_SCHEDULE = {"freeze": -4, "epochs": 2, "learning_rate": 2e-4, "loss": "rank"}
+SHORT_SCHEDULE = {"freeze": -4, "epochs": 2, "learning_rate": 3e-4, "loss": "pearson", "dropout": 0}
 
 
 def word_space(kind, data, arguments):
@@ -58,15 +59,14 @@ def words(data, arguments):
 
 
 def transformers(data, arguments):
+    """One run serves both splits, so the test set is scored only when it is asked for."""
+    train = overlaps.without(data["train"], overlaps.leaks(data["train"], data["test"]))
+    asked, title = data[arguments.split], f"Fine-tuned with {SHORT_SCHEDULE}"
     for model, published in TRANSFORMERS.items():
-        measured = measure(
-            model.split("/")[1], "siamese", data, arguments, model=model, settings=SHORT_SCHEDULE
-        )
-        show(
-            f"Fine-tuned with {SHORT_SCHEDULE}",
-            ["", "published", "measured"],
-            [[model, published, measured]],
-        )
+        out = arguments.work / "runs" / model.split("/")[1]
+        finished(out, "siamese", train, data["dev"], model=model, settings=SHORT_SCHEDULE)
+        measured = spearman(Scorer.load(out).score(asked), asked.labels)
+        show(title, ["", "published", arguments.split], [[model, published, measured]])
 
 
 def merged(data, arguments):

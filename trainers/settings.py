@@ -75,6 +75,8 @@ def _number(name: str, kind: type, text: str) -> float:
         fits, wanted = 0 <= number < 1, "at least 0 and below 1"
     elif name in _FRACTIONS:
         fits, wanted = 0 < number <= 1, "above 0 and at most 1"
+    elif name == "alignment":
+        fits, wanted = 0 <= number <= 1, "from 0 to 1"
     else:
         fits, wanted = 0 <= number < math.inf, "a number from 0 up"
     if not fits:

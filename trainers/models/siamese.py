@@ -16,10 +16,11 @@ from embedcache.keys import text_of
 from embedcache.spec import DEFAULT_MODEL
 from trainers.inputs import Inputs
 from trainers.models import loop
-from trainers.models.base import Needs, Trainer, fit_line
-from trainers.models.towers import Tower
+from trainers.models.base import Needs, Trainer, fit_line, prefixed, unprefixed
+from trainers.models.heads import LOSSES, Head
+from trainers.models.towers import Tokens, Tower
 
-_RANK_SCALE = 20.0
+_BLOCK_PAIRS = 256
 _SCALE_PAIRS = 500
 
 
@@ -28,7 +29,9 @@ class SiameseSettings(loop.Schedule):
     model: str = DEFAULT_MODEL
     max_tokens: int = 128
     freeze: int = 0  # Lower layers that are not trained; below 0, all but that many.
-    loss: Literal["mse", "rank"] = "mse"
+    loss: Literal["mse", "pearson", "rank"] = "mse"
+    alignment: float = 0.0  # The share of the score that comes from matching tokens.
+    dropout: float = 0.1
     epochs: int = 2
     batch_size: int = 32
     learning_rate: float = 5e-5
@@ -52,6 +55,8 @@ class Siamese(Trainer):
         self._limit = models.token_limit(self._module.auto_model, self.settings.max_tokens)
         device = models.pick_device(self.context.device)
         self._tower = Tower(self._module.auto_model, self._module.tokenizer, self._limit, device)
+        width = self._module.get_embedding_dimension()
+        self._head = Head(width, self.settings.alignment).to(device)
 
     def fit(self, train: Inputs, dev: Inputs | None) -> None:
         with loop.seeded(self.context.seed):
@@ -64,54 +69,47 @@ class Siamese(Trainer):
                 with tqdm(total=len({*texts, *held}), unit="text", disable=hide) as bar:
                     for count in tower.precompute(texts + held):
                         bar.update(count)
+            net = nn.ModuleList([tower.transformer, self._head])
+            for module in net.modules():
+                if isinstance(module, nn.Dropout):
+                    module.p = self.settings.dropout
             low, span = labels.min(), np.ptp(labels) or 1.0
 
-            def loss_of(batch: np.ndarray) -> Tensor:
-                cosines = self._cosines([texts[2 * i + side] for i in batch for side in (0, 1)])
-                return self._loss(cosines, (labels[batch] - low) / span)
-
-            def validate() -> float:
-                assert dev is not None
-                return self._loss(self._cosines(held), (dev.pairs.labels - low) / span).item()
+            def loss(texts: list[Tokens], labels: np.ndarray) -> Tensor:
+                scores = self._scores(texts)
+                return LOSSES[self.settings.loss](scores, scores.new_tensor((labels - low) / span))
 
             self.curves = loop.run(
-                tower.transformer,
+                net,
                 len(train),
-                loss_of,
-                validate if dev else None,
+                lambda batch: loss(_of_pairs(texts, batch), labels[batch]),
+                (lambda: loss(held, dev.pairs.labels).item()) if dev else None,
                 self.settings,
                 self.context,
-                True,
+                resumable=True,
             )
             # Files are often sorted by label, so the scale is fitted on a random sample.
             sample = np.random.default_rng(0).permutation(len(train))[:_SCALE_PAIRS]
-            with torch.no_grad():
-                cosines = self._cosines([texts[2 * i + side] for i in sample for side in (0, 1)])
-            self.arrays["line"] = fit_line(cosines.cpu().numpy().astype(float), labels[sample])
+            self.arrays["line"] = fit_line(self._raw(_of_pairs(texts, sample)), labels[sample])
+            self.arrays |= prefixed("head", loop.to_arrays(self._head))
             tower.forget()
 
-    @torch.no_grad()
     def predict(self, inputs: Inputs) -> np.ndarray:
-        cosines = self._cosines(self._tokens(inputs)).cpu().numpy().astype(float)
-        return np.polyval(self.arrays["line"], cosines)
+        return np.polyval(self.arrays["line"], self._raw(self._tokens(inputs)))
 
-    def _tokens(self, inputs: Inputs) -> list[tuple[int, ...]]:
+    def _tokens(self, inputs: Inputs) -> list[Tokens]:
         return self._tower.tokenise(
             [text_of(text) for row in inputs.pairs.rows for text in row.texts]
         )
 
-    def _cosines(self, texts: list[tuple[int, ...]]) -> Tensor:
-        vectors = self._tower.vectors(texts)
-        return nn.functional.cosine_similarity(vectors[::2], vectors[1::2])
+    def _scores(self, texts: list[Tokens]) -> Tensor:
+        size = 2 * _BLOCK_PAIRS
+        blocks = (texts[start : start + size] for start in range(0, len(texts), size))
+        return torch.cat([self._head(self._tower.states(block)) for block in blocks])
 
-    def _loss(self, cosines: Tensor, labels: np.ndarray) -> Tensor:
-        targets = torch.from_numpy(labels).to(cosines)
-        if self.settings.loss == "mse":
-            return nn.functional.mse_loss(cosines, targets)
-        # Every two pairs whose cosines are in the wrong order cost in proportion to their gap.
-        gaps = (targets[:, None] - targets).clamp(min=0)
-        wrong = nn.functional.softplus(_RANK_SCALE * (cosines - cosines[:, None]))
-        return (gaps * wrong).sum() / gaps.sum().clamp(min=1e-9)
+    @torch.no_grad()
+    def _raw(self, texts: list[Tokens]) -> np.ndarray:
+        return self._scores(texts).cpu().numpy().astype(float)
 
     def save(self, folder: Path) -> None:
         """The run's folder is itself a sentence-transformers model."""
@@ -121,3 +119,8 @@ class Siamese(Trainer):
     def load(self, folder: Path) -> None:
         super().load(folder)
         self._open(str(folder.resolve()))
+        loop.from_arrays(self._head, unprefixed("head", self.arrays))
+
+
+def _of_pairs(texts: list[Tokens], pairs: np.ndarray) -> list[Tokens]:
+    return [texts[2 * pair + side] for pair in pairs for side in (0, 1)]
