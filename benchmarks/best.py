@@ -8,6 +8,7 @@ from common import among, parser, sample_uses, semrel, show, texts_of
 import embedcache
 import trainers
 from trainers import Scorer, read_pairs
+from trainers.data import overlaps
 from trainers.data.splits import folds
 from trainers.evaluation.metrics import score, to_levels
 from trainers.evaluation.submissions import write_predictions
@@ -124,6 +125,7 @@ def relatedness(arguments):
     asked = read_pairs(files.get(arguments.split, unlabelled), labels=None)
     # A language with no training set of its own learns from English.
     train = read_pairs(files.get("train") or semrel(arguments.data)["train"])
+    train = overlaps.without(train, overlaps.leaks(train, asked))
     names = (*ENGLISH, *MULTILINGUAL) if arguments.language == "eng" else (*MULTILINGUAL, "LaBSE")
     spaces = encode(texts_of(train, asked), arguments.shards, {name: {} for name in names})
     results = {
