@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from common import among, parser, sample_uses, semrel, show, texts_of
+from common import among, finished, parser, sample_uses, semrel, show, texts_of
 
 import embedcache
 import trainers
@@ -21,7 +21,16 @@ COMEDI_ENCODERS = {
 USES = {"train": 1600, "dev": 400}  # of each language
 ENGLISH = ("all-mpnet-base-v2", "all-MiniLM-L6-v2", "all-MiniLM-L12-v2", "intfloat/e5-small-v2")
 MULTILINGUAL = ("paraphrase-multilingual-MiniLM-L12-v2",)
-FINE_TUNING = {"freeze": -4, "epochs": 2, "learning_rate": 1e-4, "loss": "rank", "holdout": 0}
+TUNED_FOR_ENGLISH = ("all-mpnet-base-v2", "intfloat/e5-small-v2")
+FINE_TUNING = {
+    "freeze": -4,
+    "epochs": 1,
+    "learning_rate": 3e-4,
+    "loss": "pearson",
+    "alignment": 0.5,
+    "dropout": 0,
+    "holdout": 0,
+}
 METRICS = {1: "alpha", 2: "spearman"}
 
 
@@ -111,48 +120,50 @@ def cross_validate(parts, spaces, metric, arguments, out):
     show(metric, ["", "", "pairs", "mean", *report["groups"]], rows)
 
 
-def relatedness(arguments):
-    """Frozen encoders under `auto`; with --fine-tune, averaged with a fine-tuned one."""
+def relatedness_data(arguments):
+    """The training pairs, less any leak, and the pairs to score."""
     if arguments.task == "stsb":
-        files = {
-            s: arguments.data / f"stsb/stsbenchmark/sts-{s}.csv" for s in ("train", "dev", "test")
-        }
+        folder = arguments.data / "stsb/stsbenchmark"
+        train, asked = (folder / f"sts-{split}.csv" for split in ("train", arguments.split))
     else:
-        files = semrel(arguments.data, arguments.language)
-    unlabelled = (
-        arguments.data / f"semrel/{arguments.language}/{arguments.language}_{arguments.split}.csv"
-    )
-    asked = read_pairs(files.get(arguments.split, unlabelled), labels=None)
-    # A language with no training set of its own learns from English.
-    train = read_pairs(files.get("train") or semrel(arguments.data)["train"])
-    train = overlaps.without(train, overlaps.leaks(train, asked))
-    names = (*ENGLISH, *MULTILINGUAL) if arguments.language == "eng" else (*MULTILINGUAL, "LaBSE")
-    spaces = encode(texts_of(train, asked), arguments.shards, {name: {} for name in names})
-    results = {
-        "frozen": fit("auto", train, spaces, arguments.shards, arguments.out / "frozen").score(
-            asked
-        )
-    }
-    if arguments.fine_tune:
-        if not (tuned := arguments.out / f"tuned-{arguments.task}-{arguments.language}").exists():
-            trainers.train(
-                "siamese", train, out=tuned, model=names[0], settings=FINE_TUNING, progress=True
-            )
-        results["fine-tuned"] = Scorer.load(tuned).score(asked)
-        results["their mean"] = (results["frozen"] + results["fine-tuned"]) / 2
+        language = arguments.language
+        files = semrel(arguments.data, language)
+        unlabelled = arguments.data / f"semrel/{language}/{language}_{arguments.split}.csv"
+        asked = files.get(arguments.split, unlabelled)
+        # A language with no training set of its own learns from English.
+        train = files.get("train") or semrel(arguments.data)["train"]
+    train, asked = read_pairs(train), read_pairs(asked, labels=None)
+    return overlaps.without(train, overlaps.leaks(train, asked)), asked
+
+
+def fine_tuned(model, train, out):
+    folder = out / f"tuned-{model.split('/')[-1]}-{train.digest[:8]}"
+    finished(folder, "siamese", train, model=model, settings=FINE_TUNING)
+    return Scorer.load(folder)
+
+
+def relatedness(arguments):
+    """The mean of `auto` over frozen encoders and of the fine-tuned ones."""
+    train, asked = relatedness_data(arguments)
+    frozen, tuned = (*MULTILINGUAL, "LaBSE"), MULTILINGUAL
+    if arguments.language == "eng":
+        frozen, tuned = (*ENGLISH, *MULTILINGUAL), TUNED_FOR_ENGLISH
+    spaces = encode(texts_of(train, asked), arguments.shards, {name: {} for name in frozen})
+    scorer = fit("auto", train, spaces, arguments.shards, arguments.out / "frozen")
+    results = {"frozen": scorer.score(asked)}
+    for model in tuned if arguments.fine_tune else ():
+        results[f"fine-tuned {model}"] = fine_tuned(model, train, arguments.out).score(asked)
+    results["their mean"] = sum(results.values()) / len(results)
     if arguments.task == "semrel":
-        write_predictions(
-            arguments.out / f"pred_{arguments.language}_a.csv",
-            asked,
-            [*results.values()][-1],
-            "semrel",
-        )
+        path = arguments.out / f"pred_{arguments.language}_a.csv"
+        write_predictions(path, asked, results["their mean"], "semrel")
     if asked.rows[0].label is not None:
         rows = [
             [name, score(values, asked.labels, asked.groups)["spearman"]]
             for name, values in results.items()
         ]
-        show(f"{arguments.task} {arguments.language} {arguments.split}", ["", "Spearman"], rows)
+        title = f"{arguments.task} {arguments.language} {arguments.split}: {len(asked):,} pairs"
+        show(title, ["", "Spearman"], rows)
 
 
 if __name__ == "__main__":
