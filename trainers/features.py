@@ -11,7 +11,7 @@ import numpy as np
 from embedcache import UsageError
 from trainers import lexical
 from trainers.data.pairs import Pairs
-from trainers.geometry import PairedVectors, moments, unit
+from trainers.geometry import PairedVectors, moments, standardise
 from trainers.inputs import Inputs
 from trainers.teaching import JOINS, Teacher, taught
 
@@ -93,17 +93,16 @@ class Features:
         for space, table in enumerate(inputs.tables):
             vectors = table[numbers]
             if "cosine" in self.names:
-                yield "cosine", PairedVectors(unit(vectors), sides).dots()
+                yield "cosine", PairedVectors(vectors, sides).cosines()
             if "concat" in self.names:
                 yield "concat", np.hstack(PairedVectors(vectors, sides).whole())
             if {"standard", *JOINS, "diff", "product"} & {*self.names}:
                 if fitting:
                     mean, spread = moments(vectors, owners, len(self.groups))
                     self.arrays |= {f"mean{space}": mean, f"spread{space}": spread}
-                vectors -= self.arrays[f"mean{space}"][owners]
-                vectors /= self.arrays[f"spread{space}"][owners]
-                paired = PairedVectors(unit(vectors) * np.float32(table.shape[1] ** 0.5), sides)
-                yield from self._standardised(paired, space, teacher)
+                mean, spread = self.arrays[f"mean{space}"], self.arrays[f"spread{space}"]
+                standardise(vectors, owners, mean, spread)
+                yield from self._standardised(PairedVectors(vectors, sides), space, teacher)
         texts = [inputs.texts[number] for number in numbers.tolist()]
         if "overlap" in self.names:
             tokens = lexical.tokenise(texts)

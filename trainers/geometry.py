@@ -2,22 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS = 512
+_CACHED_ROWS = 128
 _MIN_GROUP_TEXTS = 100
 
 
 def moments(vectors: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each dimension's mean and spread by group. The last row, and a small group's, are of all."""
-    chosen = [groups == number for number in range(count)]
-    parts = [vectors[mask] if mask.sum() >= _MIN_GROUP_TEXTS else vectors for mask in chosen]
-    means = np.array([part.mean(axis=0) for part in (*parts, vectors)])
-    spreads = np.array([part.std(axis=0) for part in (*parts, vectors)])
+    whole = _moments(vectors)
+    masks = [groups == number for number in range(count)]
+    own = [
+        _moments(vectors[mask]) if _MIN_GROUP_TEXTS <= mask.sum() < len(mask) else whole
+        for mask in masks
+    ]
+    means, spreads = map(np.array, zip(*own, whole, strict=True))
     return means, np.maximum(spreads, spreads.mean() / 100 + 1e-12)
+
+
+def _moments(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = vectors.mean(axis=0)
+    rests = (vectors[at] - mean for at in _slices(len(vectors)))
+    squares = sum(np.einsum("ij,ij->j", rest, rest) for rest in rests)
+    return mean, np.sqrt(squares / len(vectors))
+
+
+def standardise(
+    vectors: np.ndarray, groups: np.ndarray, means: np.ndarray, spreads: np.ndarray
+) -> None:
+    """In place, by each one's group; then bring each to a mean square of 1."""
+    for at in _slices(len(vectors)):
+        block = (vectors[at] - means[groups[at]]) / spreads[groups[at]]
+        vectors[at] = unit(block) * np.float32(vectors.shape[1] ** 0.5)
+
+
+def _slices(count: int) -> Iterator[slice]:
+    """Blocks small enough that their temporaries stay in the processor's cache."""
+    return (slice(start, start + _CACHED_ROWS) for start in range(0, count, _CACHED_ROWS))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -42,7 +67,15 @@ class PairedVectors:
 
     def dots(self) -> np.ndarray:
         """Return (pairs, 1)."""
-        return np.concatenate([np.einsum("ij,ij->i", u, v) for _, u, v in self.blocks()])[:, None]
+        return self._each(lambda u, v: np.einsum("ij,ij->i", u, v))
+
+    def cosines(self) -> np.ndarray:
+        """Return (pairs, 1)."""
+        return self._each(lambda u, v: np.einsum("ij,ij->i", unit(u), unit(v)))
+
+    def _each(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        blocks = (self.vectors[self.sides[at].T] for at in _slices(len(self.sides)))
+        return np.concatenate([function(u, v) for u, v in blocks])[:, None]
 
     def whole(self) -> tuple[np.ndarray, np.ndarray]:
         return self.vectors[self.sides[:, 0]], self.vectors[self.sides[:, 1]]

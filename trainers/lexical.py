@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
-from itertools import accumulate, chain, pairwise, repeat
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from embedcache.keys import Text, text_of
 
 _TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s!-/:-@\[-`{-~\u2000-\u206f\u3000-\u9fff]+")
 _CHARACTERS = 1000  # of each text, for its n-grams
+_BLOCK_PAIRS = 64  # With that, few enough letters for a pair and a trigram to fit in 63 bits.
 
 
 def dice(first: Set[object], second: Set[object]) -> float:
@@ -59,13 +60,25 @@ def overlaps(
 
 
 def _trigram_dice(tokens: list[list[str]], sides: np.ndarray) -> np.ndarray:
-    """Each trigram is one number, which is much quicker to make than a string."""
+    """Each trigram is one number, so that sorting counts those of many pairs at once."""
     lines = [f" {' '.join(words)[:_CHARACTERS]} " for words in tokens]
-    codes = np.frombuffer("".join(lines).encode("utf-32-le"), "<u4").astype(np.int64)
-    grams = codes[:-2] << 42 | codes[1:-1] << 21 | codes[2:]
-    bounds = pairwise([0, *accumulate(map(len, lines))])
-    own = [grams[start : end - 2] for start, end in bounds]
-    return np.array([dice({*own[a].tolist()}, {*own[b].tolist()}) for a, b in sides.tolist()])
+    blocks = np.array_split(sides, range(_BLOCK_PAIRS, len(sides), _BLOCK_PAIRS))
+    return np.concatenate([_block_dice([lines[at] for at in block.flat]) for block in blocks])
+
+
+def _block_dice(lines: list[str]) -> np.ndarray:
+    """Every two lines in a row are a pair."""
+    codes = np.frombuffer("".join(lines).encode("utf-32-le"), "<u4")
+    alphabet = np.cumsum(np.bincount(codes) > 0)
+    letters, base = alphabet[codes], alphabet[-1] + 1
+    grams = (letters[:-2] * base + letters[1:-1]) * base + letters[2:]
+    owners = np.repeat(np.arange(len(lines)), list(map(len, lines)))
+    pair, side = np.divmod(owners[:-2], 2)
+    keys = np.sort((2 * (pair * base**3 + grams) + side)[owners[:-2] == owners[2:]])
+    keys = keys[np.diff(keys, prepend=-1) != 0] // 2  # A shared trigram is now there twice.
+    pair, count = keys // base**3, len(lines) // 2
+    shared = np.bincount(pair[1:][keys[1:] == keys[:-1]], minlength=count)
+    return 2 * shared / np.maximum(1, np.bincount(pair, minlength=count))
 
 
 def lengths(texts: list[Text], sides: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from helpers import ROOT, cli, read_csv, related_pairs, write_comedi
 import embedcache
 import trainers
 from embedcache import Cache
-from trainers import Pairs, Scorer, ridge
+from trainers import Pairs, Scorer, lexical, ridge
 from trainers.evaluation.metrics import spearman
 from trainers.features import Features, Sample
 from trainers.inputs import Inputs
@@ -326,3 +326,12 @@ def test_auto_picks_its_own_encoders_for_an_empty_cache():
         "all-MiniLM-L6-v2",
     }
     assert report["dev"]["spearman"] > 0.7
+
+
+def test_trigram_overlap_is_dice_over_each_pairs_own_trigrams():
+    texts = [text for pair in PAIRS * 2 for text in pair] + ["", "", "河😀 b", "河😀"]
+    tokens, sides = lexical.tokenise(texts), np.arange(len(texts)).reshape(-1, 2)
+    lines = [f" {' '.join(words)} " for words in tokens]
+    grams = [{line[at : at + 3] for at in range(len(line) - 2)} for line in lines]
+    true = [lexical.dice(grams[a], grams[b]) for a, b in sides]
+    assert lexical.overlaps(texts, tokens, sides, {})[:, 2] == pytest.approx(true)
