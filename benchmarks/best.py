@@ -145,7 +145,8 @@ def fine_tuned(model, train, out):
 def relatedness(arguments):
     """The mean of `auto` over frozen encoders and of the fine-tuned ones."""
     train, asked = relatedness_data(arguments)
-    frozen, tuned = (*MULTILINGUAL, "LaBSE"), MULTILINGUAL
+    # On the other languages' small training sets, a fine-tuned encoder lowered the mean on dev.
+    frozen, tuned = (*MULTILINGUAL, "LaBSE"), ()
     if arguments.language == "eng":
         frozen, tuned = (*ENGLISH, *MULTILINGUAL), TUNED_FOR_ENGLISH
     spaces = encode(texts_of(train, asked), arguments.shards, {name: {} for name in frozen})

@@ -79,7 +79,7 @@ def loops(count=4400, epochs=2):
 
     times = race(
         {"plain": plain, "ours": lambda: MLP(settings, Context()).learn(sample, sample.take(held))},
-        3,
+        7,
     )
     print(f"The paper's MLP: {times['plain'] / times['ours']:.2f} times a plain loop's speed.")
 

@@ -50,7 +50,11 @@ class Pairs:
         # By iteration, since a pandas column would take a position for one of its row names.
         given: list[Any] = [repeat(None) if each is None else each for each in (labels, groups)]
         for index, (pair, label, group) in enumerate(zip(pairs, *given, strict=False)):
-            if isinstance(pair, str | Mapping) or not isinstance(pair, Collection) or len(pair) != 2:
+            if (
+                isinstance(pair, str | Mapping)
+                or not isinstance(pair, Collection)
+                or len(pair) != 2
+            ):
                 raise InputError(
                     f"pair {index}: expected two texts, got {str(pair)[:40]!r}; "
                     "give a list of (text, text) tuples."
