@@ -18,7 +18,7 @@ _CHARACTERS = 1000  # of each text, for its n-grams
 _BLOCK_PAIRS = 64  # With that, few enough letters for a pair and a trigram to fit in 63 bits.
 
 
-def dice(first: Set[object], second: Set[object]) -> float:
+def dice(first: Set[str], second: Set[str]) -> float:
     return 2 * len(first & second) / max(1, len(first) + len(second))
 
 

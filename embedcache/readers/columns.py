@@ -47,14 +47,14 @@ class Columns:
 def header_score(cells: Sequence[Any], options: ReadOptions) -> int:
     """How many of a row's cells name a column that we know; 0 unless the texts' are among them."""
     names = set(map(plain, cells))
-    named = _by_name(*options.column, options.text_a, options.text_b)
+    named = by_name(*options.column, options.text_a, options.text_b)
     texts = names & (named or {*_TEXTS, *(n for pair in _PAIRS if names >= {*pair} for n in pair)})
     roles = {name for usual in _ROLES.values() for name in usual}
-    roles |= _by_name(options.label, options.id, *options.raters)
+    roles |= by_name(options.label, options.id, *options.raters)
     return len(texts) and len(texts | (names & roles))
 
 
-def _by_name(*flags: str | None) -> set[str]:
+def by_name(*flags: str | None) -> set[str]:
     """A column given by its number says nothing about the header."""
     return {plain(flag) for flag in flags if flag and not flag.isdigit()}
 
@@ -123,7 +123,7 @@ def _text_names(
         return options.text_a, options.text_b
     if options.column:
         return options.column
-    names = set(map(plain, columns)) - _by_name(options.label, options.id, *options.raters)
+    names = set(map(plain, columns)) - by_name(options.label, options.id, *options.raters)
     found: list[tuple[str, ...]] = [pair for pair in _PAIRS if names >= {*pair}]
     if len(found) > 1 and found[0][0].startswith(("text", "sent")):
         found = [pair for pair in found if pair[0].startswith(("text", "sent"))]

@@ -10,6 +10,7 @@ from itertools import chain, dropwhile, islice
 from typing import Any
 
 from embedcache.errors import InputError, UsageError
+from embedcache.readers.columns import by_name
 from embedcache.readers.rows import ReadOptions, Reject, Table, as_string, is_blank
 
 log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ def to_table(
         raise InputError(f"{name} holds no rows; check that it is the right file.")
     counts = [sum(not is_blank(cell) for cell in row) for row in rows]
     scores = list(map(recognise, rows))
-    named = any(flag and not flag.isdigit() for flag in (*options.column, options.text_a))
+    named = by_name(*options.column, options.text_a)
     for number, count in enumerate(counts):
         # Below a row that is about as full, a name or two are more likely data than a header.
         above = max(counts[:number], default=0)
