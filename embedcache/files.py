@@ -11,6 +11,8 @@ from pathlib import Path
 
 from embedcache.errors import UsageError
 
+__all__ = ["PathLike", "check_folder", "check_inputs", "check_output", "staged", "user_cache"]
+
 PathLike = str | os.PathLike[str]
 
 

@@ -14,7 +14,7 @@ from embedcache import Cache, MissingVectors, Space, Span, UsageError
 from embedcache.files import PathLike
 from embedcache.filling import MultiCache
 from embedcache.keys import Entry, text_of
-from embedcache.readers import Reader
+from embedcache.tables import Reader
 from trainers.data.pairs import Pairs
 from trainers.inputs import Inputs
 

@@ -17,7 +17,7 @@ import embedcache
 from embedcache import EmbedcacheError, ModelError, Space, UsageError, models
 from embedcache.files import PathLike, check_folder, staged, user_cache
 from embedcache.keys import Entry, text_of
-from embedcache.readers import Reader
+from embedcache.tables import Reader
 from trainers import choosing
 from trainers.data.pairs import Data, Pairs, read_pairs, sources_of
 from trainers.data.splits import folds

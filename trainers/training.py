@@ -15,7 +15,7 @@ import numpy as np
 
 from embedcache import Cache, InputError, Space, WordVectors, models
 from embedcache.files import PathLike, check_folder, staged
-from embedcache.readers import Reader
+from embedcache.tables import Reader
 from trainers import choosing
 from trainers.choosing import Choice
 from trainers.data import overlaps

@@ -92,7 +92,7 @@ def encoder(many: bool) -> Decorator:
 
 
 def _reader(**given: Any) -> Any:
-    from embedcache.readers import Reader, ReadOptions
+    from embedcache.tables import Reader, ReadOptions
 
     for flag in {"raters", "abstain"} & {*given}:
         listed = ",".join(given[flag]).split(",")

@@ -72,8 +72,8 @@ def search(
 ) -> None:
     """Find the cached texts nearest to a query."""
     from embedcache.keys import text_of
-    from embedcache.readers import Reader
     from embedcache.search.index import hit_json
+    from embedcache.tables import Reader
 
     if (query is None) == (queries is None):
         raise click.UsageError("give one QUERY, or a file of them with --queries.")

@@ -1,6 +1,10 @@
-"""Users' files and the known layouts to rows. One reader serves every command."""
+"""The reader that every command uses, with its options and its rows."""
 
-from embedcache.readers.reader import Reader
-from embedcache.readers.rows import ReadOptions, Row
+import sys
+
+from embedcache.tables import Reader, ReadOptions, Row
 
 __all__ = ["ReadOptions", "Reader", "Row"]
+
+# Stored pickles look for these classes in two submodules.
+sys.modules[f"{__name__}.reader"] = sys.modules[f"{__name__}.rows"] = sys.modules[__name__]

@@ -13,8 +13,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from embedcache import InputError
-from embedcache.output import SUFFIXES, write_table
 from embedcache.readers import Reader, ReadOptions
+from embedcache.tables import SUFFIXES, write_table
 from trainers import read_pairs
 
 ROWS = [

@@ -136,7 +136,7 @@ def merge(
     **given: Any,
 ) -> None:
     """Bring data sets to the scale 0 to 1, and average repeated pairs."""
-    from embedcache.output import write_table
+    from embedcache.tables import write_table
     from trainers.data import overlaps
 
     if unknown := set(scale) - set(sources):

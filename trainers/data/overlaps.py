@@ -15,7 +15,7 @@ import numpy as np
 
 from embedcache import InputError, Span
 from embedcache.keys import Text, text_of
-from embedcache.readers import Row
+from embedcache.tables import Row
 from trainers.data.pairs import Pairs
 
 log = logging.getLogger(__name__)

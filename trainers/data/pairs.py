@@ -18,7 +18,7 @@ import numpy as np
 from embedcache import InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Text
-from embedcache.readers import Reader, Row
+from embedcache.tables import Reader, Row
 from trainers.data.numbers import decimal_mark, to_number
 from trainers.data.ratings import TARGETS, infer_target
 

@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from embedcache.files import check_output
-from embedcache.output import SUFFIXES, write_tables
-from embedcache.readers import ReadOptions
-from embedcache.readers.tables import suffix_of
+from embedcache.tables import SUFFIXES, ReadOptions, suffix_of, write_tables
 from trainers.data.overlaps import plain_record
 from trainers.data.pairs import Pairs
 

@@ -17,11 +17,7 @@ import numpy as np
 from embedcache import InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import text_of
-from embedcache.output import defuse
-from embedcache.readers import Reader, ReadOptions, Row
-from embedcache.readers.columns import plain
-from embedcache.readers.rows import as_string
-from embedcache.readers.tables import open_table
+from embedcache.tables import Reader, ReadOptions, Row, as_string, defuse, open_table, plain
 from trainers.data.numbers import decimal_mark, to_number
 from trainers.data.pairs import Data, Pairs, read_pairs
 from trainers.evaluation.metrics import score

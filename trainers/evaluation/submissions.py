@@ -14,7 +14,7 @@ import numpy as np
 
 from embedcache import InputError, UsageError
 from embedcache.files import PathLike, staged
-from embedcache.output import check_suffix, defuse, write_table
+from embedcache.tables import check_suffix, defuse, write_table
 from trainers.data.pairs import Pairs
 
 

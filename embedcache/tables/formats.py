@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import PurePath
 
 from embedcache.errors import InputError
-from embedcache.readers import delimited, grids, structured
-from embedcache.readers.grids import Recognise
-from embedcache.readers.rows import ReadOptions, Reject, Table
-from embedcache.readers.streams import Lines, open_bytes, peek
+from embedcache.tables import delimited, grids, structured
+from embedcache.tables.grids import Recognise
+from embedcache.tables.rows import ReadOptions, Reject, Table
+from embedcache.tables.streams import Lines, open_bytes, peek
 
 FORMATS = {
     ".csv": "csv",

@@ -12,9 +12,9 @@ from itertools import islice
 from typing import Any
 
 from embedcache.errors import InputError, UsageError
-from embedcache.readers.grids import SAMPLE_ROWS, Grid, Recognise, is_sts_benchmark, usual_width
-from embedcache.readers.rows import MAX_ROW_CHARS, ReadOptions, Reject
-from embedcache.readers.streams import Lines
+from embedcache.tables.grids import SAMPLE_ROWS, Grid, Recognise, is_sts_benchmark, usual_width
+from embedcache.tables.rows import MAX_ROW_CHARS, ReadOptions, Reject
+from embedcache.tables.streams import Lines
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from embedcache.errors import InputError, UsageError
-from embedcache.readers.rows import ReadOptions, as_string
+from embedcache.tables.rows import ReadOptions, as_string
 
 _STEMS = ("text", "sentence", "sent", "question", "phrase", "context", "s", "")
 _PAIRS = (
@@ -74,7 +74,9 @@ def find(source: str, columns: Sequence[str], wanted: str, flag: str) -> str:
     return matches[0]
 
 
-def assign(source: str, columns: Sequence[str], options: ReadOptions, pairs: bool) -> Columns:
+def assign(
+    source: str, columns: Sequence[str], options: ReadOptions, pairs: bool, labels: bool
+) -> Columns:
     """Give the columns their roles. With `pairs`, each row must hold two texts."""
     names = set(map(plain, columns))
 
@@ -102,6 +104,8 @@ def assign(source: str, columns: Sequence[str], options: ReadOptions, pairs: boo
         if role == "label" and not given and (options.raters or not pairs):
             continue
         if role == "label" and len(found) > 1:
+            if not labels:
+                continue
             raise InputError(
                 f"{source}: any of {', '.join(named(found, '--label'))} could be the label; "
                 "choose with --label."

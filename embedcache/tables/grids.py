@@ -10,8 +10,8 @@ from itertools import chain, dropwhile, islice
 from typing import Any
 
 from embedcache.errors import InputError, UsageError
-from embedcache.readers.columns import by_name
-from embedcache.readers.rows import ReadOptions, Reject, Table, as_string, is_blank
+from embedcache.tables.columns import by_name
+from embedcache.tables.rows import ReadOptions, Reject, Table, as_string, is_blank
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,11 @@ from typing import Any
 from embedcache.errors import InputError
 from embedcache.files import PathLike
 from embedcache.keys import Entry
-from embedcache.readers import layouts
-from embedcache.readers.cells import to_rows
-from embedcache.readers.columns import assign, header_score
-from embedcache.readers.rows import ReadOptions, Row
-from embedcache.readers.tables import FORMATS, open_table, suffix_of
+from embedcache.tables import layouts
+from embedcache.tables.cells import to_rows
+from embedcache.tables.columns import assign, header_score
+from embedcache.tables.formats import FORMATS, open_table, suffix_of
+from embedcache.tables.rows import ReadOptions, Row
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class Reader:
             yield from kept
         else:
             with open_table(str(path), self.options, self._recognise, self.reject, pairs) as table:
-                columns = assign(table.name, table.columns, self.options, pairs)
+                columns = assign(table.name, table.columns, self.options, pairs, labels)
                 yield from to_rows(table, columns, self.options, self.reject)
 
     def _recognise(self, cells: Sequence[Any]) -> int:

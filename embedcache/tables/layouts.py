@@ -10,11 +10,11 @@ from typing import Any
 
 from embedcache.errors import InputError
 from embedcache.keys import Text
-from embedcache.readers.cells import to_text
-from embedcache.readers.columns import find, plain
-from embedcache.readers.rows import ReadOptions, Reject, Row
-from embedcache.readers.streams import Lines, open_bytes
-from embedcache.readers.tables import open_table
+from embedcache.tables.cells import to_text
+from embedcache.tables.columns import find, plain
+from embedcache.tables.formats import open_table
+from embedcache.tables.rows import ReadOptions, Reject, Row
+from embedcache.tables.streams import Lines, open_bytes
 
 _CANNOT_DECIDE = re.compile(r"0(\.0*)?|nan|-?")
 _PAIR = ("identifier1", "identifier2")

@@ -13,8 +13,8 @@ from typing import Any
 
 from embedcache.errors import UsageError, require
 from embedcache.files import PathLike, staged
-from embedcache.readers.delimited import given_separator
-from embedcache.readers.rows import ReadOptions
+from embedcache.tables.delimited import given_separator
+from embedcache.tables.rows import ReadOptions
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from embedcache.errors import InputError
 from embedcache.keys import Span, Text, fault_of
-from embedcache.readers.columns import Columns, plain
-from embedcache.readers.rows import ReadOptions, Reject, Row, Table, as_string, is_blank
+from embedcache.tables.columns import Columns, plain
+from embedcache.tables.rows import ReadOptions, Reject, Row, Table, as_string, is_blank
 
 _OFFSETS = re.compile(r"\W*(\d+)\s*[:,]\s*(\d+)\W*")
 

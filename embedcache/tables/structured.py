@@ -10,9 +10,9 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from embedcache.errors import InputError, first_line, require
-from embedcache.readers.grids import SAMPLE_ROWS, Grid, Recognise, filled
-from embedcache.readers.rows import ReadOptions, Reject, Table
-from embedcache.readers.streams import Lines
+from embedcache.tables.grids import SAMPLE_ROWS, Grid, Recognise, filled
+from embedcache.tables.rows import ReadOptions, Reject, Table
+from embedcache.tables.streams import Lines
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 from embedcache.errors import InputError, UsageError
-from embedcache.readers.rows import MAX_ROW_CHARS
+from embedcache.tables.rows import MAX_ROW_CHARS
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,22 @@
+"""Reading and writing users' files, and the layouts of known data sets."""
+
+from embedcache.tables.columns import plain
+from embedcache.tables.formats import open_table, suffix_of
+from embedcache.tables.reader import Reader
+from embedcache.tables.rows import ReadOptions, Row, as_string
+from embedcache.tables.writing import SUFFIXES, check_suffix, defuse, write_table, write_tables
+
+__all__ = [
+    "SUFFIXES",
+    "ReadOptions",
+    "Reader",
+    "Row",
+    "as_string",
+    "check_suffix",
+    "defuse",
+    "open_table",
+    "plain",
+    "suffix_of",
+    "write_table",
+    "write_tables",
+]
