@@ -9,9 +9,9 @@ import embedcache
 import trainers
 from trainers import Scorer, read_pairs
 from trainers.data import overlaps
-from trainers.data.splits import folds
 from trainers.evaluation.metrics import score, to_levels
 from trainers.evaluation.submissions import write_predictions
+from trainers.validation import folds
 
 BASE, LARGE = "FacebookAI/xlm-roberta-base", "FacebookAI/xlm-roberta-large"
 COMEDI_ENCODERS = {

@@ -4,7 +4,7 @@ from best import ENGLISH, MULTILINGUAL
 from common import parser, semrel, show
 
 import trainers
-from trainers.evaluation.report import HEADER, summary
+from trainers.reports.comparison import HEADER, summary
 
 if __name__ == "__main__":
     options = parser(__doc__)

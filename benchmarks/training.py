@@ -11,10 +11,10 @@ from common import parser, race, semrel, show
 from torch.utils.data import DataLoader, TensorDataset
 
 from trainers import Pairs
-from trainers.features import Sample
+from trainers.features.extraction import Sample
 from trainers.models.base import Context
-from trainers.models.mlp import MLP
-from trainers.settings import make_settings
+from trainers.models.neural.mlp import MLP
+from trainers.models.settings import make_settings
 
 
 def commands(arguments, out):

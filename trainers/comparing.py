@@ -18,16 +18,17 @@ from embedcache import EmbedcacheError, ModelError, Space, UsageError, models
 from embedcache.files import PathLike, check_folder, staged, user_cache
 from embedcache.keys import Entry, text_of
 from embedcache.tables import Reader
-from trainers import choosing
 from trainers.data.pairs import Data, Pairs, read_pairs, sources_of
-from trainers.data.splits import folds
-from trainers.evaluation import intervals, report
+from trainers.evaluation import intervals
 from trainers.evaluation.metrics import score
-from trainers.inputs import Inputs
+from trainers.features import spaces as choosing
+from trainers.features.inputs import Inputs
 from trainers.models.base import Context
+from trainers.models.settings import make_settings, trainer_class
+from trainers.reports import comparison
 from trainers.scoring import within_range
-from trainers.settings import make_settings, trainer_class
 from trainers.training import fit, mind_leaks
+from trainers.validation import folds
 
 log = logging.getLogger(__name__)
 
@@ -138,7 +139,7 @@ def compare(
     }
     with staged(out, folder=True) as draft:
         (draft / _REPORT).write_text(json.dumps(result, indent=1) + "\n")
-        (draft / "report.html").write_text(report.render(result), encoding="utf-8")
+        (draft / "report.html").write_text(comparison.render(result), encoding="utf-8")
     return result
 
 

@@ -14,10 +14,10 @@ from embedcache.files import PathLike
 from embedcache.filling import MultiCache
 from embedcache.keys import Text
 from trainers.data.pairs import Pairs
-from trainers.inputs import Inputs
+from trainers.features.inputs import Inputs
 from trainers.models.base import Context, Trainer
+from trainers.models.settings import make_settings, trainer_class
 from trainers.runs import Run, bundled_models
-from trainers.settings import make_settings, trainer_class
 
 _MARGIN = 0.02
 _BLOCK_PAIRS = 16384

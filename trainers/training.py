@@ -16,18 +16,18 @@ import numpy as np
 from embedcache import Cache, InputError, Space, WordVectors, models
 from embedcache.files import PathLike, check_folder, staged
 from embedcache.tables import Reader
-from trainers import choosing
-from trainers.choosing import Choice
 from trainers.data import overlaps
 from trainers.data.pairs import Data, Pairs, read_pairs, sources_of
-from trainers.data.splits import deal
-from trainers.evaluation import plots
 from trainers.evaluation.metrics import levels_of, score
-from trainers.inputs import Inputs
+from trainers.features import spaces as choosing
+from trainers.features.inputs import Inputs
+from trainers.features.spaces import Choice
 from trainers.models.base import Context, Trainer
+from trainers.models.settings import make_settings, trainer_class
+from trainers.reports import plots
 from trainers.runs import RUN_FILE, Run
 from trainers.scoring import within_range
-from trainers.settings import make_settings, trainer_class
+from trainers.validation import deal
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from helpers import cli, read_csv, write_comedi, write_csv
 
 from embedcache import InputError
 from trainers import Pairs, read_pairs
-from trainers.data.splits import folds
+from trainers.validation import folds
 
 
 def test_stats_counts_chinese_by_character_and_gives_agreement():

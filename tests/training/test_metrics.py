@@ -8,7 +8,7 @@ from scipy import stats
 from embedcache.readers import Row
 from trainers import Pairs
 from trainers.evaluation import intervals, metrics
-from trainers.features import Sample
+from trainers.features.extraction import Sample
 from trainers.models import thresholds
 
 steps = st.integers(1, 5)

@@ -11,17 +11,18 @@ from helpers import ROOT, cli, read_csv, related_pairs, write_comedi
 import embedcache
 import trainers
 from embedcache import Cache
-from trainers import Pairs, Scorer, lexical, ridge
+from trainers import Pairs, Scorer
 from trainers.evaluation.metrics import spearman
-from trainers.features import Features, Sample
-from trainers.inputs import Inputs
-from trainers.models import checkpoints, loop
+from trainers.features import lexical, ridge
+from trainers.features.extraction import Features, Sample
+from trainers.features.inputs import Inputs
 from trainers.models.base import Context
 from trainers.models.forest import Forest
-from trainers.models.heads import LOSSES, Head
-from trainers.models.mlp import MLP
-from trainers.models.towers import Tower
-from trainers.settings import make_settings
+from trainers.models.neural import checkpoints, loop
+from trainers.models.neural.heads import LOSSES, Head
+from trainers.models.neural.mlp import MLP
+from trainers.models.neural.towers import Tower
+from trainers.models.settings import make_settings
 
 PRESETS = tomllib.loads((ROOT / "trainers/presets.toml").read_text())
 PAIRS = [row[1:3] for row in related_pairs(60, seed=2)]

@@ -41,7 +41,7 @@ from trainers.models import TRAINERS
 @shared.as_json
 def compare(flags: dict[str, Any], as_json: bool, **given: Any) -> None:
     """Find out which encoder suits your pairs."""
-    from trainers.evaluation.report import HEADER, summary
+    from trainers.reports.comparison import HEADER, summary
 
     report = trainers.compare(progress=True, **given, **flags)
     table = shared.table(HEADER, [summary(row) for row in report["results"]])

@@ -92,13 +92,14 @@ def split(
 
     Rows that agree in the column named by --group or --block stay together too.
     """
-    from trainers.data import splits, writing
+    from trainers import validation
+    from trainers.data import writing
 
     if given["dev"] + given["test"] >= 1:
         raise click.UsageError("--dev and --test leave nothing to train on; lower them.")
     pairs = trainers.read_pairs(source, reader, target, labels=None)
     by_group, by_text = reader.options.group is not None, not given["allow_shared_texts"]
-    parts = splits.split(pairs, given["dev"], given["test"], given["seed"], by_group, by_text)
+    parts = validation.split(pairs, given["dev"], given["test"], given["seed"], by_group, by_text)
     paths = writing.write_parts(
         parts, Path(source), Path(out), reader.options, given["form"], given["overwrite"]
     )

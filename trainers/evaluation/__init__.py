@@ -1,1 +1,1 @@
-"""Metrics, intervals, reports and submissions."""
+"""Metrics, bootstrap intervals, and files of predictions."""

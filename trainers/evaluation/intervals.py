@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from trainers.data.pairs import Pairs
-from trainers.data.splits import clusters
 from trainers.evaluation.metrics import spearman
+from trainers.validation import clusters
 
 
 def resampled_scores(

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from trainers.data.splits import folds
 from trainers.evaluation.metrics import levels_of, mean_spearman
-from trainers.features import Sample
+from trainers.features.extraction import Sample
 from trainers.models import thresholds
 from trainers.models.base import FeatureSettings, OnFeatures, prefixed, unprefixed
 from trainers.models.boosting import XGBoost
 from trainers.models.kernel import Kernel
 from trainers.models.linear import Linear
 from trainers.models.ordinal import Ordinal
+from trainers.validation import folds
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from embedcache import WordVectors
-from trainers.features import OF_TEXTS, Features, Sample
-from trainers.inputs import Inputs
+from trainers.features.extraction import OF_TEXTS, Features, Sample
+from trainers.features.inputs import Inputs
 
 Needs = Literal["vectors", "words", "text"]
 

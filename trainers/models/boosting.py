@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainers.features import Sample
+from trainers.features.extraction import Sample
 from trainers.models.base import FeatureSettings, OnFeatures
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainers.features import Sample
+from trainers.features.extraction import Sample
 from trainers.models.base import FeatureSettings, OnFeatures, fit_line
 
 

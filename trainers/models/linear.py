@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainers import ridge
-from trainers.features import Sample
+from trainers.features import ridge
+from trainers.features.extraction import Sample
 from trainers.models.base import FeatureSettings, OnFeatures
 
 

@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from trainers import ridge
 from trainers.data.pairs import Pairs
 from trainers.evaluation.metrics import MAX_LEVELS, levels_of
-from trainers.features import Sample
+from trainers.features import ridge
+from trainers.features.extraction import Sample
 from trainers.models import thresholds
 from trainers.models.base import FeatureSettings, OnFeatures
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from trainers.inputs import Inputs
-from trainers.lexical import whitespace_dice
+from trainers.features.inputs import Inputs
+from trainers.features.lexical import whitespace_dice
 from trainers.models.base import Needs, Trainer, fit_line
 
 

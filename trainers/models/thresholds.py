@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from trainers.features import Sample
+from trainers.features.extraction import Sample
 
 _CANDIDATES = 100
 _SWEEPS = 4

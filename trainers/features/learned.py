@@ -8,11 +8,11 @@ from operator import add
 
 import numpy as np
 
-from trainers import ridge
 from trainers.data.pairs import Pairs
-from trainers.data.splits import folds
-from trainers.geometry import PairedVectors
-from trainers.ridge import Sums
+from trainers.features import ridge
+from trainers.features.ridge import Sums
+from trainers.features.vectors import PairedVectors
+from trainers.validation import folds
 
 _FOLDS = 4
 _PENALTY = 3.0  # times the total weight; the inputs have about unit variance

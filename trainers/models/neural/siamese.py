@@ -14,11 +14,11 @@ from tqdm import tqdm
 from embedcache import ModelError, models
 from embedcache.keys import text_of
 from embedcache.spec import DEFAULT_MODEL
-from trainers.inputs import Inputs
-from trainers.models import loop
+from trainers.features.inputs import Inputs
 from trainers.models.base import Needs, Trainer, fit_line, prefixed, unprefixed
-from trainers.models.heads import LOSSES, Head
-from trainers.models.towers import Tokens, Tower
+from trainers.models.neural import loop
+from trainers.models.neural.heads import LOSSES, Head
+from trainers.models.neural.towers import Tokens, Tower
 
 _BLOCK_PAIRS = 256
 _SCALE_PAIRS = 500

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from embedcache.keys import text_of
-from trainers.inputs import Inputs
-from trainers.models import loop
+from trainers.features.inputs import Inputs
 from trainers.models.base import Needs, Trainer, prefixed, unprefixed
+from trainers.models.neural import loop
 
 _PREDICTION_BATCH = 256
 

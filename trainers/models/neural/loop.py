@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from embedcache import UsageError
-from trainers.models import checkpoints
 from trainers.models.base import Context, Settings
+from trainers.models.neural import checkpoints
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainers import ridge
-from trainers.features import Sample
-from trainers.models import loop
+from trainers.features import ridge
+from trainers.features.extraction import Sample
 from trainers.models.base import OnFeatures, prefixed, unprefixed
+from trainers.models.neural import loop
 
 
 @dataclass(frozen=True)

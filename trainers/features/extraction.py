@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from embedcache import UsageError
-from trainers import lexical
 from trainers.data.pairs import Pairs
-from trainers.geometry import PairedVectors, moments, standardise
-from trainers.inputs import Inputs
-from trainers.teaching import JOINS, Teacher, taught
+from trainers.features import lexical
+from trainers.features.inputs import Inputs
+from trainers.features.learned import JOINS, Teacher, taught
+from trainers.features.vectors import PairedVectors, moments, standardise
 
 NARROW = ("cosine", "standard", "learned", "topic", "overlap", "length")
 WIDE = ("diff", "product", "concat")

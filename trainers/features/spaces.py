@@ -16,7 +16,7 @@ from embedcache.filling import MultiCache
 from embedcache.keys import Entry, text_of
 from embedcache.tables import Reader
 from trainers.data.pairs import Pairs
-from trainers.inputs import Inputs
+from trainers.features.inputs import Inputs
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""From pairs and their cached vectors to a feature matrix."""

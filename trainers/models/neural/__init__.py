@@ -1,0 +1,1 @@
+"""The trainers that use torch, and their one training loop."""
