@@ -7,7 +7,9 @@ from pathlib import Path
 from string import Template
 
 import pytest
-from helpers import ROOT, cli
+from helpers import ROOT, cli, spawn
+
+from embedcache.commands.examples import EXAMPLES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -24,11 +26,11 @@ def test_a_pages_blocks_run_in_order(page):
             exec(code, names)
             continue
         for line in code.replace("\\\n", "").splitlines():
-            program, *words = shlex.split(Template(line).substitute(variables))
-            if "=" in program:
-                variables.update([program.split("=", 1)])
+            line = Template(line).substitute(variables)
+            if "=" in (first := shlex.split(line)[0]):
+                variables.update([first.split("=", 1)])
             else:
-                cli(*{"embedcache": [], "train-mlp": ["train", "mlp"]}[program], *words)
+                run_line(line)
 
 
 def test_the_command_reference_is_current():
@@ -44,3 +46,20 @@ def test_links_lead_somewhere(page):
             not anchor
             or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
         )
+
+
+def run_line(line, **keywords):
+    program, *words = shlex.split(line)
+    return cli(*{"embedcache": [], "train-mlp": ["train", "mlp"]}[program], *words, **keywords)
+
+
+def test_a_command_without_its_data_shows_an_example_that_runs():
+    for name in ("train.csv", "test.csv"):
+        Path(name).symlink_to(ROOT / "examples" / name)
+    for name, example in EXAMPLES.items():
+        if name != "train-mlp":
+            assert example in cli(*name.split(), code=2).err
+        run_line(example)
+    assert EXAMPLES["build"] in cli("build", "--model", "M", code=2).err
+    code = "from trainers.commands.train import train_mlp; train_mlp()"
+    assert EXAMPLES["train-mlp"] in spawn("-c", code, "--shards", "S").communicate()[1]

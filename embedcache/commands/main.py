@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 import embedcache
+from embedcache.commands.examples import EXAMPLES
 from embedcache.errors import EmbedcacheError, UsageError, first_line
 
 # Commands are named as strings, and imported only when they are called.
@@ -66,7 +67,17 @@ def run(command: click.Command, name: str, args: Sequence[str] | None = None) ->
         words.remove("--debug")
     _set_up(debug)
     try:
-        command.main(words, prog_name=name)
+        sys.exit(command.main(words, prog_name=name, standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        if isinstance(error, click.UsageError) and error.ctx is not None:
+            example = EXAMPLES.get(error.ctx.command_path.removeprefix("embedcache "))
+            if example and type(error) in (click.MissingParameter, click.UsageError):
+                click.echo(f"For example:\n  {example}", err=True)
+        sys.exit(error.exit_code)
+    except click.Abort:
+        click.echo("Aborted!", err=True)
+        sys.exit(1)
     except Exception as error:
         if debug:
             raise

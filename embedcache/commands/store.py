@@ -114,6 +114,8 @@ def remove(
     Texts are erased from every space, unless some are picked. With no texts, the picked spaces go.
     """
     spaces, texts = _chosen(**picks), None
+    if not (data or text or spaces):
+        raise click.UsageError("say what to remove: texts, or a space.")
     if data or text:
         texts = [*text, *reader.texts(data)]
     elif spaces and not yes:

@@ -1,0 +1,24 @@
+"""An example of each command that needs an argument, shown when the argument is left out."""
+
+_DATA = "--train train.csv --test test.csv"
+
+# In an order in which they run, in a folder with the two files.
+EXAMPLES = {
+    "build": "embedcache build train.csv test.csv --model all-MiniLM-L6-v2",
+    "train": f"embedcache train linear {_DATA} --out runs/linear",
+    "train-mlp": f"train-mlp --shards shards {_DATA}",
+    "predict": "embedcache predict runs/linear test.csv --out predictions.csv",
+    "evaluate": "embedcache evaluate predictions.csv test.csv",
+    "bundle": "embedcache bundle runs/linear --out scorer",
+    "search": 'embedcache search "a late bus"',
+    "duplicates": "embedcache duplicates train.csv",
+    "export": "embedcache export test.csv --out for-the-laptop",
+    "remove": 'embedcache remove --text "Coffee keeps me awake."',
+    "merge": "embedcache merge for-the-laptop",
+    "word-vectors": "embedcache word-vectors fasttext train.csv --out words",
+    "compare": f"embedcache compare --model all-MiniLM-L6-v2 --model words {_DATA} --out compared",
+    "data stats": "embedcache data stats train.csv",
+    "data split": "embedcache data split train.csv --out parts",
+    "data merge": "embedcache data merge train.csv test.csv --out all.jsonl",
+    "data leaks": f"embedcache data leaks {_DATA}",
+}
