@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
-MAX_OPEN = 48  # A mapped file takes two descriptors, and macOS allows 256 by default.
+MAX_OPEN = 48
 _PAGE = 4096
 
 
@@ -68,11 +68,18 @@ _lock = threading.RLock()
 def acquire(owner: object, path: str) -> Handle:
     """Return the owner's handle, closing the least recently used one if too many are open."""
     with _lock:
-        handle = _open.pop(owner, None) or Handle(path)
+        if (handle := _open.pop(owner, None)) is None:
+            for oldest in list(_open)[: max(0, len(_open) + 1 - _most_open())]:
+                _open.pop(oldest, None)
+            handle = Handle(path)
         _open[owner] = handle
-        if len(_open) > MAX_OPEN:
-            _open.pop(next(iter(_open.copy())), None)
         return handle
+
+
+def _most_open() -> int:
+    """A mapped file takes two descriptors, and half of the process's limit is left to others."""
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return MAX_OPEN if limit < 0 else max(1, min(MAX_OPEN, limit // 4))
 
 
 def release(owner: object) -> None:

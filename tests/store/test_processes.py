@@ -198,3 +198,17 @@ def test_only_old_temporary_files_are_swept():
     assert_sound("shards")
     embedcache.compact("shards")
     assert (old.exists(), fresh.exists()) == (False, True)
+
+
+def test_more_shards_than_the_process_may_open():
+    cache = hashed_cache("shards", compact=False)
+    for start in range(0, 2400, 20):
+        cache.encode(numbered(start, start + 20))
+    code = """
+import resource
+from helpers import *
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+texts = numbered(0, 2401)
+assert np.array_equal(hashed_cache("shards").encode(texts), true_vectors(texts))
+assert_sound("shards")"""
+    python(code)
