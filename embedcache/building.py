@@ -126,6 +126,8 @@ class Builder:
 
         encoder = model.load()
         encoder.prepare(list(self._stores))
+        for store in self._stores.values():
+            store.accept(encoder.origin)
 
         def start(job: Job) -> tuple[Job, Iterator[Encoded]]:
             with _naming(job.entries):

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from embedcache.errors import UsageError
-from embedcache.keys import Span, Text
+from embedcache.keys import Span, Text, as_texts
 
 
 def as_list(texts: Text | Iterable[Text]) -> list[Text]:
     if isinstance(texts, str | Span):
         return [texts]
-    return texts if isinstance(texts, list) else list(texts)
+    return texts if isinstance(texts, list) else list(as_texts(texts))
 
 
 def check_keywords(output_value: str | None, precision: str) -> None:

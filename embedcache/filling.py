@@ -57,6 +57,8 @@ def look_up(
             gaps[store.spec] = _Gap(store, blobs, keys, found.vectors, misses, misses[first][twin])
     if gaps and model is not None:
         with model.turn:
+            for gap in gaps.values():
+                gap.store.accept(model.load().origin)
             (_fill_and_keep if keep else _fill)(gaps, texts, model, progress)
     return results
 

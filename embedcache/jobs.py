@@ -105,9 +105,10 @@ def build(
                 del source  # The workers need the memory.
                 misses = (job.misses() for job in jobs)
                 if ray is None:
-                    builder.report.truncated += processes.run(task, misses, devices, progress)
+                    cut = processes.run(task, misses, devices, progress)
                 else:
-                    builder.report.truncated += cluster.run(task, misses, device, workers, progress)
+                    cut = cluster.run(task, misses, device, workers, progress)
+                builder.report.truncated += cut  # Only now: reading the misses counts some too.
                 builder.report.encoded = builder.report.missing
                 for each in spaces if compact and part is None else ():
                     compact_tiers(Listing(root / each.id))

@@ -5,14 +5,16 @@ from __future__ import annotations
 import operator
 import os
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from embedcache.errors import InputError, TextError, UsageError
+
+T = TypeVar("T")
 
 KEY_BYTES = 16
 MAX_TEXT_CHARS = 1_000_000
@@ -49,13 +51,27 @@ class Entry(NamedTuple):
     id: str | None = None
 
 
-def as_entries(texts: Iterable[Text | Entry]) -> Iterator[Entry]:
-    if isinstance(texts, str | Span | os.PathLike):  # A string would be taken letter by letter.
+def as_texts(texts: Iterable[T]) -> Iterable[T]:
+    """Refuse a container that iterates over something other than its texts."""
+    kind = type(texts).__name__
+    if isinstance(texts, str | bytes | Span | os.PathLike):
         raise UsageError(
-            f"expected a list of texts, got one {type(texts).__name__}; put a text in a list, "
+            f"expected a list of texts, got one {kind}; put a text in a list, "
             "or read a file with embedcache.readers.Reader().texts([path])."
         )
-    for number, item in enumerate(texts):
+    if isinstance(texts, Mapping):
+        raise UsageError(f"expected a list of texts, got a {kind}; pass the entry that holds them.")
+    if len(shape := getattr(texts, "shape", ())) < 2:
+        return texts
+    if tuple(shape[1:]) != (1,):
+        raise UsageError(
+            f"expected one column of texts, got a {kind} of shape {tuple(shape)}; pick one."
+        )
+    return list(np.asarray(texts, object).ravel())
+
+
+def as_entries(texts: Iterable[Text | Entry]) -> Iterator[Entry]:
+    for number, item in enumerate(as_texts(texts)):
         yield item if isinstance(item, Entry) else Entry(item, f"text {number}")
 
 

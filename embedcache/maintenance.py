@@ -132,6 +132,7 @@ def merge(sources: PathLike | Sequence[PathLike], shards: PathLike | None = None
     for source in roots:
         for space in select(source):
             target = SpaceStore(root, space.spec, space.origin, mmap=False)
+            target.accept(space.origin)
             texts = keeps_texts.setdefault(space.id, target.keeps_texts())
             other = SpaceStore(source, space.spec, space.origin)
             other.with_shards(partial(_absorb, target, texts, counts))

@@ -32,7 +32,7 @@ def load_sentence_transformer(name: str) -> Any:
     located = locate(name)
     from embedcache.encoders.reference import load_model
 
-    return load_model(located.path)
+    return load_model(located)
 
 
 def token_limit(transformer: Any, wanted: int) -> int:

@@ -87,6 +87,7 @@ class Model:
                 if (origin.name == self.name or origin.source in sources)
                 and self.revision in (None, origin.commit)
             ]
+        origins.sort(key=lambda origin: origin.token_ids or "")  # The fullest record wins.
         return list({origin.fingerprint: origin for origin in origins}.values())
 
     def pin(self, origin: Origin) -> None:
@@ -120,6 +121,9 @@ def resolve(
     elif not load:
         raise MissingVectors(f"{root} holds no vectors of {model.name}; run `embedcache build`.")
     origin = model.origin or model.load().origin
+    named = any(wish.prompt_name for wish in wishes)
+    if load and named and origin.kind == "transformer" and not (origin.layers or origin.token_ids):
+        origin = model.load().origin  # A record without token ids does not list routes either.
     specs = {space.spec for space in known}
     fresh = fresh_precision or (lambda: default_precision(model.device) if load else "fp32")
     spaces = [Space(_settle(origin, wish, specs, fresh), origin) for wish in wishes]
@@ -173,7 +177,9 @@ def _fits(space: Space, wish: Options) -> bool:
         wanted = make_spec(space.origin, wish)
     except UsageError:
         return False
-    fields = ("prompt" if name == "prompt_name" else name for name in given)
+    fields = {*given} - {"prompt_name"}
+    if {"prompt", "prompt_name"} & {*given}:
+        fields |= {"prompt", "route"}
     return all(getattr(wanted, name) == getattr(space.spec, name) for name in fields)
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
-from embedcache.errors import UsageError
+from embedcache.errors import ModelError, UsageError
 
 DEFAULT_MODEL = "paraphrase-xlm-r-multilingual-v1"
 POOLS = ("model", "mean", "cls", "span")
@@ -18,6 +18,18 @@ STORE_DTYPES = ("fp32", "fp16")
 # Raise either number when a change alters the vectors, so that old and new never share a space.
 RULES = 1
 INT8_RECIPE = "int8-1"
+# Left out of the JSON while unset, so that a spec that does not use them keeps its id.
+_OPTIONAL_FIELDS = ("route", "routes", "token_ids")
+
+
+def as_json(record: Any) -> dict[str, Any]:
+    """`asdict` for anything that holds specs or origins."""
+    return asdict(
+        record,
+        dict_factory=lambda fields: {
+            name: value for name, value in fields if value or name not in _OPTIONAL_FIELDS
+        },
+    )
 
 
 @dataclass(frozen=True)
@@ -35,9 +47,10 @@ class Spec:
     precision: str
     store_dtype: str
     rules: int = RULES
+    route: str | None = None  # query or document, in a model that has other modules for it
 
     def canonical(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True, separators=(",", ":"))
+        return json.dumps(as_json(self), sort_keys=True, separators=(",", ":"))
 
     @cached_property
     def id(self) -> str:
@@ -66,6 +79,18 @@ class Origin:
     normalizes: bool = False
     prompts: dict[str, str] = field(default_factory=dict, hash=False)
     default_prompt: str = ""
+    # The width of each prompt name that takes another way through the model than the default.
+    routes: dict[str, int] = field(default_factory=dict, hash=False)
+    token_ids: str | None = None  # The hash of the probe texts' token ids.
+
+    def check_same(self, other: Origin) -> None:
+        """Refuse to mix vectors of one model's files that were tokenised in two ways."""
+        if self.token_ids and other.token_ids and self.token_ids != other.token_ids:
+            raise ModelError(
+                f"{self.name} gives other token ids now than when its vectors were stored, so "
+                "the two must not be mixed. Use the versions of transformers and tokenizers "
+                "that built the cache, or build into another folder with --shards."
+            )
 
 
 @dataclass(frozen=True)
@@ -113,7 +138,11 @@ def make_spec(origin: Origin, options: Options) -> Spec:
     """
     _check_support(origin, options)
     pool = options.pool or "model"
+    route = (
+        options.prompt_name if pool == "model" and options.prompt_name in origin.routes else None
+    )
     width = origin.dim if pool == "model" else origin.hidden or origin.dim
+    width = origin.routes[route] if route else width
     dim = width if options.dim is None else int(options.dim)
     if not 1 <= dim <= width:
         raise UsageError(f"the width is {dim}, but {origin.name} gives 1 to {width}; change --dim.")
@@ -134,6 +163,7 @@ def make_spec(origin: Origin, options: Options) -> Spec:
         dim=dim,
         precision=INT8_RECIPE if precision == "int8" else precision,
         store_dtype=options.store_dtype or "fp32",
+        route=route,
     )
 
 
@@ -180,16 +210,16 @@ def _prompt(origin: Origin, options: Options) -> str:
 def options_of(spec: Spec, origin: Origin) -> Options:
     """The flags that give a spec; one that is the model's own choice is left unset."""
     full = Options(
-        spec.pool,
-        spec.layer,
-        spec.max_tokens,
-        spec.long,
-        spec.prompt,
-        None,
-        spec.normalize,
-        spec.dim,
-        spec.precision.split("-")[0],
-        spec.store_dtype,
+        pool=spec.pool,
+        layer=spec.layer,
+        max_tokens=spec.max_tokens,
+        long=spec.long,
+        prompt=None if spec.route else spec.prompt,
+        prompt_name=spec.route,
+        normalize=spec.normalize,
+        dim=spec.dim,
+        precision=spec.precision.split("-")[0],
+        store_dtype=spec.store_dtype,
     )
     wanted = make_spec(origin, full)
     for name in ("pool", "normalize", "layer", "max_tokens", "long", "prompt", "dim"):
@@ -200,6 +230,12 @@ def options_of(spec: Spec, origin: Origin) -> Options:
 
 
 def prompt_roles(spec: Spec, origin: Origin) -> list[str]:
-    """Which of `query` and `document` have a prompt that the spec leaves open."""
+    """Which of `query` and `document` have a prompt or a route that the spec leaves open."""
     roles = ["query", "document"] if spec.prompt == origin.default_prompt else ["query"]
-    return [role for role in roles if origin.prompts.get(role)]
+    return [role for role in roles if origin.prompts.get(role) or role in origin.routes]
+
+
+def with_prompt_name(spec: Spec, origin: Origin, name: str) -> Spec:
+    """The spec that differs from `spec` only by one of the model's named prompts."""
+    options = replace(options_of(spec, origin), prompt=None, prompt_name=name)
+    return replace(make_spec(origin, options), precision=spec.precision, rules=spec.rules)

@@ -306,3 +306,17 @@ def test_a_revision_is_never_ignored():
         Cache("shards", space="ab", revision="v2")
     with pytest.raises(embedcache.UsageError, match="revision"):
         embedcache.build(["a"], "shards", space=["ab"], revision="v2")
+
+
+def test_a_table_of_one_column_gives_a_row_each_and_other_containers_are_refused():
+    import pandas
+
+    frame, cache = pandas.DataFrame({"text": ["a", "b"], "n": [1, 2]}), hashed_cache("shards")
+    for texts in (frame[["text"]], frame["text"], frame[["text"]].to_numpy()):
+        assert np.array_equal(cache.encode(texts), true_vectors("ab"))
+        assert embedcache.build(texts, "shards", hasher()).cached == 2
+    for wrong in (frame, {"text": ["a", "b"]}, b"ab"):
+        for call in (cache.encode, cache.get, lambda t: embedcache.build(t, "shards", hasher())):
+            with pytest.raises(UsageError, match="expected"):
+                call(wrong)
+    assert not cache.contains(["text"]).any()

@@ -20,6 +20,7 @@ class View(NamedTuple):
 
     pool: str
     layer: int | None
+    route: str | None = None
 
 
 # For each view: the windows' positions in the batch, and the tokens [start, end) to average.
@@ -62,8 +63,10 @@ class Batch:
 class Backend(Protocol):
     """One way to run a model: packed, through sentence-transformers, or in int8."""
 
+    device: torch.device
     budget: int  # Tokens in a batch.
     padded: bool  # Whether padding counts against the budget.
+    same_length: bool  # Whether padding would change a vector, so that there must be none.
 
     def __call__(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
         """Return float32 (len(picks[view]), width) for each view; a GPU may still be at work."""

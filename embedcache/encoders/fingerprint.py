@@ -1,4 +1,4 @@
-"""The hash of a model's content: its weights, tokenizer and module settings."""
+"""A model's files (weights, tokenizer and module settings): which they are, and their hash."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _NOT_SETTINGS = ("data_config.json", "generation_config.json")
 _SAFE_WEIGHTS = ("model*.safetensors", "model.safetensors.index.json", "adapter_model.safetensors")
 _OLD_WEIGHTS = ("pytorch_model*.bin", "pytorch_model.bin.index.json", "adapter_model.bin")
 _OLD_TOKENIZER = ("vocab.*", "merges.txt", "*.model", "bpe.codes")
+_NO_VOCABULARY = ("byt5", "canine", "perceiver")  # These read bytes or characters.
 _MODULE_FOLDER = re.compile(r"(^|_)\d+_[A-Z]")
 _REMEMBER_FROM_BYTES = 1 << 20
 _SETTLE_NS = 2_000_000_000
@@ -56,12 +57,52 @@ def has_weights(folder: Path) -> bool:
     return any(next(folder.rglob(glob), None) for glob in _SAFE_WEIGHTS + _OLD_WEIGHTS)
 
 
-def files_of(folder: Path) -> dict[str, Path]:
+def missing_part(folder: Path, has_all_files: bool = False) -> str | None:
+    """Name something that a model's folder lacks, where a load might go on without it.
+
+    `has_all_files` is for a folder that is known to hold all that its authors published.
+    """
+    if not (has_all_files or (folder / "modules.json").exists()) and (
+        (folder / "config_sentence_transformers.json").exists() or any(folder.glob("*_Pooling"))
+    ):
+        return "modules.json"
+    for module in read_json(folder / "modules.json", list):
+        path = folder / module.get("path", "")
+        if not module.get("type", "").endswith("Normalize") and not any(path.glob("*")):
+            return f"the module {path.name}"
+    for name, path in files_of(folder).items():
+        if path.name == "config.json" and (kind := read_json(path, dict).get("model_type")):
+            place, own = name.removesuffix(path.name), path.parent
+            indexes = (read_json(index, dict) for index in own.glob("*.index.json"))
+            shards = [{*index.get("weight_map", {}).values()} for index in indexes]
+            if shards and not any(all((own / s).exists() for s in each) for each in shards):
+                return place + min(s for each in shards for s in each if not (own / s).exists())
+            if not _holds(own, *_SAFE_WEIGHTS, *_OLD_WEIGHTS):
+                return f"the weights ({place}model.safetensors)"
+            tokenizer = (
+                read_json(own / "tokenizer_config.json", dict).get("tokenizer_class") or kind
+            )
+            if not _holds(own, "tokenizer.json", *_OLD_TOKENIZER) and not (
+                tokenizer.lower().startswith(_NO_VOCABULARY)
+            ):
+                return f"the tokenizer ({place}tokenizer.json)"
+    return None
+
+
+def _holds(folder: Path, *patterns: str) -> bool:
+    return any(path.is_file() for glob in patterns for path in folder.glob(glob))
+
+
+def read_json(path: Path, kind: type) -> Any:
+    """A JSON file's content, which is empty if there is no such file."""
     try:
-        listed = folder / "modules.json"
-        modules = module_folders(json.loads(listed.read_bytes()) if listed.exists() else [])
-    except (ValueError, AttributeError) as error:
-        raise ModelError(f"{listed} is damaged ({error}); copy the model again.") from error
+        return kind(json.loads(path.read_bytes())) if path.exists() else kind()
+    except (ValueError, TypeError) as error:
+        raise ModelError(f"{path} is damaged ({error}); copy the model again.") from error
+
+
+def files_of(folder: Path) -> dict[str, Path]:
+    modules = module_folders(read_json(folder / "modules.json", list))
     # A module's folder may be a link, which rglob does not follow.
     paths = [*folder.rglob("*"), *(path for name in modules for path in (folder / name).glob("*"))]
     names = [path.relative_to(folder).as_posix() for path in paths if path.is_file()]

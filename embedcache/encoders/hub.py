@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from embedcache.encoders.fingerprint import has_weights, model_files, module_folders
+from embedcache.encoders.fingerprint import missing_part, model_files, module_folders, read_json
 from embedcache.errors import ModelError, first_line
+from embedcache.files import staged, user_cache
+
+log = logging.getLogger(__name__)
 
 _ORGANISATION = "sentence-transformers"
 _TIMEOUT_SECONDS = 10
+_PRETRAINING_HEADS = ("ForMaskedLM", "ForPreTraining", "ForCausalLM", "LMHeadModel")
 
 
 @dataclass(frozen=True)
@@ -27,52 +33,134 @@ def repositories(name: str) -> list[str]:
 
 
 def locate(name: str, revision: str | None = None) -> Located:
-    """Return a folder that holds the model, downloading only the files that are used."""
+    """Return a folder that holds the whole model, downloading only the files that are used."""
     path = Path(name).expanduser()
     if path.exists():
+        if path.is_dir() and (part := missing_part(path)):
+            raise ModelError(
+                f"the model in {path} is incomplete: it lacks {part}; copy or download it again."
+            )
         return Located(path.resolve(), str(path.resolve()))
     if path.is_absolute() or name.startswith((".", "~")) or name.count("/") > 1 or "\\" in name:
         raise ModelError(f"the model folder {name} does not exist; check the path.")
 
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    pinned = revision is not None and len(revision) == 40
-    attempts = (_cached, _download) if pinned else (_download, _cached)
-    reason = "not found"
-    for attempt in attempts:
-        for repository in repositories(name):
-            try:
-                folder = attempt(repository, revision)
-            except Exception as error:  # The hub's client raises its transport's errors too.
-                if attempt is _download:
-                    reason = first_line(error)
-                    if getattr(error, "response", None) is None:
-                        break  # No answer at all: a second name would only wait again.
-                continue
-            return Located(folder, repository, folder.name)
-    raise ModelError(
-        f"the model {name} is not on this machine and could not be downloaded ({reason}). "
-        "Check its name and the network, or give --model another name or a local folder."
-    )
+    if revision is not None and len(revision) == 40:  # A commit never changes.
+        for snapshot in _snapshots(name, revision):
+            if not _gap_in(snapshot):
+                return snapshot
+    for repository in repositories(name):
+        try:
+            return _download(repository, revision)
+        except ModelError:
+            raise
+        except Exception as error:  # The hub's client raises its transport's errors too.
+            absent, reason = _explain(error, repository)
+            if not absent:
+                break  # The next name may be another model.
+    for snapshot in _snapshots(name, revision):
+        if gap := _gap_in(snapshot):
+            raise ModelError(
+                f"the download of {name} is incomplete: {gap}. It cannot go on, since {reason}"
+            )
+        log.info("The hub did not give %s, so the copy on this machine is used.", name)
+        return snapshot
+    raise ModelError(f"the model {name} is not on this machine, and {reason}")
 
 
-def _download(repository: str, revision: str | None) -> Path:
-    from huggingface_hub import HfApi, hf_hub_download, snapshot_download
+def _download(repository: str, revision: str | None) -> Located:
+    """File by file at one commit, as sentence-transformers does. What is on disk is kept."""
+    from huggingface_hub import HfApi, hf_hub_download
 
-    info = HfApi().model_info(repository, revision=revision, timeout=_TIMEOUT_SECONDS)
+    api = HfApi()
+    info = api.model_info(repository, revision=revision, timeout=_TIMEOUT_SECONDS)
+    commit = str(info.sha)
     names = [sibling.rfilename for sibling in info.siblings or []]
     modules = []
     if "modules.json" in names:
-        listed = hf_hub_download(repository, "modules.json", revision=info.sha)
-        modules = json.loads(Path(listed).read_bytes())
+        listed = hf_hub_download(repository, "modules.json", revision=commit)
+        modules = read_json(Path(listed), list)
     wanted = model_files(names, module_folders(modules))
-    return Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
+    if not wanted:
+        raise ModelError(f"{repository} holds no model that can be loaded; check its name.")
+    with suppress(OSError), staged(_file_list(repository, commit)) as draft:
+        draft.write_text(json.dumps(wanted))
+    paths = [Path(hf_hub_download(repository, file, revision=commit)) for file in wanted]
+    api.resolve_revision(repository, revision=revision)  # Records the branch, for offline use.
+    folder = paths[0].parents[wanted[0].count("/")]
+    if part := missing_part(folder, has_all_files=True):
+        raise ModelError(f"{repository} on the hub lacks {part}; use another model.")
+    return Located(folder, repository, commit)
 
 
-def _cached(repository: str, revision: str | None) -> Path:
+def _explain(error: BaseException, repository: str) -> tuple[bool, str]:
+    """Whether the hub has no such repository, and the fault with its remedy."""
+    from huggingface_hub import errors
+
+    if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+        error = error.__cause__
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, errors.GatedRepoError):
+        return False, (
+            f"it is gated; accept its terms at https://huggingface.co/{repository}, then run "
+            "`hf auth login` or set HF_TOKEN."
+        )
+    if isinstance(error, errors.RevisionNotFoundError):
+        return False, f"{repository} has no such revision; check --revision."
+    if status == 429:
+        return False, (
+            "the hub's rate limit is reached; try again in a few minutes, or raise the limit "
+            "with `hf auth login` or HF_TOKEN."
+        )
+    if status in (401, 403, 404):
+        return True, (
+            f"the hub does not have it, or keeps it private (status {status}); check the name, "
+            "or run `hf auth login` for a private model."
+        )
+    return False, (
+        f"the download failed ({first_line(error)}); check the network and the free space and "
+        "run again, or give --model a local folder."
+    )
+
+
+def _snapshots(name: str, revision: str | None) -> list[Located]:
+    """What the hub's cache holds under this name, whole or not."""
     from huggingface_hub import try_to_load_from_cache
 
-    for marker in ("modules.json", "config.json"):
-        file = try_to_load_from_cache(repository, marker, revision=revision)
-        if isinstance(file, str) and has_weights(Path(file).parent):
-            return Path(file).parent
-    raise FileNotFoundError(repository)
+    found = {}
+    for repository in repositories(name):
+        for marker in ("modules.json", "config.json"):
+            file = try_to_load_from_cache(repository, marker, revision=revision)
+            if isinstance(file, str):
+                found[repository] = Located(Path(file).parent, repository, Path(file).parent.name)
+    return list(found.values())
+
+
+def _file_list(repository: str, commit: str) -> Path:
+    return user_cache() / "downloads" / repository.replace("/", "--") / f"{commit}.json"
+
+
+def _gap_in(snapshot: Located) -> str | None:
+    """What a snapshot lacks. Another program may have fetched only the files that it needed."""
+    from huggingface_hub import _CACHED_NO_EXIST, errors, get_cached_repo_tree
+    from huggingface_hub import try_to_load_from_cache as cached
+
+    folder, repository, commit = snapshot.path, snapshot.source, str(snapshot.commit)
+    wanted = None
+    with suppress(errors.CachedRepoTreeNotFoundError):
+        tree = get_cached_repo_tree(repository, revision=commit)
+        wanted = model_files([file.path for file in tree], set())
+    with suppress(OSError, ValueError):
+        wanted = json.loads(_file_list(repository, commit).read_bytes())
+    absent = (file for file in wanted or () if not (folder / file).is_file())
+    if part := next(absent, None) or missing_part(folder, has_all_files=wanted is not None):
+        return f"it lacks {part}"
+    if wanted is not None or (folder / "modules.json").exists():
+        return None
+    # Without that file a model is mean-pooled, which is right only if the hub has none.
+    architectures = read_json(folder / "config.json", dict).get("architectures") or ()
+    if cached(repository, "modules.json", revision=commit) is _CACHED_NO_EXIST or any(
+        name.endswith(_PRETRAINING_HEADS) for name in architectures
+    ):
+        return None
+    return f"it lacks modules.json (if the model has none, pass --model {folder})"

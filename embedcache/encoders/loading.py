@@ -45,6 +45,8 @@ def load_encoder(
     log.info("Loading %s", name)
     from embedcache.encoders.transformer import TransformerEncoder
 
-    return TransformerEncoder(
-        name if located.commit else located.source, located, fingerprint, device
-    )
+    name = name if located.commit else located.source
+    encoder = TransformerEncoder(name, located, fingerprint, device)
+    if expected is not None:
+        expected.check_same(encoder.origin)
+    return encoder

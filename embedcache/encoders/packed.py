@@ -16,9 +16,12 @@ _BUDGETS = {"cpu": 4096, "cuda": 65536}
 
 
 class Packed:
+    same_length = False
+
     def __init__(self, weights: Weights, head: Callable[[Tensor], Tensor]) -> None:
         """`head` is what the model does to its pooled vector, such as a dense layer."""
         self.weights = weights
+        self.device = weights.words.device
         self.attention = attention.choose(weights)
         self.budget = _BUDGETS.get(weights.words.device.type, 8192)
         self.padded = self.attention is attention.padded

@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from embedcache.encoders.base import Encoded, Wanted, finish
 from embedcache.encoders.batch import Backend, Batch, Picks, View, fetch
 from embedcache.encoders.devices import is_out_of_memory
+from embedcache.encoders.numerics import default_numerics
 from embedcache.encoders.windows import Tokeniser, Window, cut
 from embedcache.errors import ModelError, TextError
 from embedcache.keys import Text
@@ -137,11 +139,18 @@ def run(work: Pass, backend: Backend, exact: Callable[[], Backend]) -> Iterator[
 def _fill(windows: list[Window], start: int, backend: Backend) -> int:
     end, total = start, 0
     while end < len(windows):
+        if backend.same_length and len(windows[end].ids) != len(windows[start].ids):
+            break
         total += max(1, len(windows[start if backend.padded else end].ids))
         if total > backend.budget and end > start:
             break
         end += 1
     return end
+
+
+def _call(backend: Backend, batch: Batch, picks: Picks) -> dict[View, Tensor]:
+    with default_numerics(backend.device.type):
+        return backend(batch, picks)
 
 
 class _Running:
@@ -156,7 +165,7 @@ class _Running:
                 self._uses[use.tally.view].append(use)
                 picks[use.tally.view].append((position, use.start, use.end))
         self._picks: Picks = {view: np.array(rows) for view, rows in picks.items()}
-        tensors = backend(self._batch, self._picks)
+        tensors = _call(backend, self._batch, self._picks)
         self.in_background = any(tensor.is_cuda for tensor in tensors.values())
         self._wait = fetch(tensors)
 
@@ -177,7 +186,7 @@ class _Running:
         """Half precision can overflow, so compute one vector again in fp32."""
         position, start, end = self._picks[view][row]
         alone = replace(self._batch, windows=[self._batch.windows[position]])
-        vector = fetch(backend(alone, {view: np.array([[0, start, end]])}))()[view][0]
+        vector = fetch(_call(backend, alone, {view: np.array([[0, start, end]])}))()[view][0]
         if not np.isfinite(vector).all():
             raise TextError(
                 self._uses[view][row].text,

@@ -14,6 +14,7 @@ AWKWARD = (
     "  Spaces, CAPITALS\tand a\nline break stay as they are. ",
     "Ein Café am Fluß, 河岸, берег, <pad> [PAD] and 🙂.",
     "The committee met again on Tuesday to go over the same long list of repairs. " * 3,
+    "The members met on Friday to go over another long list of costs. " * 3,  # Cut to one length.
 )
 
 _SENTENCES = (
@@ -72,6 +73,8 @@ def _second_word(sentence: str) -> Span:
 
 
 SENTENCES = tuple(map(_second_word, _SENTENCES))
+# Shards record the hash of these texts' token ids, so the list must never change.
+ALL = (*AWKWARD, *_SENTENCES, *CALIBRATION, "ﬁne\u00a0ＡＢＣ  e\u0301\u200b\r\n ½ ")
 
 
 def centred_cosine(true: np.ndarray, approximate: np.ndarray) -> float:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from embedcache.encoders import weights
+from embedcache.encoders import checks, probes, weights
 from embedcache.encoders.batch import Batch, Picks, View, average, send
 from embedcache.encoders.hub import Located
+from embedcache.encoders.numerics import default_numerics
 from embedcache.errors import ModelError, first_line
 from embedcache.spec import Origin
 
@@ -34,10 +35,13 @@ def quiet_transformers() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_model(folder: Path) -> Any:
+@default_numerics()
+def load_model(located: Located) -> Any:
     """Load on the CPU in fp32, whatever the checkpoint's own type. No remote code is run."""
     from sentence_transformers import SentenceTransformer
 
+    folder = located.path
+    checks.check_kind(folder, located.source)
     try:
         with quiet_transformers():
             model = SentenceTransformer(
@@ -51,6 +55,7 @@ def load_model(folder: Path) -> Any:
             f"cannot load the model in {folder} ({first_line(error)}); give --model a "
             "sentence-transformers model, a Hugging Face encoder, or word vectors."
         ) from error
+    checks.check_loaded(model, located.source)
     return model.float().eval()
 
 
@@ -66,6 +71,10 @@ class Stack:
         if not (hasattr(self.tokenizer, "encode_batch") or self.transformer is not None):
             self.tokenizer = None
         self.head = rest[1:]
+        self.routers = [module for module in model.modules() if _is(module, "Router")]
+        for router in self.routers:
+            if router.default_route is None and "document" in router.sub_modules:
+                router.default_route = "document"  # As `Router.for_query_document` has it.
         self.pooling = None
         if (
             self.transformer is not None
@@ -114,7 +123,20 @@ class Stack:
             normalizes=_is(model[-1], "Normalize") and not model.truncate_dim,
             prompts=prompts,
             default_prompt=prompts.get(model.default_prompt_name, ""),
+            routes=self._routes(),
         )
+
+    def _routes(self) -> dict[str, int]:
+        """The width of queries and of documents, if they do not take the default route."""
+        if not self.routers:
+            return {}
+        routes, plain = {}, self.model.encode(probes.AWKWARD, show_progress_bar=False)
+        for task in ("query", "document"):
+            with suppress(ValueError):  # Its routes are for other tasks.
+                vectors = self.model.encode(probes.AWKWARD, task=task, show_progress_bar=False)
+                if not np.array_equal(vectors, plain):
+                    routes[task] = vectors.shape[1]
+        return routes
 
     def _head_is_plain(self) -> bool:
         return all(_is(module, "Normalize") for module in self.head)
@@ -135,28 +157,30 @@ class Reference:
     padded = True
 
     def __init__(
-        self, model: Any, origin: Origin, device: torch.device, dtype: torch.dtype
+        self, model: Any, origin: Origin, device: torch.device, dtype: torch.dtype, pads: bool
     ) -> None:
+        """Without `pads`, only texts of one length run together."""
+        self.same_length = not pads
         if (device.type, dtype) != ("cpu", torch.float32):
             model = copy.deepcopy(model).to(device, dtype)
         self._model = model
         self._origin = origin
-        self._device = device
+        self.device = device
         self.budget = 2048 if device.type == "cpu" else 16384
 
     @torch.inference_mode()
     def __call__(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
-        whole = View("model", self._origin.layers)
         results = {}
-        if whole in picks:
-            results[whole] = self._encode(batch, picks[whole][:, 0].tolist())
-        if rest := [view for view in picks if view != whole]:
+        for view in picks:
+            if (view.pool, view.layer) == ("model", self._origin.layers):
+                results[view] = self._encode(batch, picks[view][:, 0].tolist(), view.route)
+        if rest := [view for view in picks if view not in results]:
             states, mask = self._states(batch)
             for view in rest:
                 results[view] = average(states[view.layer][mask], batch, picks[view])
         return results
 
-    def _encode(self, batch: Batch, chosen: list[int]) -> Tensor:
+    def _encode(self, batch: Batch, chosen: list[int], route: str | None) -> Tensor:
         if batch.limit is not None:
             self._model.max_seq_length = batch.limit
         vectors = self._model.encode(
@@ -165,13 +189,14 @@ class Reference:
             batch_size=len(chosen),
             convert_to_tensor=True,
             show_progress_bar=False,
+            **({"task": route} if route else {}),
         )
         return vectors.float()
 
     def _states(self, batch: Batch) -> tuple[Any, Tensor]:
         transformer = self._model[0].auto_model
-        mask = send(batch.mask, self._device)
+        mask = send(batch.mask, self.device)
         ids = torch.full_like(mask, transformer.config.pad_token_id or 0, dtype=torch.long)
-        ids[mask] = send(batch.ids, self._device)
+        ids[mask] = send(batch.ids, self.device)
         output = transformer(input_ids=ids, attention_mask=mask.long(), output_hidden_states=True)
         return output.hidden_states, mask

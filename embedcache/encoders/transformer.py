@@ -16,6 +16,7 @@ from embedcache.encoders.base import Encoded, Wanted
 from embedcache.encoders.batch import Backend, View
 from embedcache.encoders.devices import pick_device
 from embedcache.encoders.hub import Located
+from embedcache.encoders.numerics import default_numerics
 from embedcache.encoders.packed import Packed
 from embedcache.encoders.reference import Reference, Stack, load_model
 from embedcache.encoders.windows import Tokeniser
@@ -31,16 +32,23 @@ _TOLERANCE = 1e-4
 
 
 class TransformerEncoder:
+    @default_numerics()
     def __init__(self, name: str, located: Located, fingerprint: str, device: str) -> None:
         self.device = torch.device(pick_device(device))
-        self._stack = Stack(load_model(located.path))
-        self.origin = self._stack.origin(name, located, fingerprint)
+        self._stack = Stack(load_model(located))
         self._tokeniser = Tokeniser(self._stack.tokenizer)
+        origin = self._stack.origin(name, located, fingerprint)
+        self.origin = replace(origin, token_ids=self._tokeniser.digest(probes.ALL))
         self._backends: dict[str, Backend] = {}
         self._proven: set[Spec] = set()
         self._lock = threading.RLock()
+        self._pads = True
+        true = self._prove_reference()
         self._weights = weights.extract(self._stack.transformer) if self._stack.packable else None
-        if self._weights is not None and not (gap := self._gap_to_reference()) <= _TOLERANCE:
+        if (
+            self._weights is not None
+            and not (gap := self._gap(true, self.backend("fp32"))) <= _TOLERANCE
+        ):
             log.warning(
                 "The packed path differs from sentence-transformers by %.1e on %s, "
                 "so the slower reference path is used.",
@@ -77,6 +85,7 @@ class TransformerEncoder:
                 self._backends[precision] = self._make_backend(precision)
             return self._backends[precision]
 
+    @default_numerics()
     def _make_backend(self, precision: str) -> Backend:
         if precision == INT8_RECIPE:
             from embedcache.encoders.int8 import Int8
@@ -84,7 +93,9 @@ class TransformerEncoder:
             assert self._weights is not None
             return Int8(self._weights, self._stack.head_on(_CPU), self.origin, self._tokeniser)
         if self._weights is None:
-            return Reference(self._stack.model, self.origin, self.device, _DTYPES[precision])
+            return Reference(
+                self._stack.model, self.origin, self.device, _DTYPES[precision], self._pads
+            )
         moved = self._weights.to(self.device, _DTYPES[precision])
         return Packed(moved, self._stack.head_on(self.device))
 
@@ -109,7 +120,7 @@ class TransformerEncoder:
         as_it_comes = spec.pool == origin.pooling and spec.layer == origin.layers
         if as_it_comes and spec.long != "chunk" and (spec.normalize or not origin.normalizes):
             return View("model", spec.layer)
-        return View(spec.pool, spec.layer)
+        return View(spec.pool, spec.layer, spec.route)
 
     def _check_support(self, spec: Spec) -> None:
         name = self.origin.name
@@ -135,13 +146,30 @@ class TransformerEncoder:
             found[part.spec][part.indexes] = part.vectors
         return [found[spec] for spec in specs]
 
-    def _gap_to_reference(self) -> float:
-        limit = min(32, self.origin.max_tokens or 32)  # Low, so that truncation is compared too.
-        spec = make_spec(self.origin, Options(max_tokens=limit))
-        reference = Reference(self._stack.model, self.origin, _CPU, torch.float32)
-        [true] = self._vectors(probes.AWKWARD, [spec], reference)
-        [fast] = self._vectors(probes.AWKWARD, [spec], self.backend("fp32"))
-        return float(np.abs(true - fast).max() / max(1.0, np.abs(true).max()))
+    def _prove_reference(self) -> dict[Spec, np.ndarray]:
+        """Return the probes' vectors, each made alone, once a batch is known to give the same."""
+        # A low limit, so that truncation is compared too.
+        limit = min(32, self.origin.max_tokens or 32) if self.origin.layers else None
+        names = [None, *self.origin.routes]
+        specs = [make_spec(self.origin, Options(max_tokens=limit, prompt_name=n)) for n in names]
+        reference = Reference(self._stack.model, self.origin, _CPU, torch.float32, pads=True)
+        alone = [self._vectors([text], specs, reference) for text in probes.AWKWARD]
+        true = dict(zip(specs, map(np.concatenate, zip(*alone, strict=True)), strict=True))
+        if not self._gap(true, reference) <= _TOLERANCE:
+            # Padding changes its vectors, as it does on the left of absolute positions.
+            self._pads, reference.same_length = False, True
+            if not (gap := self._gap(true, reference)) <= _TOLERANCE:
+                raise ModelError(
+                    f"{self.origin.name} gives a text different vectors alone and in a batch (by "
+                    f"{gap:.1e}), so they cannot be cached; use another model."
+                )
+        return true
+
+    def _gap(self, true: dict[Spec, np.ndarray], backend: Backend) -> float:
+        """The largest relative difference between a batch of the probes and their true vectors."""
+        found = self._vectors(probes.AWKWARD, list(true), backend)
+        pairs = zip(true.values(), found, strict=True)
+        return float(np.max([np.abs(a - b).max() / max(1.0, np.abs(a).max()) for a, b in pairs]))
 
     def agreement(self, specs: Sequence[Spec], precision: str) -> list[float]:
         """For each spec, the centred cosine of a precision's vectors to those of fp32."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from embedcache.errors import TextError, UsageError
@@ -47,6 +49,11 @@ class Tokeniser:
         if self._tokenizer is None:
             return [Tokens(list(map(hash, text.split())), [], 0, 0) for text in whole]
         return [Tokens(ids, [], 0, 0) for ids in self._tokenizer(whole, verbose=False).input_ids]
+
+    def digest(self, texts: Sequence[Text]) -> str:
+        """A hash of the texts' token ids, which tells when a library tokenises in another way."""
+        ids = [] if self._tokenizer is None else [tokens.ids for tokens in self(texts, "")]
+        return sha256(json.dumps(ids).encode()).hexdigest()[:16]
 
 
 def _split(encoding: Any, prompt_length: int) -> Tokens:

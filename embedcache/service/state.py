@@ -18,7 +18,7 @@ from embedcache.search.index import Index
 from embedcache.service.lanes import Lane, Workshop
 from embedcache.service.limits import Limits, Refusal
 from embedcache.service.metrics import Metrics
-from embedcache.spec import DEFAULT_MODEL, Options
+from embedcache.spec import DEFAULT_MODEL, Options, with_prompt_name
 from embedcache.store.catalog import Space, catalog
 
 # Takes pairs, their group if the caller names one, and whether to use cached vectors only.
@@ -107,10 +107,13 @@ class Service:
             encoder = model.load()
             encoder.prepare([space.spec])
         lanes: dict[str | None, Lane] = {}
-        for prompt_name, prompt in [(None, space.spec.prompt), *space.origin.prompts.items()]:
-            variant = replace(space, spec=replace(space.spec, prompt=prompt))
+        named = {n: with_prompt_name(space.spec, space.origin, n) for n in space.origin.prompts}
+        for prompt_name, spec in [(None, space.spec), *named.items()]:
+            variant = replace(space, spec=spec)
             if variant.id not in self._lanes:
                 store = self._writing.open(self._root, variant)
+                if encoder is not None:
+                    store.accept(encoder.origin)
                 store.read_one(bytes(16))  # Loads the keys now, so that no request waits for them.
                 self._lanes[variant.id] = Lane(store, encoder, self.workshop)
             lanes[prompt_name] = self._lanes[variant.id]
@@ -142,9 +145,11 @@ def _without_prompted_twins(spaces: list[Space]) -> list[Space]:
     """A space that `prompt_name` reaches from another is no model of its own."""
 
     def is_twin(space: Space) -> bool:
-        prompt, origin = space.spec.prompt, space.origin
-        plain = replace(space.spec, prompt=origin.default_prompt)
-        named = prompt != origin.default_prompt and prompt in origin.prompts.values()
-        return named and any(other.spec == plain for other in spaces)
+        return any(
+            with_prompt_name(plain.spec, plain.origin, name) == space.spec != plain.spec
+            for plain in spaces
+            if plain.spec.prompt == plain.origin.default_prompt and not plain.spec.route
+            for name in plain.origin.prompts
+        )
 
     return [space for space in spaces if not is_twin(space)]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from embedcache.errors import StoreError
 from embedcache.files import PathLike
-from embedcache.spec import Origin, Spec
+from embedcache.spec import Origin, Spec, as_json
 from embedcache.store.listing import Listing
 
 INDEX_FOLDER = "index"
@@ -36,11 +36,12 @@ class Space:
         words += [f"dim={spec.dim}", spec.precision]
         words += [f"long={spec.long}"] * (spec.long != "truncate")
         words += [f"prompt={spec.prompt[:40]!r}"] * bool(spec.prompt)
+        words += [f"route={spec.route}"] * bool(spec.route)
         words += ["normalized"] * spec.normalize + ["stored=fp16"] * (spec.store_dtype == "fp16")
         return " ".join(words)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return as_json(self)
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Space:
@@ -71,4 +72,8 @@ def catalog(root: Path) -> list[Space]:
             Listing(folder).recent()  # Nothing will open this space, so report its files now.
         for header in (shard.header for shard in shards):
             spaces.update({Space(header.spec, origin): None for origin in header.origins})
-    return sorted(spaces, key=lambda space: (space.id, space.origin.name))
+    # Of two records of one name, the one that knows the model's token ids is the fuller.
+    ordered = sorted(spaces, key=lambda s: (s.id, s.origin.name, s.origin.token_ids or ""))
+    return list(
+        {(s.id, s.origin.name, s.origin.source, s.origin.commit): s for s in ordered}.values()
+    )

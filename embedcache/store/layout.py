@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import struct
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from embedcache.errors import StoreError
-from embedcache.spec import Origin, Spec
+from embedcache.spec import Origin, Spec, as_json
 
 VERSION = 1
 SUFFIX = ".h5"
@@ -44,7 +44,7 @@ class Header:
 
     def pack(self) -> bytes:
         """Two copies, so that one flipped byte here does not cost a whole shard."""
-        body = json.dumps(asdict(self), separators=(",", ":")).encode()
+        body = json.dumps(as_json(self), separators=(",", ":")).encode()
         covered = struct.pack("<II", VERSION, len(body)) + body
         return 2 * (MAGIC + struct.pack("<Q", xxh3_64_intdigest(covered)) + covered)
 

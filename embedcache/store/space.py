@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -199,6 +199,13 @@ class SpaceStore:
             self._write_sorted(rows, vectors, order[start : start + step])
         if self._compact:
             compaction.compact_tiers(self.listing)
+
+    def accept(self, origin: Origin) -> None:
+        """Check that this model's vectors may join those here, and record what is new of it."""
+        for shard in self.listing.recent():
+            for recorded in shard.header.origins:
+                recorded.check_same(origin)
+        self.origin = replace(self.origin, token_ids=origin.token_ids, routes=origin.routes)
 
     def record_origin(self) -> None:
         """Commit a shard with no rows, so that the model's name resolves to this space."""

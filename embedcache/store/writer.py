@@ -8,7 +8,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +16,7 @@ import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
 from embedcache.errors import StoreError
-from embedcache.spec import Origin, Spec
+from embedcache.spec import Origin, Spec, as_json
 from embedcache.store import layout
 
 _ATTEMPTS = 5
@@ -140,7 +140,7 @@ def _lay_out(
     ) as hdf:
         hdf.attrs["format_version"] = layout.VERSION
         hdf.attrs["spec"] = spec.canonical()
-        hdf.attrs["origins"] = json.dumps([asdict(origin) for origin in origins])
+        hdf.attrs["origins"] = json.dumps(list(map(as_json, origins)))
         for name, (shape, dtype) in shapes.items():
             plan = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             plan.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)

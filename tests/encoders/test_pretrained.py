@@ -18,7 +18,7 @@ TEXTS = [*probes.AWKWARD, *probes.CALIBRATION[-6:], probes.CALIBRATION[3] * 4]
         ("all-MiniLM-L6-v2", None),
         ("all-mpnet-base-v2", None),
         ("paraphrase-multilingual-MiniLM-L12-v2", None),
-        ("FacebookAI/xlm-roberta-base", 128),  # The default model's architecture and limit.
+        ("FacebookAI/xlm-roberta-base", 128),
     ],
 )
 def test_vectors_equal_sentence_transformers(name, limit, caplog):

@@ -1,0 +1,47 @@
+"""Keeping the caller's torch settings away from our vectors."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+_lock = threading.Lock()
+_users = 0
+_restore = ExitStack()
+
+
+@contextmanager
+def default_numerics(device: str = "cpu") -> Iterator[None]:
+    """Turn off autocast, TF32 and a changed default type or device, and restore them after."""
+    global _users
+    with ExitStack() as stack:
+        for kind in {"cpu", device}:
+            if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        # The rest is shared by all threads, so the first to come sets it and the last restores it.
+        with _lock:
+            if not _users:
+                _set_shared()
+            _users += 1
+        try:
+            yield
+        finally:
+            with _lock:
+                _users -= 1
+                if not _users:
+                    _restore.close()
+
+
+def _set_shared() -> None:
+    if (dtype := torch.get_default_dtype()) != torch.float32:
+        _restore.callback(torch.set_default_dtype, dtype)
+        torch.set_default_dtype(torch.float32)
+    for products in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
+        if (precision := products.fp32_precision) not in ("none", "ieee"):
+            _restore.callback(setattr, products, "fp32_precision", precision)
+            products.fp32_precision = "ieee"
