@@ -8,10 +8,11 @@ import peers
 import torch
 from common import parser, race, semrel, show, texts_of
 
-from embedcache import Cache, Span, models
+from embedcache import Cache, Span
+from embedcache.encoders import model_files
 from embedcache.encoders.base import unit
 from embedcache.encoders.loading import load_encoder
-from embedcache.encoders.probes import centred_cosine
+from embedcache.encoders.transformer.probes import centred_cosine
 from embedcache.keys import text_of
 from embedcache.spec import Options, make_spec
 from trainers import read_pairs
@@ -35,7 +36,7 @@ def ours(encoder, *wishes):
 
 
 def speed(name, samples, arguments):
-    encoder, model = load_encoder(name, device="cpu"), models.load_sentence_transformer(name)
+    encoder, model = load_encoder(name, device="cpu"), model_files.load_sentence_transformer(name)
     model.max_seq_length = LIMIT
     encoders = {
         DEFAULT: model.encode,

@@ -8,9 +8,9 @@ import torch
 from common import parser, race, show
 from encoder import LIMIT, ours
 
-from embedcache import models
+from embedcache.encoders import model_files
 from embedcache.encoders.loading import load_encoder
-from embedcache.encoders.probes import centred_cosine
+from embedcache.encoders.transformer.probes import centred_cosine
 
 WORDS = 30000
 
@@ -44,10 +44,10 @@ def main(name, device, count):
     random = np.random.default_rng(0)
     lengths = random.lognormal(3.2, 0.7, count).clip(2, LIMIT - 2).astype(int)
     texts = [" ".join(map(word, random.integers(WORDS, size=length))) for length in lengths]
-    encoder, model = load_encoder(name, device=device), models.load_sentence_transformer(name)
+    encoder, model = load_encoder(name, device=device), model_files.load_sentence_transformer(name)
     model.max_seq_length = LIMIT
     true = model.encode(texts[:32])
-    model, half = model.to(device), models.load_sentence_transformer(name).to(device).half()
+    model, half = model.to(device), model_files.load_sentence_transformer(name).to(device).half()
     half.max_seq_length = LIMIT
     sizes = () if device == "cpu" else (128, 512, 1024)  # Half precision crawls on a CPU.
     encoders = {

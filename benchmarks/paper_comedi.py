@@ -5,7 +5,7 @@ from common import finished, parser, sample_uses, show, texts_of
 
 import embedcache
 import trainers
-from embedcache.spec import DEFAULT_MODEL
+from embedcache import DEFAULT_MODEL
 
 PUBLISHED = {
     "mean": 0.124,

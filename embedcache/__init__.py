@@ -11,25 +11,30 @@ from embedcache.errors import (
     MissingVectors,
     ModelError,
     StoreError,
+    TextError,
     UsageError,
 )
 
 if TYPE_CHECKING:
-    from embedcache.cache import Cache
+    from embedcache.admin.export import export
+    from embedcache.admin.maintenance import compact, info, merge, remove, verify
+    from embedcache.builds.build import build
+    from embedcache.cache import Cache, CacheGroup
     from embedcache.encoders.custom import CustomEncoder
     from embedcache.encoders.word_training import train_word_vectors
     from embedcache.encoders.words import WordVectors
-    from embedcache.exporting import export
-    from embedcache.jobs import build
     from embedcache.keys import Span
-    from embedcache.maintenance import compact, info, merge, remove, spaces, verify
     from embedcache.search.index import Index
+    from embedcache.selection import spaces
     from embedcache.service.client import Client
+    from embedcache.spec import DEFAULT_MODEL
     from embedcache.store.catalog import Space
 
 __version__ = "0.1.0"
 __all__ = [
+    "DEFAULT_MODEL",
     "Cache",
+    "CacheGroup",
     "Client",
     "CustomEncoder",
     "EmbedcacheError",
@@ -40,6 +45,7 @@ __all__ = [
     "Space",
     "Span",
     "StoreError",
+    "TextError",
     "UsageError",
     "WordVectors",
     "build",
@@ -55,17 +61,20 @@ __all__ = [
 
 # Imported on first use, so that `embedcache --help` does not wait for numpy.
 _HOMES = {
+    "DEFAULT_MODEL": "spec",
     "Cache": "cache",
+    "CacheGroup": "cache",
     "Client": "service.client",
     "CustomEncoder": "encoders.custom",
     "Index": "search.index",
     "Space": "store.catalog",
     "Span": "keys",
     "WordVectors": "encoders.words",
-    "build": "jobs",
-    "export": "exporting",
+    "build": "builds.build",
+    "export": "admin.export",
+    "spaces": "selection",
     "train_word_vectors": "encoders.word_training",
-    **dict.fromkeys(("compact", "info", "merge", "remove", "spaces", "verify"), "maintenance"),
+    **dict.fromkeys(("compact", "info", "merge", "remove", "verify"), "admin.maintenance"),
 }
 
 

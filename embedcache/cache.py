@@ -1,23 +1,23 @@
-"""Look texts up, encode the misses, keep the order."""
+"""`Cache`, the vectors of one space, and `CacheGroup`, those of several."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from embedcache.building import Writing
-from embedcache.calling import as_list, as_requested, check_keywords
+from embedcache import lookup
+from embedcache.encoders.keywords import as_list, as_requested, check_keywords
+from embedcache.encoders.model import Model, ModelName
 from embedcache.errors import MissingVectors, UsageError
 from embedcache.files import PathLike
-from embedcache.filling import look_up
 from embedcache.keys import Text, keys_of
-from embedcache.resolve import Model, ModelName, listed, resolve, select, select_one
-from embedcache.spec import DEFAULT_MODEL, Options, options_of
+from embedcache.selection import fitting, for_encoding, held, listed, prefer
+from embedcache.spec import DEFAULT_MODEL, Options, Spec, options_of
 from embedcache.store.catalog import Space, cache_root, catalog
 from embedcache.store.space import SpaceStore
 
@@ -57,23 +57,23 @@ class Cache:
         self.shards: Path = cache_root(shards)
         self._name, self._chosen, self._revision, self._device = model, space, revision, device
         self._options = Options(
-            pool,
-            layer,
-            max_tokens,
-            long,
-            prompt,
-            prompt_name,
-            normalize,
-            dim,
-            precision,
-            store_dtype,
+            pool=pool,
+            layer=layer,
+            max_tokens=max_tokens,
+            long=long,
+            prompt=prompt,
+            prompt_name=prompt_name,
+            normalize=normalize,
+            dim=dim,
+            precision=precision,
+            store_dtype=store_dtype,
         )
-        self._writing, self._mmap = Writing(keep_texts, compact), mmap
+        self._writing, self._mmap = lookup.Writing(keep_texts, compact), mmap
         self._reset()
 
     def _reset(self) -> None:
         self._model: Model | None = None
-        self._stores: dict[Options, SpaceStore] = {}
+        self._stores: dict[Options, list[SpaceStore]] = {}
         self._resolving = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -87,19 +87,19 @@ class Cache:
     @property
     def space(self) -> Space:
         """The space in use. Finding it loads the model only if its name is new to the cache."""
-        store = self._store(self._options, load=True)
+        store = self._store(self._options, (), load=True)
         return Space(store.spec, store.origin)
 
     def get(self, texts: Text | Iterable[Text]) -> np.ndarray:
         """As `encode`, but never loads a model: a miss raises `MissingVectors`, a KeyError."""
         items = as_list(texts)
         try:
-            store = self._store(self._options, load=False)
+            store = self._store(self._options, items, load=False)
         except MissingVectors as error:
             error.indexes = list(range(len(items)))
             raise
         try:
-            [vectors] = look_up([store], items, None)
+            [vectors] = lookup.vectors([store], items, None)
         except MissingVectors as error:
             raise MissingVectors(f"{error}{self._siblings(store)}", error.indexes) from None
         return as_requested(vectors, texts)
@@ -108,7 +108,7 @@ class Cache:
         """Return bool (len(texts),): which texts have a sound vector. Never loads a model."""
         items = as_list(texts)
         try:
-            store = self._store(self._options, load=False)
+            store = self._store(self._options, items, load=False)
         except MissingVectors:
             return np.zeros(len(items), bool)
         return store.read(keys_of(items, store.spec.spans), vectors=False).hit
@@ -133,7 +133,8 @@ class Cache:
 
         Only the misses are encoded, each once, and they are on disk when this returns. The
         keywords are `SentenceTransformer.encode`'s: one that changes the vectors selects its own
-        space, and `batch_size` has no effect, since batches are filled to a token budget.
+        space, and a cut or normalised vector is derived from a cached one where it can be.
+        `batch_size` has no effect, since batches are filled to a token budget.
         With `keep=False`, new vectors are not stored.
         """
         check_keywords(output_value, precision)
@@ -144,42 +145,80 @@ class Cache:
             options = replace(options, normalize=True)
         if truncate_dim is not None:
             options = replace(options, dim=truncate_dim)
-        store = self._store(options, load=True)
-        [vectors] = look_up([store], as_list(texts), self._model, keep, bool(show_progress_bar))
+        items = as_list(texts)
+        store = self._store(options, items, load=True)
+        [vectors] = lookup.vectors([store], items, self._model, keep, bool(show_progress_bar))
         return as_requested(vectors, texts, convert_to_numpy, convert_to_tensor)
 
     def _siblings(self, store: SpaceStore) -> str:
         """A miss often means that the texts were built with other flags."""
-        spec = store.spec
-        others = [s for s in select(self.shards) if s.spec.model == spec.model and s.spec != spec]
+        others = [Space(other.spec, other.origin) for other in store.relatives()]
         return f" The model's other spaces are:\n{listed(others)}" if others else ""
 
-    def _store(self, options: Options, load: bool) -> SpaceStore:
-        if store := self._stores.get(options):
-            return store
-        with self._resolving:
-            if options not in self._stores:
-                space = self._find(options, load)
-                store = self._writing.open(self.shards, space, self._mmap)
-                if not load and not store.listing.recent():
-                    return store  # Not kept: the space may yet be built in another precision.
-                self._stores[options] = store
-            return self._stores[options]
+    def _store(self, options: Options, texts: Sequence[Text], load: bool) -> SpaceStore:
+        if not (stores := self._stores.get(options)):
+            with self._resolving:
+                if not (stores := self._stores.get(options)):
+                    spaces = self._find(options, texts, load)
+                    stores = [self._writing.open(self.shards, s, self._mmap) for s in spaces]
+                    # An empty one is not kept: it may yet be built in another precision.
+                    if load or stores[0].listing.recent():
+                        self._stores[options] = stores
+        # Several differ only in precision, and come most precise first.
+        return stores[0] if len(stores) == 1 else max(stores, key=lambda s: held(s, texts))
 
-    def _find(self, options: Options, load: bool) -> Space:
+    def _find(self, options: Options, texts: Sequence[Text], load: bool) -> list[Space]:
         if self._chosen is None and (self._name is not None or (load and not catalog(self.shards))):
             self._name = self._name or DEFAULT_MODEL
             self._model = self._model or Model(self._name, self._revision, self._device)
-            return resolve(self.shards, self._model, [options], load=load, record=load)[0]
-        if options != self._options:
-            base = self.space
-            assert self._model is not None
-            return resolve(self.shards, self._model, [_vary(base, self._options, options)])[0]
-        space = self._chosen
-        if not isinstance(space, Space):
-            space = self._chosen = select_one(self.shards, space, self._name, options)
-        self._model = self._model or Model.of(space, self._device, self._name)
-        return space
+            return for_encoding(self.shards, [options], self._model, load=load, record=load)[0]
+        if not isinstance(space := self._chosen, Space):
+            candidates = fitting(self.shards, self._options, self._name, space)
+            given = self._options if self._name else None
+            space = self._chosen = prefer(self.shards, candidates, texts, given)
+        self._model = self._model or Model.of(space.origin, self._device, self._name)
+        if options == self._options:
+            return [space]
+        return for_encoding(self.shards, [_vary(space, self._options, options)], self._model)[0]
+
+
+class CacheGroup:
+    """Several stored spaces at once. Those of one model share it, and its forward passes.
+
+    `models` says, by a spec's `model` hash, where a model is now or which function stands for it.
+    """
+
+    def __init__(
+        self,
+        shards: PathLike | None,
+        spaces: Sequence[Space],
+        *,
+        device: str = "auto",
+        models: Mapping[str, ModelName] | None = None,
+        mmap: bool = True,
+    ) -> None:
+        self.spaces = list(spaces)
+        self._groups: dict[str, tuple[Model, list[SpaceStore]]] = {}
+        for space in spaces:
+            model = Model.of(space.origin, device, (models or {}).get(space.spec.model))
+            store = SpaceStore(cache_root(shards), space.spec, space.origin, mmap=mmap)
+            self._groups.setdefault(space.spec.model, (model, []))[1].append(store)
+
+    def load(self) -> None:
+        """Load the models now, and not at the first miss."""
+        for model, stores in self._groups.values():
+            model.load([store.spec for store in stores])
+
+    def vectors(
+        self, texts: Iterable[Text], encode: bool = True, keep: bool = True, progress: bool = False
+    ) -> list[np.ndarray]:
+        """Return float32 (len(texts), dim) for each space. Without `encode`, a miss is an error."""
+        found: dict[Spec, np.ndarray] = {}
+        items = as_list(texts)
+        for model, stores in self._groups.values():
+            tables = lookup.vectors(stores, items, model if encode else None, keep, progress)
+            found.update(zip((store.spec for store in stores), tables, strict=True))
+        return [found[space.spec] for space in self.spaces]
 
 
 def _vary(space: Space, before: Options, after: Options) -> Options:

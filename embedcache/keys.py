@@ -5,14 +5,16 @@ from __future__ import annotations
 import operator
 import os
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from embedcache.errors import InputError, TextError, UsageError
+
+__all__ = ["Entry", "Text", "fault_of", "text_of"]
 
 T = TypeVar("T")
 
@@ -76,6 +78,7 @@ def as_entries(texts: Iterable[Text | Entry]) -> Iterator[Entry]:
 
 
 def text_of(text: Text) -> str:
+    """The string of a text, which may be a span."""
     return text.text if isinstance(text, Span) else text
 
 
@@ -95,25 +98,31 @@ def fault_of(text: object, spans: bool = False) -> str | None:
     return None
 
 
+def _as_utf8(texts: Sequence[Any], use: Callable[[Iterable[bytes]], T]) -> T | None:
+    """Nearly every call is of plain, valid strings, and this is the hot path of a read."""
+    try:
+        if max(map(len, texts), default=0) <= MAX_TEXT_CHARS:
+            return use(map(str.encode, texts))
+    except (TypeError, UnicodeEncodeError):
+        pass
+    return None
+
+
 def serialise(texts: Sequence[Text], spans: bool) -> list[bytes]:
     """The bytes that are hashed and stored for each text. Only a span space keeps offsets."""
-    if not spans:
-        try:
-            # Nearly every call is plain, valid strings, and this is the hot path of a read.
-            blobs = list(map(str.encode, texts))  # type: ignore[arg-type]
-            if max(map(len, blobs), default=0) <= MAX_TEXT_CHARS:
-                return blobs
-        except (TypeError, UnicodeEncodeError):
-            pass
-    blobs = []
+    if not spans and (plain := _as_utf8(texts, list)) is not None:
+        return plain
+    return list(_checked_blobs(texts, spans))
+
+
+def _checked_blobs(texts: Sequence[Text], spans: bool) -> Iterator[bytes]:
     for index, text in enumerate(texts):
         if fault := fault_of(text, spans):
             raise TextError(index, fault)
         blob = text_of(text).encode()
         if spans and isinstance(text, Span):
             blob = _SPAN.pack(_SPAN_MARK, text.start, text.end) + blob
-        blobs.append(blob)
-    return blobs
+        yield blob
 
 
 def deserialise(blob: bytes) -> Text:
@@ -130,7 +139,9 @@ def hash_blobs(blobs: Iterable[bytes]) -> np.ndarray:
 
 
 def keys_of(texts: Sequence[Text], spans: bool) -> np.ndarray:
-    return hash_blobs(serialise(texts, spans))
+    if not spans and (keys := _as_utf8(texts, hash_blobs)) is not None:
+        return keys
+    return hash_blobs(_checked_blobs(texts, spans))
 
 
 def prefixes(keys: np.ndarray) -> np.ndarray:

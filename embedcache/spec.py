@@ -6,6 +6,7 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
+from itertools import product
 from typing import Any
 
 from embedcache.errors import ModelError, UsageError
@@ -80,7 +81,7 @@ class Origin:
     prompts: dict[str, str] = field(default_factory=dict, hash=False)
     default_prompt: str = ""
     # The width of each prompt name that takes another way through the model than the default.
-    routes: dict[str, int] = field(default_factory=dict, hash=False)
+    routes: dict[str, int] | None = field(default=None, hash=False)
     token_ids: str | None = None  # The hash of the probe texts' token ids.
 
     def check_same(self, other: Origin) -> None:
@@ -131,6 +132,13 @@ class Options:
         return {name: value for name, value in flags.items() if value is not None}
 
 
+def option_grid(pool: Any = None, layer: Any = None, **flags: Any) -> list[Options]:
+    """The options for each pairing of poolings and layers, either of which may be a list."""
+    pools = list(pool) if isinstance(pool, list | tuple) else [pool]
+    layers = list(layer) if isinstance(layer, list | tuple | range) else [layer]
+    return [Options(*each, **flags) for each in product(pools or [None], layers or [None])]
+
+
 def make_spec(origin: Origin, options: Options) -> Spec:
     """Fill in the model's defaults, so that two ways to ask for one vector give one spec.
 
@@ -138,11 +146,10 @@ def make_spec(origin: Origin, options: Options) -> Spec:
     """
     _check_support(origin, options)
     pool = options.pool or "model"
-    route = (
-        options.prompt_name if pool == "model" and options.prompt_name in origin.routes else None
-    )
+    routes = origin.routes if origin.routes and pool == "model" else {}
+    route = options.prompt_name if options.prompt_name in routes else None
     width = origin.dim if pool == "model" else origin.hidden or origin.dim
-    width = origin.routes[route] if route else width
+    width = routes[route] if route else width
     dim = width if options.dim is None else int(options.dim)
     if not 1 <= dim <= width:
         raise UsageError(f"the width is {dim}, but {origin.name} gives 1 to {width}; change --dim.")
@@ -229,10 +236,30 @@ def options_of(spec: Spec, origin: Origin) -> Options:
     return full
 
 
+def can_derive(spec: Spec, source: Spec, origin: Origin) -> bool:
+    """Whether cutting `source`'s vectors, and normalising them if `spec` does, gives `spec`'s."""
+    free: dict[str, Any] = {
+        n: getattr(spec, n) for n in ("pool", "normalize", "dim", "store_dtype")
+    }
+    if replace(source, **free) != spec or source.dim < spec.dim:
+        return False
+    if source.store_dtype not in ("fp32", spec.store_dtype):
+        return False
+    if source.pool == spec.pool and (spec.normalize or not source.normalize):
+        return True
+    # The model's own vector is its plain pooling at unit length; an average of chunks is not.
+    own = ("model", origin.pooling)
+    if not (origin.normalizes and source.pool in own and spec.pool in own) or spec.long == "chunk":
+        return False
+    return spec.normalize or (
+        spec.pool == "model" and source.normalize and source.dim == origin.dim
+    )
+
+
 def prompt_roles(spec: Spec, origin: Origin) -> list[str]:
     """Which of `query` and `document` have a prompt or a route that the spec leaves open."""
     roles = ["query", "document"] if spec.prompt == origin.default_prompt else ["query"]
-    return [role for role in roles if origin.prompts.get(role) or role in origin.routes]
+    return [role for role in roles if origin.prompts.get(role) or role in (origin.routes or ())]
 
 
 def with_prompt_name(spec: Spec, origin: Origin, name: str) -> Spec:

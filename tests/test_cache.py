@@ -61,7 +61,7 @@ def test_one_edit_costs_one_encode():
 
 
 def test_a_builds_memory_does_not_follow_its_input(monkeypatch):
-    monkeypatch.setattr("embedcache.building._CHUNK_TEXTS", 256)
+    monkeypatch.setattr("embedcache.lookup.CHUNK_TEXTS", 256)
     monkeypatch.setattr("embedcache.store.buffer._COMMIT_ROWS", 512)
     hashed_cache("warm").encode("imports")
     peaks = []
@@ -73,6 +73,24 @@ def test_a_builds_memory_does_not_follow_its_input(monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 27000 * 150  # A row is 1,300 bytes.
+
+
+def test_long_texts_are_encoded_in_batches_of_bounded_size():
+    sizes = []
+
+    def encode(texts):
+        sizes.append(sum(map(len, texts)))
+        return true_vectors(texts)
+
+    texts = [f"{number} {'x' * 40_000}" for number in range(2000)]
+    cache = Cache("shards", CustomEncoder(encode, name="a", version="1", dim=8), compact=False)
+    cache.encode("imports")
+    tracemalloc.start()
+    found = cache.encode(texts)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(found, true_vectors(texts))
+    assert max(sizes) < 2_100_000 and peak < 45_000_000  # The input is 80 MB.
 
 
 def test_get_never_encodes():

@@ -36,7 +36,7 @@ def test_parts_cover_the_work_once(bert, data, first):
 
 
 def test_parts_on_a_gpu_must_name_their_precision(bert, data, monkeypatch):
-    monkeypatch.setattr("embedcache.jobs.default_precision", lambda _: "fp16")
+    monkeypatch.setattr("embedcache.builds.build.default_precision", lambda _: "fp16")
     assert "--precision fp16" in cli("build", data, "--model", bert, "--part", "0/2", code=2).err
 
 
@@ -57,7 +57,7 @@ def test_several_devices_share_the_work_even_of_one_part(bert, data):
 
 
 def test_ray_flags_that_would_be_misread_are_refused(data, monkeypatch):
-    monkeypatch.setattr("embedcache.cluster.connect", None)
+    monkeypatch.setattr("embedcache.builds.cluster.connect", None)
     for words in ([data], [data, data], ["-"]):
         assert f"write --ray local {words[0]}" in cli("build", "--ray", *words, code=2).err
     assert "add --ray" in cli("build", data, "--workers", 2, code=2).err

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 import embedcache
-from embedcache import EmbedcacheError, ModelError, Space, UsageError, models
+from embedcache import EmbedcacheError, ModelError, Space, UsageError
+from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder, staged, user_cache
 from embedcache.keys import Entry, text_of
 from embedcache.tables import Reader
@@ -99,7 +100,7 @@ def compare(
             if reads_words and space.origin.kind != "words":
                 failed.append({"model": encoder, "error": f"{name} needs word vectors."})
                 continue
-            words = models.load_words(space.origin, encoder) if reads_words else None
+            words = model_files.load_words(space.origin, encoder) if reads_words else None
             runs = [
                 _predict(name, chosen, Context(seed, device, words), inputs, design)
                 for seed in range(seeds)
@@ -161,7 +162,9 @@ def _encode(
     flags: Mapping[str, Any],
 ) -> tuple[Inputs, Space, dict[str, Any]]:
     entries = (Entry(text, row.place) for row in pairs.rows for text in row.texts)
-    built = embedcache.build(entries, shards, encoder, device=device, progress=progress, **flags)
+    built = embedcache.build(
+        entries, shards, encoder, device=device, progress=progress, trial=True, **flags
+    )
     [space] = embedcache.spaces(shards, space=built.spaces)
     [stored] = [each for each in embedcache.info(shards)["spaces"] if each["id"] == space.id]
     # No text is encoded twice, so a speed is remembered from the time that they were.

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import embedcache
-from embedcache import InputError, Space, UsageError, models
+from embedcache import InputError, Space, UsageError
+from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder, staged
 
 VERSION = 1
@@ -95,4 +96,4 @@ def bundle(run: PathLike, out: PathLike, overwrite: bool = False) -> None:
         shutil.copytree(folder, draft, dirs_exist_ok=True)
         for space in record.spaces:
             if not (target := draft / _ENCODERS / space.spec.model[:16]).exists():
-                models.copy_model(space.origin, target)
+                model_files.copy_model(space.origin, target)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from embedcache import Cache, CustomEncoder, UsageError, models
+from embedcache import Cache, CacheGroup, CustomEncoder, UsageError
+from embedcache.encoders import model_files
 from embedcache.files import PathLike
-from embedcache.filling import MultiCache
 from embedcache.keys import Text
 from trainers.data.pairs import Pairs
 from trainers.features.inputs import Inputs
@@ -41,7 +41,7 @@ class Scorer:
         self,
         run: Run,
         trainer: Trainer,
-        cache: MultiCache,
+        cache: CacheGroup,
         encode: bool,
         keep: bool,
         progress: bool,
@@ -77,7 +77,7 @@ class Scorer:
         sources: dict[str, Any] = dict(bundled_models(folder, record))
         if model is not None:
             contents = list(dict.fromkeys(space.spec.model for space in record.spaces))
-            content = models.content_of(model) if len(contents) != 1 else contents[0]
+            content = model_files.content_of(model) if len(contents) != 1 else contents[0]
             if content not in contents:
                 raise UsageError(f"{model} is none of the encoders of {run}; drop --model.")
             sources[content] = model
@@ -87,11 +87,11 @@ class Scorer:
         if kind.needs(settings) == "words":
             spaces, words = (
                 [],
-                models.load_words(spaces[0].origin, sources.get(spaces[0].spec.model)),
+                model_files.load_words(spaces[0].origin, sources.get(spaces[0].spec.model)),
             )
         trainer = kind(settings, Context(record.seed, device, words))
         trainer.load(folder)
-        cache = MultiCache(root, spaces, device=device, models=sources, mmap=mmap)
+        cache = CacheGroup(root, spaces, device=device, models=sources, mmap=mmap)
         return cls(record, trainer, cache, encode, keep, progress)
 
     @property

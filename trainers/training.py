@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from embedcache import Cache, InputError, Space, WordVectors, models
+from embedcache import Cache, InputError, Space, WordVectors
+from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder, staged
 from embedcache.tables import Reader
 from trainers.data import overlaps
@@ -190,7 +191,7 @@ def _read_inputs(
     inputs = choosing.gather(choice, everything, spaces, arguments)
     if needs == "words":
         spaces = [choosing.word_space(choice)]
-        words = models.load_words(spaces[0].origin, choice.model)
+        words = model_files.load_words(spaces[0].origin, choice.model)
     ends = np.cumsum([len(part) for part in parts.values()])
     sides = np.split(inputs.sides, ends[:-1])
     split = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -15,17 +15,21 @@ _space = click.option(
 )
 
 
-def _cache(flags: dict[str, Any], **picks: Any) -> Any:
-    from embedcache.resolve import Model, select_usual
-    from embedcache.spec import Options
-    from embedcache.store.catalog import cache_root
-
-    root = cache_root(picks["shards"])
-    if not picks["model"]:
-        embedcache.spaces(root, required=True)  # Never fall back on the default model.
-    elif not picks["space"]:
-        with suppress(embedcache.MissingVectors):  # Then the flags make a new space, as in `build`.
-            picks["space"] = select_usual(root, Model(picks["model"]), Options(**flags))
+def _cache(flags: dict[str, Any], texts: Iterable[Any] = (), **picks: Any) -> Any:
+    """The stored space that is selected; if none fits a named model, a new one, as in `build`."""
+    holding = (entry.text for entry in texts)
+    try:
+        [picks["space"]] = embedcache.spaces(
+            picks["shards"],
+            picks["model"],
+            space=picks["space"] or (),
+            each_one=True,
+            holding=holding,
+            **flags,
+        )
+    except embedcache.MissingVectors:
+        if not picks["model"]:  # Never fall back on the default model.
+            raise
     return embedcache.Cache(**picks, **flags)
 
 
@@ -80,10 +84,11 @@ def search(
     # The reader's flags describe --data where it is given, and otherwise the queries.
     entries = (Reader() if data else reader).texts([queries] if queries else [])
     asked = [entry.text for entry in entries] if query is None else [query]
-    found = embedcache.Index(_cache(**picks)).search(
+    among = list(reader.texts(data))
+    found = embedcache.Index(_cache(texts=among, **picks)).search(
         asked,
         k,
-        among=reader.texts(data) if data else None,
+        among=among if data else None,
         prompt=query_prompt,
         prompt_name=query_prompt_name,
     )
@@ -126,7 +131,8 @@ def duplicates(
     from embedcache.keys import text_of
 
     others = reader.texts([other]) if other else None
-    found = embedcache.Index(_cache(**picks)).duplicates(reader.texts([data]), others, threshold)
+    texts = list(reader.texts([data]))
+    found = embedcache.Index(_cache(texts=texts, **picks)).duplicates(texts, others, threshold)
     columns = ("score", "id_a", "id_b", "text_a", "text_b")
     rows = [
         [pair.score, a.id or a.place, b.id or b.place, text_of(a.text), text_of(b.text)]

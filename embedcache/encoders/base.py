@@ -8,11 +8,10 @@ from typing import Protocol
 
 import numpy as np
 
-from embedcache.errors import TextError
 from embedcache.keys import Text
 from embedcache.spec import Origin, Spec
 
-Wanted = Mapping[Spec, Sequence[int]]
+Wanted = Mapping[Spec, Sequence[int] | np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,10 @@ class Encoded:
     vectors: np.ndarray
     tokens: np.ndarray
     truncated: np.ndarray
+
+    def take(self, rows: np.ndarray) -> Encoded:
+        fields = (self.indexes, self.vectors, self.tokens, self.truncated)
+        return Encoded(self.spec, *(field[rows] for field in fields))
 
 
 class Encoder(Protocol):
@@ -37,22 +40,6 @@ class Encoder(Protocol):
 
         So one thread can call this for the next texts while another consumes the last result.
         """
-
-
-def finite(parts: Iterator[Encoded]) -> Iterator[Encoded]:
-    """Pass on every vector that can be stored, and then name the first text whose cannot."""
-    for part in parts:
-        limit = np.finfo(np.float16 if part.spec.store_dtype == "fp16" else np.float32).max
-        good = (np.abs(part.vectors) <= limit).all(axis=1)
-        if good.all():
-            yield part
-            continue
-        fields = (part.indexes, part.vectors, part.tokens, part.truncated)
-        yield Encoded(part.spec, *(field[good] for field in fields))
-        raise TextError(
-            int(part.indexes[~good][0]),
-            f"its vector is not finite as {part.spec.store_dtype}; drop it, or check the model",
-        )
 
 
 def finish(spec: Spec, vectors: np.ndarray) -> np.ndarray:

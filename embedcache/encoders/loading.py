@@ -43,7 +43,7 @@ def load_encoder(
     if words.vectors_file(located.path):
         return words.WordEncoder(located, fingerprint)
     log.info("Loading %s", name)
-    from embedcache.encoders.transformer import TransformerEncoder
+    from embedcache.encoders.transformer.encoder import TransformerEncoder
 
     name = name if located.commit else located.source
     encoder = TransformerEncoder(name, located, fingerprint, device)

@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from embedcache.cache import Cache
+from embedcache.encoders.model import ModelName
 from embedcache.errors import InputError
 from embedcache.files import PathLike
-from embedcache.resolve import ModelName
 
 __all__ = ["CacheTransformer"]
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from embedcache import lookup
 from embedcache.cache import Cache
-from embedcache.calling import as_list
 from embedcache.encoders.base import unit
+from embedcache.encoders.keywords import as_list
 from embedcache.errors import InputError, MissingVectors, StoreError, UsageError
 from embedcache.files import staged
 from embedcache.keys import Entry, Span, Text, as_entries, comparable, deserialise, keys_of
@@ -23,7 +24,6 @@ from embedcache.search import neighbours
 from embedcache.search.neighbours import Neighbours
 from embedcache.store.catalog import INDEX_FOLDER
 from embedcache.store.lock import maintenance
-from embedcache.store.space import SpaceStore
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +60,7 @@ class Index:
 
     def __init__(self, cache: Cache, *, exact: bool | None = None, save: bool = True) -> None:
         self._cache, self._exact, self._save = cache, exact, save
-        space = cache.space
-        self._store = SpaceStore(cache.shards, space.spec, space.origin, mmap=cache._mmap)
+        self._store = cache._store(cache._options, (), load=True)
         self._path = self._store.folder / INDEX_FOLDER / "index.npz"
         self._neighbours: Neighbours | None = None
         self._shards: list[str] = []
@@ -164,10 +163,11 @@ class Index:
     ) -> tuple[dict[bytes, list[Entry]], Neighbours]:
         entries = list(as_entries(texts))
         plain: Sequence[Text] = [entry.text for entry in entries]
-        lacking = np.flatnonzero(~self._cache.contains(plain))
-        self._cache.encode([plain[index] for index in lacking.tolist()])
+        own = keys_of(plain, self._store.spec.spans)
+        lacking = np.flatnonzero(~self._store.read(own, vectors=False).hit)
+        lookup.vectors([self._store], [plain[i] for i in lacking.tolist()], self._cache._model)
         rows = defaultdict(list)
-        for key, entry in zip(keys_of(plain, self._store.spec.spans), entries, strict=True):
+        for key, entry in zip(own, entries, strict=True):
             rows[key.tobytes()].append(entry)
         keys = np.frombuffer(b"".join(rows), np.uint8).reshape(-1, 16)
         return rows, Neighbours.build(self._store, keys, exact)

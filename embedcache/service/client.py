@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from embedcache.calling import as_list, as_requested, check_keywords
 from embedcache.encoders.base import unit
+from embedcache.encoders.keywords import as_list, as_requested, check_keywords
 from embedcache.errors import EmbedcacheError, InputError, MissingVectors, UsageError, require
 from embedcache.keys import Span, Text, serialise, text_of
 

@@ -15,14 +15,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embedcache.encoders.base import Encoder
+from embedcache.encoders.model import Model
 from embedcache.errors import EmbedcacheError, TextError
 from embedcache.keys import KEY_BYTES, Text, hash_blobs, serialise
+from embedcache.lookup import Chunk, chunked
 from embedcache.service.limits import FLUSH_SECONDS, Limits, Refusal
 from embedcache.service.metrics import Metrics
 from embedcache.store import layout
 from embedcache.store.buffer import WriteBuffer
-from embedcache.store.space import Rows, SpaceStore, as_stored
+from embedcache.store.space import Rows, SpaceStore
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class _Miss:
     result: asyncio.Future[Vector | Exception]
 
 
-class Workshop:
+class EncoderQueue:
     """What all lanes share: one encoder thread, the queue's limit and the disk's."""
 
     def __init__(self, root: Path, limits: Limits, metrics: Metrics) -> None:
@@ -94,9 +95,9 @@ class Workshop:
 
 
 class Lane:
-    def __init__(self, store: SpaceStore, encoder: Encoder | None, workshop: Workshop) -> None:
+    def __init__(self, store: SpaceStore, model: Model | None, queue: EncoderQueue) -> None:
         self.store = store
-        self._encoder, self._workshop = encoder, workshop
+        self._model, self._queue = model, queue
         self._misses: dict[bytes, _Miss] = {}  # Oldest first, until encoded.
         self._unsaved: dict[bytes, Vector] = {}
         self._buffer: WriteBuffer | None = None
@@ -106,7 +107,7 @@ class Lane:
         self, texts: Sequence[Text], encode: bool = True, keep: bool = True
     ) -> Answer:
         """Raises TextError for a text that cannot be encoded."""
-        store, metrics = self.store, self._workshop.metrics
+        store, metrics = self.store, self._queue.metrics
         blobs = serialise(texts, store.spec.spans)
         if len(blobs) == 1 and (row := store.read_one(sha256(blobs[0]).digest()[:KEY_BYTES])):
             metrics.hits += 1
@@ -126,12 +127,12 @@ class Lane:
         lacking = {index: key for index, key in lacking.items() if index not in ready}
         metrics.hits += len(texts) - len(lacking)
         metrics.misses += len(lacking)
-        if lacking and (not encode or self._encoder is None):
+        if lacking and (not encode or self._model is None):
             message = (
                 f"{len(lacking)} of {len(texts)} texts are not cached, first text {min(lacking)}."
             )
             raise Refusal(404, message, code="not_cached", missing=list(lacking))
-        self._workshop.admit(len(set(lacking.values()).difference(self._misses)))
+        self._queue.admit(len(set(lacking.values()).difference(self._misses)))
         waits = {i: self._enqueue(key, texts[i], blobs[i], keep) for i, key in lacking.items()}
         for index, wait in waits.items():
             # Shielded, since other requests may be waiting for the same text.
@@ -174,30 +175,32 @@ class Lane:
                 await asyncio.sleep(_LINGER_SECONDS)
                 if not before < len(self._misses) < _BATCH_TEXTS:
                     break
-            batch = dict(islice(self._misses.items(), _BATCH_TEXTS))
+            oldest = islice(self._misses.items(), _BATCH_TEXTS)
+            batch = dict(next(chunked(oldest, lambda item: item[1].text)))
             texts = [miss.text for miss in batch.values()]
-            outcomes = await loop.run_in_executor(self._workshop.thread, self._encode, texts)
+            outcomes = await loop.run_in_executor(self._queue.thread, self._encode, texts)
             kept = {}
             for (key, miss), outcome in zip(batch.items(), outcomes, strict=True):
                 del self._misses[key]
                 miss.result.set_result(outcome)
                 if isinstance(outcome, Vector):
-                    self._workshop.metrics.encoded += 1
-                    if miss.keep and self._workshop.reserve(self._size(miss.blob)):
+                    self._queue.metrics.encoded += 1
+                    if miss.keep and self._queue.reserve(self._size(miss.blob)):
                         kept[key] = outcome
-            self._workshop.queued -= len(batch)
+            self._queue.queued -= len(batch)
             if kept:
                 await self._save(kept, [batch[key].blob for key in kept])
 
     def _encode(self, texts: list[Text]) -> list[Vector | Exception]:
         """In the encoder's thread. A text that fails takes no other with it."""
-        assert self._encoder is not None
-        spec = self.store.spec
+        assert self._model is not None
+        chunk = Chunk([self.store], texts)
         done: dict[int, Vector | Exception] = {}
         while left := [index for index in range(len(texts)) if index not in done]:
             try:
-                for part in self._encoder.encode(texts, {spec: left}):
-                    values = as_stored(spec, part.vectors).astype(np.float32)
+                chunk.misses = {self.store.spec: np.array(left)}
+                for part in chunk.encode(self._model):
+                    values = part.vectors.astype(np.float32)
                     rows = map(Vector, values, part.tokens.tolist(), part.truncated.tolist())
                     done.update(zip(part.indexes.tolist(), rows, strict=True))
             except TextError as error:
@@ -223,11 +226,11 @@ class Lane:
             await asyncio.to_thread(self._buffer.add, Rows(keys, values, tokens, truncated, blobs))
         except Exception as error:  # A full disk must not stop the answers. The next batch retries.
             log.error("New vectors were not kept: %s", error)
-            self._workshop.settle(len(self._unsaved) * self._size(b""))
+            self._queue.settle(len(self._unsaved) * self._size(b""))
             self._unsaved.clear()
             self._buffer = None
 
     def _saved(self, rows: Rows) -> None:
         for key in rows.keys:
             self._unsaved.pop(key.tobytes(), None)
-        self._workshop.settle(sum(map(self._size, rows.texts)))
+        self._queue.settle(sum(map(self._size, rows.texts)))

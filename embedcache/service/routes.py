@@ -78,7 +78,7 @@ async def embeddings(service: Service, body: Body) -> Any:
     width, form = _width(body, spec.dim), _field(body, "encoding_format", str, "float")
     if form not in ("float", "base64"):
         raise Refusal(400, "encoding_format must be float or base64.", "encoding_format")
-    vectors, tokens, _ = await served.lane().vectors(texts)
+    vectors, tokens, _ = await served.lane(texts).vectors(texts)
     if width < spec.dim or not spec.normalize or spec.store_dtype != "fp32":
         vectors = unit(vectors[:, :width])
     rows: Any = vectors.astype("<f4", copy=False)
@@ -101,7 +101,7 @@ async def embed(service: Service, body: Body) -> Any:
     normalize, truncate = (_field(body, name, bool, True) for name in ("normalize", "truncate"))
     if _field(body, "truncation_direction", str, "right").lower() != "right":
         raise Refusal(400, "texts can only be truncated on the right.", "truncation_direction")
-    vectors, _, truncated = await served.lane(body.get("prompt_name")).vectors(texts)
+    vectors, _, truncated = await served.lane(texts, body.get("prompt_name")).vectors(texts)
     if truncated and not truncate:
         limit = served.space.spec.max_tokens
         raise Refusal(413, f"a text has more than {limit} tokens; set truncate to true.", "inputs")
@@ -111,9 +111,9 @@ async def embed(service: Service, body: Body) -> Any:
 async def vectors(service: Service, body: Body) -> Any:
     """The vectors just as they are stored, as one base64 block. Texts may be spans."""
     served = service.find(body.get("model"))
-    lane = served.lane(body.get("prompt_name"))
     items = [] if body.get("texts") == [] else _list(service, body.get("texts"), "texts")
     texts = [_text(item, "texts") for item in items]
+    lane = served.lane(texts, body.get("prompt_name"))
     answer = await lane.vectors(texts, encode=not _field(body, "cached_only", bool, False))
     data = b64encode(answer.vectors.astype("<f4", copy=False).tobytes()).decode()
     spec, roles = lane.store.spec, prompt_roles(served.space.spec, served.space.origin)
@@ -126,7 +126,7 @@ async def search(service: Service, body: Body) -> Any:
     if not 1 <= (k := _field(body, "k", int, 10)) <= _MAX_HITS:
         raise Refusal(400, f"k must be from 1 to {_MAX_HITS}.", "k")
     query = _text(body.get("query"), "query")
-    answer = await served.lane(body.get("prompt_name")).vectors([query], keep=False)
+    answer = await served.lane([query], body.get("prompt_name")).vectors([query], keep=False)
     try:
         [hits] = await asyncio.to_thread(served.index.search_vectors, answer.vectors, k)
     except MissingVectors:
@@ -145,14 +145,14 @@ async def score(service: Service, body: Body) -> Any:
     group = _field(body, "group", str)
     with suppress(MissingVectors):
         return {"scores": (await asyncio.to_thread(service.score, pairs, group, True)).tolist()}
-    workshop, loop = service.workshop, asyncio.get_running_loop()
-    workshop.admit(2 * len(pairs))
+    queue, loop = service.queue, asyncio.get_running_loop()
+    queue.admit(2 * len(pairs))
     try:
-        scores = await loop.run_in_executor(workshop.scoring, service.score, pairs, group, False)
+        scores = await loop.run_in_executor(queue.scoring, service.score, pairs, group, False)
     except MissingVectors:
         raise Refusal(404, "some of the texts are not cached.", code="not_cached") from None
     finally:
-        workshop.queued -= 2 * len(pairs)
+        queue.queued -= 2 * len(pairs)
     return {"scores": scores.tolist()}
 
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from embedcache.building import Writing
 from embedcache.cache import Cache
 from embedcache.encoders.hub import repositories
+from embedcache.encoders.model import Model, ModelName
 from embedcache.errors import UsageError
 from embedcache.keys import Text
-from embedcache.resolve import Model, ModelName, resolve, select_one, select_some, select_usual
+from embedcache.lookup import Writing
 from embedcache.search.index import Index
-from embedcache.service.lanes import Lane, Workshop
+from embedcache.selection import fitting, for_encoding, held, prefer
+from embedcache.service.lanes import EncoderQueue, Lane
 from embedcache.service.limits import Limits, Refusal
 from embedcache.service.metrics import Metrics
 from embedcache.spec import DEFAULT_MODEL, Options, with_prompt_name
@@ -29,14 +31,15 @@ Score = Callable[[Sequence[tuple[Text, Text]], str | None, bool], np.ndarray]
 class Served:
     name: str
     space: Space
-    lanes: dict[str | None, Lane]  # by prompt name
+    lanes: dict[str | None, list[Lane]]  # by prompt name; several differ only in precision
     index: Index
 
-    def lane(self, prompt_name: object = None) -> Lane:
+    def lane(self, texts: Sequence[Text], prompt_name: object = None) -> Lane:
         if not isinstance(prompt_name, str | None) or prompt_name not in self.lanes:
             names = ", ".join(filter(None, self.lanes)) or "none"
             raise Refusal(400, f"no such prompt; this model has: {names}.", "prompt_name")
-        return self.lanes[prompt_name]
+        lanes = self.lanes[prompt_name]
+        return lanes[0] if len(lanes) == 1 else max(lanes, key=lambda each: held(each.store, texts))
 
 
 class Service:
@@ -57,33 +60,33 @@ class Service:
     ) -> None:
         self.limits, self.score = limits, score
         self.metrics = Metrics()
-        self.workshop = Workshop(root, limits, self.metrics)
+        self.queue = EncoderQueue(root, limits, self.metrics)
         self._root, self._read_only, self._writing = root, read_only, Writing(keep_texts)
         self._lanes: dict[str, Lane] = {}
         self.models: dict[str, Served] = {}
 
         if revision and not models:
             raise UsageError("--revision is that of a --model; name one.")
-        chosen = [select_one(root, space, None, options) for space in spaces]
+        chosen = [prefer(root, fitting(root, options, None, space)) for space in spaces]
         if not models and not spaces:
             # With nothing named, serve what the cache holds; an empty one takes the default.
             if read_only or catalog(root):
-                chosen = _without_prompted_twins(select_some(root, wish=options))
+                chosen = _without_prompted_twins(fitting(root, options))
             elif score is None:
                 models = [DEFAULT_MODEL]
         for name in models:
             model = Model(name, revision, device)
             given = model.name
             if read_only:
-                space = select_usual(root, model, options)
+                found = [prefer(root, fitting(root, options, model), given=options)]
             else:
-                [space] = resolve(root, model, [options])
-            self._add(given, space, model)
+                [found] = for_encoding(root, [options], model)
+            self._add(given, found, model)
         loaded: dict[str, Model] = {}
         for space in chosen:
-            model = loaded.setdefault(space.spec.model, Model.of(space, device))
+            model = loaded.setdefault(space.spec.model, Model.of(space.origin, device))
             twins = sum(other.spec.model == space.spec.model for other in chosen) > 1
-            self._add(space.id if twins else space.origin.name, space, model)
+            self._add(space.id if twins else space.origin.name, [space], model)
 
         # The first that was named answers a request that names none. A cache's order means nothing.
         ordered = models or spaces or len(self.models) == 1
@@ -101,22 +104,18 @@ class Service:
                 )
             self.models[alias] = self._names[alias] = self._names[name]
 
-    def _add(self, name: str, space: Space, model: Model) -> None:
-        encoder = None
-        if not self._read_only and (space.origin.kind != "custom" or model.loaded):
-            encoder = model.load()
-            encoder.prepare([space.spec])
-        lanes: dict[str | None, Lane] = {}
-        named = {n: with_prompt_name(space.spec, space.origin, n) for n in space.origin.prompts}
-        for prompt_name, spec in [(None, space.spec), *named.items()]:
-            variant = replace(space, spec=spec)
-            if variant.id not in self._lanes:
-                store = self._writing.open(self._root, variant)
-                if encoder is not None:
-                    store.accept(encoder.origin)
+    def _add(self, name: str, spaces: list[Space], model: Model) -> None:
+        space, encodes = spaces[0], not self._read_only and model.can_load
+        origin = model.load([each.spec for each in spaces]).origin if encodes else space.origin
+        lanes: dict[str | None, list[Lane]] = {}
+        for prompt_name, each in product([None, *origin.prompts], spaces):
+            spec = with_prompt_name(each.spec, origin, prompt_name) if prompt_name else each.spec
+            if spec.id not in self._lanes:
+                store = self._writing.open(self._root, Space(spec, each.origin))
+                store.accept(origin)
                 store.read_one(bytes(16))  # Loads the keys now, so that no request waits for them.
-                self._lanes[variant.id] = Lane(store, encoder, self.workshop)
-            lanes[prompt_name] = self._lanes[variant.id]
+                self._lanes[spec.id] = Lane(store, model if encodes else None, self.queue)
+            lanes.setdefault(prompt_name, []).append(self._lanes[spec.id])
         index = Index(Cache(self._root, space=space, mmap=False), save=False)
         self.models[name] = Served(name, space, lanes, index)
 
@@ -137,8 +136,8 @@ class Service:
     async def close(self) -> None:
         for lane in self._lanes.values():
             await lane.close()
-        self.workshop.thread.shutdown()
-        self.workshop.scoring.shutdown()
+        self.queue.thread.shutdown()
+        self.queue.scoring.shutdown()
 
 
 def _without_prompted_twins(spaces: list[Space]) -> list[Space]:

@@ -10,6 +10,7 @@ from embedcache.store.space import Rows, SpaceStore
 
 _COMMIT_BYTES = 1 << 24
 _COMMIT_ROWS = 1 << 15
+_COMMIT_TEXT_BYTES = 1 << 22
 
 
 class WriteBuffer:
@@ -24,9 +25,9 @@ class WriteBuffer:
         self._committed = committed
         self._store = store
         self._delay = delay
-        self._limit = max(1, min(_COMMIT_ROWS, _COMMIT_BYTES // (4 * store.spec.dim)))
+        self._most_rows = max(1, min(_COMMIT_ROWS, _COMMIT_BYTES // (4 * store.spec.dim)))
         self._parts: list[Rows] = []
-        self._rows = 0
+        self._load = 0.0  # The share of a full commit that is waiting.
         self._due = 0.0
         self._closing = False
         self._error: Exception | None = None
@@ -36,13 +37,14 @@ class WriteBuffer:
 
     def add(self, rows: Rows) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._rows < self._limit or self._error)
+            self._changed.wait_for(lambda: self._load < 1 or self._error)
             if self._error:
                 raise self._error
             if not self._parts:
                 self._due = time.monotonic() + self._delay
             self._parts.append(rows)
-            self._rows += len(rows.keys)
+            text_bytes = sum(map(len, rows.texts))
+            self._load += max(len(rows.keys) / self._most_rows, text_bytes / _COMMIT_TEXT_BYTES)
             self._changed.notify_all()
 
     def close(self) -> None:
@@ -70,8 +72,8 @@ class WriteBuffer:
         with self._changed:
             self._changed.wait_for(lambda: self._parts or self._closing)
             self._changed.wait_for(
-                lambda: self._rows >= self._limit or self._closing, self._due - time.monotonic()
+                lambda: self._load >= 1 or self._closing, self._due - time.monotonic()
             )
-            parts, self._parts, self._rows = self._parts, [], 0
+            parts, self._parts, self._load = self._parts, [], 0.0
             self._changed.notify_all()
             return parts

@@ -14,6 +14,7 @@ from embedcache.spec import Origin, Spec, as_json
 from embedcache.store.listing import Listing
 
 INDEX_FOLDER = "index"
+TRIAL_MARK = "trial"  # An empty file, in a space that was made only to compare encoders.
 _SPACE_NAME = re.compile("[0-9a-f]{16}")
 
 

@@ -13,7 +13,6 @@ from embedcache.store.shard import Shard
 from embedcache.store.writer import Content, write_shard
 
 _BLOCK_BYTES = 1 << 23
-_TEXT_ROWS = 4096
 
 
 def copy_rows(picks: Sequence[tuple[Shard, np.ndarray]], folder: Path, texts: bool = True) -> int:
@@ -48,8 +47,8 @@ def copy_rows(picks: Sequence[tuple[Shard, np.ndarray]], folder: Path, texts: bo
 
     def text_blocks() -> Iterator[bytes]:
         stored = with_text[lengths[with_text] > 0]
-        for start in range(0, len(stored), _TEXT_ROWS):
-            chosen = stored[start : start + _TEXT_ROWS]
+        blocks = np.cumsum(lengths[stored]) // _BLOCK_BYTES
+        for chosen in np.split(stored, np.flatnonzero(np.diff(blocks)) + 1):
             block = np.empty(len(chosen), object)
             for shard, positions, rows in by_shard(chosen):
                 block[positions] = np.array(shard.unchecked_texts(rows), object)

@@ -16,6 +16,7 @@ from embedcache.errors import ModelError, StoreError
 from embedcache.keys import KEY_BYTES, comparable, prefixes
 from embedcache.spec import RULES, Origin, Spec
 from embedcache.store import compaction, layout
+from embedcache.store.catalog import space_folders
 from embedcache.store.listing import Listing
 from embedcache.store.shard import Shard
 from embedcache.store.writer import Content, write_shard
@@ -56,7 +57,7 @@ class Found:
     records: np.ndarray
 
 
-def as_stored(spec: Spec, vectors: np.ndarray) -> np.ndarray:
+def _as_stored(spec: Spec, vectors: np.ndarray) -> np.ndarray:
     """Round vectors to the stored type, and refuse any that are not finite in it."""
     with np.errstate(over="ignore"):
         stored = np.ascontiguousarray(vectors, layout.vector_dtype(spec))
@@ -89,6 +90,17 @@ class SpaceStore:
         self._mmap = mmap
         self._keep_texts = keep_texts
         self._compact = compact
+        self._others: dict[Path, SpaceStore] = {}
+
+    def relatives(self) -> list[SpaceStore]:
+        """The cache's other spaces of the same model."""
+        folders = [folder for folder in space_folders(self.folder.parent) if folder != self.folder]
+        for folder in {*folders} - {*self._others}:
+            for shard in Listing(folder, quiet=True).recent()[:1]:
+                spec, [origin, *_] = shard.header.spec, shard.header.origins
+                self._others[folder] = SpaceStore(folder.parent, spec, origin, mmap=False)
+        others = filter(None, map(self._others.get, folders))
+        return [other for other in others if other.spec.model == self.spec.model]
 
     def read(self, keys: np.ndarray, vectors: bool = True) -> Found:
         """Look keys up. Rows are checked even where the vectors are not wanted."""
@@ -192,7 +204,7 @@ class SpaceStore:
                 f"the space {self.spec.id} follows encoding rules {self.spec.rules}, and this "
                 f"embedcache follows {RULES}. To add to it, use the version that made it."
             )
-        vectors = as_stored(self.spec, rows.vectors)
+        vectors = _as_stored(self.spec, rows.vectors)
         order = np.unique(comparable(rows.keys), return_index=True)[1]
         step = max(1, compaction.MAX_SHARD_BYTES // layout.row_bytes(self.spec))
         for start in range(0, max(1, len(order)), step):

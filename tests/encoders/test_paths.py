@@ -7,8 +7,8 @@ import toy_models
 from helpers import WORDS
 
 from embedcache import Cache, ModelError, Span
-from embedcache.encoders import attention, packed, probes, quantise
 from embedcache.encoders.loading import load_encoder
+from embedcache.encoders.transformer import attention, packed, probes, quantise
 from embedcache.spec import INT8_RECIPE, Options, make_spec
 
 RNG = random.Random(0)

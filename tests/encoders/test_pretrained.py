@@ -6,7 +6,7 @@ import toy_models
 from helpers import ROOT, cli, python, read_csv
 
 from embedcache import Cache
-from embedcache.encoders import probes
+from embedcache.encoders.transformer import probes
 from embedcache.spec import DEFAULT_MODEL
 
 TEXTS = [*probes.AWKWARD, *probes.CALIBRATION[-6:], probes.CALIBRATION[3] * 4]

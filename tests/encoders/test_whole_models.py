@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 import embedcache
 from embedcache import Cache, ModelError
-from embedcache.encoders import windows
+from embedcache.encoders.transformer import windows
 
 TEXTS = ["ban", "kol mis tur ret sas ban kol", "mis tur"]
 

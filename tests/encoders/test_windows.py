@@ -6,7 +6,7 @@ from helpers import WORDS, cli, write_csv
 
 import embedcache
 from embedcache import Cache, InputError, Span
-from embedcache.encoders import packed
+from embedcache.encoders.transformer import packed
 
 LONG = " ".join(WORDS)  # 30 tokens, each three letters
 

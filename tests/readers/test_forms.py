@@ -194,7 +194,7 @@ def test_raters_columns_become_labels(target, labels, caplog):
 
 
 def test_bad_input_loses_nothing_that_came_before(bert, monkeypatch):
-    monkeypatch.setattr("embedcache.building._CHUNK_TEXTS", 400)
+    monkeypatch.setattr("embedcache.lookup.CHUNK_TEXTS", 400)
     Path("a.jsonl").write_text("".join(f'"text {n}"\n' for n in range(1200)) + "null\n")
     assert "a.jsonl line 1201" in cli("build", "a.jsonl", "--model", bert, code=1).err
     assert (

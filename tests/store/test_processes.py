@@ -92,9 +92,9 @@ def test_sigkill_at_each_step_of_maintenance_needs_no_repair(operation):
 
 SLOW_BUILD = """
 from helpers import *
-import embedcache.building, embedcache.commands.main as commands
+import embedcache.lookup, embedcache.commands.main as commands
 commands._set_up(False)
-embedcache.building.COMMIT_SECONDS = float(sys.argv[1])
+embedcache.lookup.COMMIT_SECONDS = float(sys.argv[1])
 def encode(texts):
     if texts[0] == "text 30":
         print("stalled", flush=True)

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from embedcache import InputError
-from embedcache.errors import TextError
+from embedcache import InputError, TextError
 from embedcache.keys import Text, fault_of
 from trainers.data.pairs import Pairs
 

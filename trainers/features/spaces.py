@@ -10,9 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import embedcache
-from embedcache import Cache, MissingVectors, Space, Span, UsageError
+from embedcache import Cache, CacheGroup, MissingVectors, Space, Span, UsageError
 from embedcache.files import PathLike
-from embedcache.filling import MultiCache
 from embedcache.keys import Entry, text_of
 from embedcache.tables import Reader
 from trainers.data.pairs import Pairs
@@ -58,6 +57,7 @@ def choose(choice: Choice, pairs: Pairs, many: bool) -> list[Space]:
             space=names,
             required=True,
             each_one=not many,
+            holding=(text for row in pairs.rows for text in row.texts),
             **choice.flags,
         )
     except MissingVectors:
@@ -117,7 +117,7 @@ def gather(
         for model in dict.fromkeys(space.spec.model for space in spaces):
             own = [space for space in spaces if space.spec.model == model]
             choice.build(pairs, choice.model, space=own)
-    cache = MultiCache(choice.shards, spaces)
+    cache = CacheGroup(choice.shards, spaces)
     try:
         return Inputs.of(pairs, lambda texts: cache.vectors(texts, encode=False))
     except MissingVectors as error:

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from embedcache import ModelError, models
+from embedcache import DEFAULT_MODEL, ModelError
+from embedcache.encoders import model_files
 from embedcache.keys import text_of
-from embedcache.spec import DEFAULT_MODEL
 from trainers.features.inputs import Inputs
 from trainers.models.base import Needs, Trainer, fit_line, prefixed, unprefixed
 from trainers.models.neural import loop
@@ -46,14 +46,14 @@ class Siamese(Trainer):
         return "text"
 
     def _open(self, name: str) -> None:
-        model = models.load_sentence_transformer(name)
+        model = model_files.load_sentence_transformer(name)
         self._module = model[0]
         if not hasattr(self._module, "auto_model"):
             raise ModelError(
                 f"{name} is no transformer, so it cannot be fine-tuned; choose another."
             )
-        self._limit = models.token_limit(self._module.auto_model, self.settings.max_tokens)
-        device = models.pick_device(self.context.device)
+        self._limit = model_files.token_limit(self._module.auto_model, self.settings.max_tokens)
+        device = model_files.pick_device(self.context.device)
         self._tower = Tower(self._module.auto_model, self._module.tokenizer, self._limit, device)
         width = self._module.get_embedding_dimension()
         self._head = Head(width, self.settings.alignment).to(device)
@@ -114,7 +114,7 @@ class Siamese(Trainer):
     def save(self, folder: Path) -> None:
         """The run's folder is itself a sentence-transformers model."""
         super().save(folder)
-        models.save_mean_pooled(self._module, self._limit, folder)
+        model_files.save_mean_pooled(self._module, self._limit, folder)
 
     def load(self, folder: Path) -> None:
         super().load(folder)

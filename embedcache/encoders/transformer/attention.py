@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from embedcache.encoders.batch import Batch, send
-from embedcache.encoders.weights import Weights
+from embedcache.encoders.transformer.batch import Batch, send
+from embedcache.encoders.transformer.weights import Weights
 
 # (tokens, 3, heads, head width) to (tokens, heads, head width)
 Attend = Callable[[Tensor], Tensor]

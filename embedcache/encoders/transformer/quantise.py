@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from embedcache.encoders.weights import Affine, Layer, Weights
+from embedcache.encoders.transformer.weights import Affine, Layer, Weights
 from embedcache.errors import require
 
 # Seven bits: without VNNI, x86 adds pairs of products in 16 bits, and eight would saturate.

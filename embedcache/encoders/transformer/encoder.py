@@ -11,15 +11,15 @@ from itertools import chain
 import numpy as np
 import torch
 
-from embedcache.encoders import passes, probes, weights
 from embedcache.encoders.base import Encoded, Wanted
-from embedcache.encoders.batch import Backend, View
 from embedcache.encoders.devices import pick_device
 from embedcache.encoders.hub import Located
-from embedcache.encoders.numerics import default_numerics
-from embedcache.encoders.packed import Packed
-from embedcache.encoders.reference import Reference, Stack, load_model
-from embedcache.encoders.windows import Tokeniser
+from embedcache.encoders.transformer import passes, probes, weights
+from embedcache.encoders.transformer.batch import Backend, View
+from embedcache.encoders.transformer.numerics import default_numerics
+from embedcache.encoders.transformer.packed import Packed
+from embedcache.encoders.transformer.reference import Reference, Stack, load_model
+from embedcache.encoders.transformer.windows import Tokeniser
 from embedcache.errors import ModelError
 from embedcache.keys import Text
 from embedcache.spec import INT8_RECIPE, Options, Spec, make_spec
@@ -88,7 +88,7 @@ class TransformerEncoder:
     @default_numerics()
     def _make_backend(self, precision: str) -> Backend:
         if precision == INT8_RECIPE:
-            from embedcache.encoders.int8 import Int8
+            from embedcache.encoders.transformer.int8 import Int8
 
             assert self._weights is not None
             return Int8(self._weights, self._stack.head_on(_CPU), self.origin, self._tokeniser)
@@ -150,7 +150,7 @@ class TransformerEncoder:
         """Return the probes' vectors, each made alone, once a batch is known to give the same."""
         # A low limit, so that truncation is compared too.
         limit = min(32, self.origin.max_tokens or 32) if self.origin.layers else None
-        names = [None, *self.origin.routes]
+        names = [None, *(self.origin.routes or ())]
         specs = [make_spec(self.origin, Options(max_tokens=limit, prompt_name=n)) for n in names]
         reference = Reference(self._stack.model, self.origin, _CPU, torch.float32, pads=True)
         alone = [self._vectors([text], specs, reference) for text in probes.AWKWARD]

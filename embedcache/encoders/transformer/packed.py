@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import layer_norm
 
-from embedcache.encoders import attention
-from embedcache.encoders.batch import Batch, Picks, View, average, send
-from embedcache.encoders.weights import Affine, Weights
+from embedcache.encoders.transformer import attention
+from embedcache.encoders.transformer.batch import Batch, Picks, View, average, send
+from embedcache.encoders.transformer.weights import Affine, Weights
 
 _BUDGETS = {"cpu": 4096, "cuda": 65536}
 

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from embedcache.building import Builder, Writing
+from embedcache.builds.stream import Builder
 from embedcache.errors import MissingVectors, UsageError, require
 from embedcache.files import PathLike, check_output, staged
 from embedcache.keys import Entry, Span, Text, as_entries, keys_of, text_of
-from embedcache.resolve import listed, select_some
+from embedcache.lookup import Writing
+from embedcache.selection import fitting, prefer
 from embedcache.store import compaction
 from embedcache.store.catalog import Space, cache_root
 from embedcache.store.rewrite import copy_rows
@@ -37,18 +38,18 @@ def export(
     included. Any other path becomes a new cache, with all the given spaces.
     """
     root, out = cache_root(shards), Path(out)
-    spaces = space or select_some(root)
+    spaces = space or fitting(root)
     kind = out.suffix.lower() if out.suffix.lower() in (".npy", ".parquet") else None
-    if kind and len(spaces) > 1:
-        raise UsageError(f"a {kind} file takes one space; pick with --space:\n{listed(spaces)}")
     if not kind and out.is_dir() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty; export to a new folder, then `embedcache merge`.")
     check_output(out, overwrite, [root], folder=not kind)
     entries = list(as_entries(texts))
+    if kind:
+        spaces = [prefer(root, list(spaces), [entry.text for entry in entries])]
     builder = Builder(root, spaces, Writing())
-    if places := [job.misses()[0].place for job in builder.jobs(entries)]:
+    if place := builder.first_missing(entries):
         raise MissingVectors(
-            f"{builder.report.missing} texts are not cached, first at {places[0]}; "
+            f"{builder.report.missing} texts are not cached, first at {place}; "
             "run `embedcache build` on the data, or pick the spaces that hold it with --space."
         )
     stores = [SpaceStore(root, each.spec, each.origin) for each in spaces]

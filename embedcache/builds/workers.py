@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from embedcache.building import Builder, Writing, divide
+from embedcache.builds.stream import Builder, divide
+from embedcache.encoders.model import Model
 from embedcache.errors import ModelError
 from embedcache.keys import Entry
-from embedcache.resolve import Model
+from embedcache.lookup import Writing
 from embedcache.store.catalog import Space
 
 _inbox: Any = None  # In a worker: the queue that it is fed through.
@@ -45,7 +46,7 @@ class Worker:
         """Encode what is still missing, and return how many of the texts are truncated."""
         builder = self._builder
         builder.start_afresh()
-        builder.encode(builder.jobs(entries), self._model)
+        builder.encode(builder.chunks(entries), self._model)
         return builder.report.truncated
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedcache.encoders.windows import Window
+from embedcache.encoders.transformer.windows import Window
 
 
 class View(NamedTuple):

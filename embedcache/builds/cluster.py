@@ -12,9 +12,9 @@ from contextlib import contextmanager, redirect_stdout
 from itertools import islice
 from typing import Any
 
+from embedcache.builds.workers import Task, Worker
 from embedcache.errors import EmbedcacheError, StoreError, UsageError, first_line, require
 from embedcache.keys import Entry
-from embedcache.processes import Task, Worker
 
 _CPUS_PER_ACTOR = 4
 _TASK_TEXTS = {"cpu": 512, "cuda": 8192}

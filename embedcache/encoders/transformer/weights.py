@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedcache.encoders.batch import Batch
+from embedcache.encoders.transformer.batch import Batch
 
 _FAMILIES = ("BertModel", "RobertaModel", "XLMRobertaModel", "MPNetModel")
 

@@ -30,13 +30,13 @@ __all__ = [
 def load_sentence_transformer(name: str) -> Any:
     """Load a model, by the names that `build` takes, on the CPU in fp32."""
     located = locate(name)
-    from embedcache.encoders.reference import load_model
+    from embedcache.encoders.transformer.reference import load_model
 
     return load_model(located)
 
 
 def token_limit(transformer: Any, wanted: int) -> int:
-    from embedcache.encoders.weights import position_limit
+    from embedcache.encoders.transformer.weights import position_limit
 
     return min(wanted, position_limit(transformer) or wanted)
 
@@ -46,7 +46,7 @@ def save_mean_pooled(module: Any, max_tokens: int, folder: Path) -> None:
     from sentence_transformers import SentenceTransformer
     from sentence_transformers.sentence_transformer.modules import Pooling
 
-    from embedcache.encoders.reference import quiet_transformers
+    from embedcache.encoders.transformer.reference import quiet_transformers
 
     module.max_seq_length = max_tokens
     modules = [module, Pooling(module.get_embedding_dimension(), "mean")]

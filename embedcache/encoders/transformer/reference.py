@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embedcache.encoders import checks, probes, weights
-from embedcache.encoders.batch import Batch, Picks, View, average, send
 from embedcache.encoders.hub import Located
-from embedcache.encoders.numerics import default_numerics
+from embedcache.encoders.transformer import checks, probes, weights
+from embedcache.encoders.transformer.batch import Batch, Picks, View, average, send
+from embedcache.encoders.transformer.numerics import default_numerics
 from embedcache.errors import ModelError, first_line
 from embedcache.spec import Origin
 
@@ -126,17 +126,17 @@ class Stack:
             routes=self._routes(),
         )
 
-    def _routes(self) -> dict[str, int]:
+    def _routes(self) -> dict[str, int] | None:
         """The width of queries and of documents, if they do not take the default route."""
         if not self.routers:
-            return {}
+            return None
         routes, plain = {}, self.model.encode(probes.AWKWARD, show_progress_bar=False)
         for task in ("query", "document"):
             with suppress(ValueError):  # Its routes are for other tasks.
                 vectors = self.model.encode(probes.AWKWARD, task=task, show_progress_bar=False)
                 if not np.array_equal(vectors, plain):
                     routes[task] = vectors.shape[1]
-        return routes
+        return routes or None
 
     def _head_is_plain(self) -> bool:
         return all(_is(module, "Normalize") for module in self.head)

@@ -12,10 +12,10 @@ import numpy as np
 from torch import Tensor
 
 from embedcache.encoders.base import Encoded, Wanted, finish
-from embedcache.encoders.batch import Backend, Batch, Picks, View, fetch
 from embedcache.encoders.devices import is_out_of_memory
-from embedcache.encoders.numerics import default_numerics
-from embedcache.encoders.windows import Tokeniser, Window, cut
+from embedcache.encoders.transformer.batch import Backend, Batch, Picks, View, fetch
+from embedcache.encoders.transformer.numerics import default_numerics
+from embedcache.encoders.transformer.windows import Tokeniser, Window, cut
 from embedcache.errors import ModelError, TextError
 from embedcache.keys import Text
 from embedcache.spec import Spec

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 from xxhash import xxh3_64_digest
 
-from embedcache.encoders import probes, quantise
-from embedcache.encoders.attention import relative_bias
-from embedcache.encoders.batch import Batch
-from embedcache.encoders.packed import Packed
-from embedcache.encoders.weights import Weights
-from embedcache.encoders.windows import Tokeniser, Window
+from embedcache.encoders.transformer import probes, quantise
+from embedcache.encoders.transformer.attention import relative_bias
+from embedcache.encoders.transformer.batch import Batch
+from embedcache.encoders.transformer.packed import Packed
+from embedcache.encoders.transformer.weights import Weights
+from embedcache.encoders.transformer.windows import Tokeniser, Window
 from embedcache.errors import require
 from embedcache.files import staged, user_cache
 from embedcache.spec import INT8_RECIPE, Origin

@@ -1,4 +1,4 @@
-"""Looking after a cache folder: describe, verify, compact, merge and remove."""
+"""Describing, verifying, compacting and merging caches, and removing from them."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from embedcache.building import Builder, Writing
+from embedcache.builds.stream import Builder, sampled
 from embedcache.errors import StoreError, UsageError
 from embedcache.files import PathLike
-from embedcache.jobs import wishes
 from embedcache.keys import Entry, Text, as_entries
-from embedcache.resolve import ModelName, select, select_one, select_some
+from embedcache.lookup import Writing
+from embedcache.selection import fitting, prefer
 from embedcache.store import audit, compaction, removal
 from embedcache.store.catalog import Space, cache_root, space_folders
 from embedcache.store.listing import Listing
@@ -25,32 +25,6 @@ from embedcache.store.lock import maintenance
 from embedcache.store.rewrite import copy_rows
 from embedcache.store.shard import Shard
 from embedcache.store.space import SpaceStore
-
-
-def spaces(
-    shards: PathLike | None = None,
-    model: ModelName | None = None,
-    *,
-    space: str | Sequence[str] = (),
-    required: bool = False,
-    each_one: bool = False,
-    **flags: Any,
-) -> list[Space]:
-    """The stored spaces that fit; all of them if nothing is given.
-
-    `space` is the start of an id or a model's name. It, `pool` and `layer` may be lists.
-    With `required`, an entry that fits no space raises `MissingVectors`; with `each_one`,
-    so does that, and one that fits several raises `UsageError`.
-    """
-    root = cache_root(shards)
-    names: list[str | None] = [space] if isinstance(space, str) else list(space)
-    asked = [(name, wish) for name in names or [None] for wish in wishes(**flags)]
-    if each_one:
-        found = [select_one(root, name, model, wish) for name, wish in asked]
-    else:
-        pick = select_some if required else select
-        found = [each for name, wish in asked for each in pick(root, name, model, wish)]
-    return list({each.id: each for each in found}.values())
 
 
 def _existing(shards: PathLike | None) -> Path:
@@ -63,7 +37,7 @@ def info(shards: PathLike | None = None) -> dict[str, Any]:
     """Describe each space: its spec and model, and its numbers of vectors, shards and bytes."""
     root = _existing(shards)
     described = []
-    for space in select(root):
+    for space in fitting(root, required=False):
         store = SpaceStore(root, space.spec, space.origin)
         files = store.listing.complete()
         counts = {
@@ -85,7 +59,7 @@ def verify(
     """Check every byte. `ok` is False if damage remains, or a text of `covers` is not cached.
 
     A repair rewrites a damaged shard's sound rows and deletes the shard. Coverage is checked in
-    the given spaces, or else in the cache's only one.
+    the given spaces, or else in the one that is selected for those texts.
     """
     root = _existing(shards)
     folders = [root / each.id for each in space] or space_folders(root)
@@ -99,10 +73,11 @@ def verify(
         "problems": problems,
     }
     if covers is not None:
-        builder = Builder(root, space or [select_one(root)], Writing())
-        places = [job.misses()[0].place for job in builder.jobs(covers)]
-        report["ok"] &= not places
-        report |= {"missing": builder.report.missing, "first_missing": next(iter(places), None)}
+        sample, entries = sampled(covers)
+        builder = Builder(root, space or [prefer(root, fitting(root), sample)], Writing())
+        place = builder.first_missing(entries)
+        report["ok"] &= place is None
+        report |= {"missing": builder.report.missing, "first_missing": place}
     return report
 
 
@@ -130,7 +105,7 @@ def merge(sources: PathLike | Sequence[PathLike], shards: PathLike | None = None
     counts = {"added": 0, "present": 0, "damaged": 0, "unreadable_shards": 0}
     keeps_texts: dict[str, bool] = {}  # As before the merge, so the sources' order has no say.
     for source in roots:
-        for space in select(source):
+        for space in fitting(source, required=False):
             target = SpaceStore(root, space.spec, space.origin, mmap=False)
             target.accept(space.origin)
             texts = keeps_texts.setdefault(space.id, target.keeps_texts())

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
-from itertools import chain, product
+from contextlib import ExitStack, suppress
+from itertools import chain
 from typing import Any
 
-from embedcache import cluster, processes
-from embedcache.building import Builder, BuildReport, Writing
+from embedcache.builds import cluster
+from embedcache.builds import workers as processes
+from embedcache.builds.stream import Builder, BuildReport, sampled
 from embedcache.encoders.devices import all_devices, default_precision
+from embedcache.encoders.model import Model, ModelName
 from embedcache.errors import UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Entry, Text
-from embedcache.resolve import Model, ModelName, resolve, select_one
-from embedcache.spec import DEFAULT_MODEL, Options
-from embedcache.store.catalog import Space, cache_root
+from embedcache.lookup import Writing
+from embedcache.selection import fitting, for_encoding, prefer
+from embedcache.spec import DEFAULT_MODEL, option_grid
+from embedcache.store.catalog import TRIAL_MARK, Space, cache_root
 from embedcache.store.compaction import compact_tiers
 from embedcache.store.listing import Listing
 
-
-def wishes(pool: Any = None, layer: Any = None, **flags: Any) -> list[Options]:
-    """The options for each pairing of poolings and layers, either of which may be a list."""
-    pools = list(pool) if isinstance(pool, list | tuple) else [pool]
-    layers = list(layer) if isinstance(layer, list | tuple | range) else [layer]
-    return [Options(*each, **flags) for each in product(pools or [None], layers or [None])]
+log = logging.getLogger(__name__)
 
 
 def build(
@@ -43,12 +42,14 @@ def build(
     keep_texts: bool = True,
     compact: bool = True,
     progress: bool = False,
+    trial: bool = False,
     **flags: Any,
 ) -> BuildReport:
     """Encode what the cache lacks. `flags` are `Cache`'s; `pool` and `layer` may be lists.
 
     `space` adds to stored spaces of one model, in place of the flags. `part=(i, n)` does one
-    share of the work. `ray` is a cluster's address, or "local" to start one.
+    share of the work. `ray` is a cluster's address, or "local" to start one. A space that is
+    made with `trial`, as `compare`'s are, is not selected unasked while another fits.
     """
     started = time.perf_counter()
     if part is not None and not (part[1] >= 1 and 0 <= part[0] <= part[1]):
@@ -65,7 +66,7 @@ def build(
             on_gpus = device != "cpu" and cluster.has_gpus()
             first_device, device = "cpu", "cuda" if on_gpus else "cpu"
 
-        def fresh_precision() -> str:
+        def new_precision() -> str:
             on_cluster = ray is not None and device == "cuda"
             precision = "fp16" if on_cluster else default_precision(first_device)
             if part is not None and precision != "fp32":
@@ -75,35 +76,49 @@ def build(
                 )
             return precision
 
+        grid, (sample, entries) = option_grid(**flags), sampled(texts)
         if space:
             spaces = [
-                each if isinstance(each, Space) else select_one(root, each, None, wish)
+                each
+                if isinstance(each, Space)
+                else prefer(root, fitting(root, o, None, each), sample)
                 for each in ([space] if isinstance(space, str | Space) else space)
-                for wish in wishes(**flags)
+                for o in grid
             ]
             if len({each.spec.model for each in spaces}) > 1:
                 raise UsageError("these spaces are of different models; build each on its own.")
-            source = Model.of(spaces[0], first_device, model)
+            source = Model.of(spaces[0].origin, first_device, model)
         else:
             source = Model(model or DEFAULT_MODEL, revision, first_device)
-            spaces = resolve(
-                root, source, wishes(**flags), record=not dry_run, fresh_precision=fresh_precision
+            found = for_encoding(
+                root, grid, source, record=not dry_run, new_precision=new_precision
             )
+            spaces = [prefer(root, c, sample, o) for c, o in zip(found, grid, strict=True)]
+        for each in spaces:
+            folder = root / each.id
+            if folder.exists() and each.spec.precision != "fp32" and grid[0].auto_precision:
+                log.info("Joining the %s space %s.", each.spec.precision, each.id)
+            with suppress(OSError):  # A read-only cache may still hold all the texts.
+                if not (trial or dry_run):
+                    (folder / TRIAL_MARK).unlink(missing_ok=True)
+                elif not (dry_run or folder.exists()):
+                    folder.mkdir(parents=True)
+                    (folder / TRIAL_MARK).touch()
 
         builder = Builder(root, spaces, Writing(keep_texts, compact and part is None), part)
-        jobs = builder.jobs(texts)
+        chunks = builder.chunks(entries)
         if dry_run:
-            sum(1 for _ in jobs)
-        elif (first := next(jobs, None)) is not None:
-            jobs = chain([first], jobs)
+            sum(1 for _ in chunks)
+        elif (first := next(chunks, None)) is not None:
+            chunks = chain([first], chunks)
             local = spaces[0].origin.kind == "custom"
             devices = [device] if local or ray is not None else all_devices(device)
             if local or (ray is None and len(devices) == 1):
-                builder.encode(jobs, source, progress)
+                builder.encode(chunks, source, progress)
             else:
                 task = processes.Task(root, spaces, keep_texts, source.name, source.revision)
                 del source  # The workers need the memory.
-                misses = (job.misses() for job in jobs)
+                misses = (chunk.missing_entries() for chunk in chunks)
                 if ray is None:
                     cut = processes.run(task, misses, devices, progress)
                 else:

@@ -1,0 +1,1 @@
+"""Looking after a cache folder: describe, verify, compact, merge, remove and export."""

@@ -1,0 +1,94 @@
+"""A model by its name, loaded only when a vector is missing or the name is new to the cache."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from embedcache.encoders.base import Encoder
+from embedcache.encoders.custom import CustomEncoder, FunctionEncoder
+from embedcache.encoders.hub import repositories
+from embedcache.encoders.loading import fingerprint_path, load_encoder
+from embedcache.errors import ModelError
+from embedcache.files import PathLike
+from embedcache.spec import Origin, Spec
+
+ModelName = PathLike | CustomEncoder
+
+
+class Model:
+    def __init__(
+        self,
+        name: ModelName,
+        revision: str | None = None,
+        device: str = "auto",
+        origin: Origin | None = None,
+    ) -> None:
+        custom = name if isinstance(name, CustomEncoder) else None
+        self.name = custom.origin.name if custom else str(name)
+        self.revision = revision
+        self.device = device
+        self.origin = custom.origin if custom else origin
+        self.load_seconds = 0.0
+        self._encoder: Encoder | None = FunctionEncoder(custom) if custom else None
+        self._lock = threading.Lock()
+        self.turn = threading.Lock()  # Held while encoding, so that threads never repeat work.
+
+    @staticmethod
+    def of(origin: Origin, device: str = "auto", name: ModelName | None = None) -> Model:
+        """The model that filled a space; `name` says where it is now, if it has moved."""
+        if isinstance(name, CustomEncoder) and name.origin.fingerprint != origin.fingerprint:
+            raise ModelError(
+                f"the vectors of {origin.name} were not made by this version of {name.origin.name}."
+            )
+        if name is None or (origin.commit and name in (origin.name, origin.source)):
+            return Model(origin.source, origin.commit, device, origin)
+        return Model(name, None, device, origin)
+
+    @property
+    def can_load(self) -> bool:
+        return self._encoder is not None or self.origin is None or self.origin.kind != "custom"
+
+    def load(self, specs: Sequence[Spec] = ()) -> Encoder:
+        """Return the encoder, ready to give these specs."""
+        with self._lock:
+            started = time.perf_counter()
+            if not self.can_load:
+                raise ModelError(
+                    f"the vectors of {self.name} come from your own function; "
+                    "add to them from Python, with Cache(model=CustomEncoder(...))."
+                )
+            if self._encoder is None:
+                self._encoder = load_encoder(self.name, self.revision, self.device, self.origin)
+                self.origin = self._encoder.origin
+            self._encoder.prepare(specs)
+            self.load_seconds += time.perf_counter() - started
+            return self._encoder
+
+    def recognise(self, origins: list[Origin]) -> list[Origin]:
+        """Of the recorded models, those that this name may stand for, one for each content."""
+        if self.origin is not None:
+            return [self.origin]
+        path = Path(self.name).expanduser()
+        if path.exists():
+            content = fingerprint_path(path)
+            origins = [origin for origin in origins if origin.fingerprint == content]
+        else:
+            sources = (*repositories(self.name), str(path.resolve()))
+            origins = [
+                origin
+                for origin in origins
+                if (origin.name == self.name or origin.source in sources)
+                and self.revision in (None, origin.commit)
+            ]
+        origins.sort(key=lambda origin: origin.token_ids or "")  # The fullest record wins.
+        return list({origin.fingerprint: origin for origin in origins}.values())
+
+    def pin(self, origin: Origin) -> None:
+        """From now on, load only the recorded commit and content."""
+        if self.origin is None:
+            self.origin = origin
+            if not Path(self.name).expanduser().exists():
+                self.name, self.revision = origin.source, origin.commit

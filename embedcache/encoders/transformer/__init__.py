@@ -1,0 +1,1 @@
+"""Transformer encoders: windows, batches, the packed and reference paths, and their proofs."""

@@ -1,0 +1,254 @@
+"""The one way from texts to vectors: key, look up, derive or encode the misses, check, write.
+
+`build` streams chunks along it, `Cache` waits on it, and the service batches into it.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from embedcache.encoders.base import Encoded, finish
+from embedcache.encoders.model import Model
+from embedcache.errors import MissingVectors, StoreError, TextError
+from embedcache.keys import KeySet, Text, comparable, hash_blobs, keys_of, serialise, text_of
+from embedcache.spec import Spec, can_derive
+from embedcache.store import layout
+from embedcache.store.buffer import WriteBuffer
+from embedcache.store.catalog import Space
+from embedcache.store.space import Rows, SpaceStore
+
+T = TypeVar("T")
+
+COMMIT_SECONDS = 15.0
+CHUNK_TEXTS = 8192  # An encoder sorts texts by length within a chunk.
+CHUNK_CHARS = 2_000_000  # Bounds the tokenizer's memory.
+
+
+@dataclass(frozen=True)
+class Writing:
+    """How rows are stored, which has no bearing on the vectors."""
+
+    keep_texts: bool = True
+    compact: bool = True
+
+    def open(self, root: Path, space: Space, mmap: bool = False) -> SpaceStore:
+        return SpaceStore(root, space.spec, space.origin, mmap=mmap, **vars(self))
+
+
+def chunked(items: Iterable[T], text: Callable[[T], Text]) -> Iterator[list[T]]:
+    """Group items so that both the number and the total length of their texts are bounded."""
+    group: list[T] = []
+    size = 0
+    for item in items:
+        group.append(item)
+        plain = text_of(text(item))
+        size += len(plain) if isinstance(plain, str) else 0
+        if len(group) == CHUNK_TEXTS or size >= CHUNK_CHARS:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+class Chunk:
+    """A bounded list of texts on its way into some spaces of one model.
+
+    `locate` turns the error about one of them into an error that gives its place for the caller.
+    """
+
+    def __init__(
+        self,
+        stores: Sequence[SpaceStore],
+        texts: Sequence[Text],
+        locate: Callable[[TextError], Exception] = lambda error: error,
+    ) -> None:
+        self.stores = {store.spec: store for store in stores}
+        self.texts, self._locate = texts, locate
+        with self._locating():
+            # Both are by whether spans count, since only a span space hashes the offsets.
+            self.blobs = {
+                spans: serialise(texts, spans) for spans in {s.spec.spans for s in stores}
+            }
+        self.keys = {spans: hash_blobs(blobs) for spans, blobs in self.blobs.items()}
+        self.misses = {spec: np.arange(len(texts)) for spec in self.stores}
+        self.truncated = np.zeros(len(texts), bool)  # Among the hits.
+
+    def look_up(self, seen: Mapping[bool, KeySet] | None = None) -> np.ndarray:
+        """Narrow `misses` to what the spaces lack, each key once, and mark the distinct texts.
+
+        `seen` holds the keys of a stream's earlier chunks, which count as repeats.
+        """
+        new = {spans: (seen[spans] if seen else KeySet()).add(k) for spans, k in self.keys.items()}
+        for spec, store in self.stores.items():
+            asked = np.flatnonzero(new[spec.spans])
+            found = store.read(self.keys[spec.spans][asked], vectors=False)
+            self.truncated[asked[found.hit & (found.records["truncated"] != 0)]] = True
+            self.misses[spec] = asked[~found.hit]
+        return new[max(new)]
+
+    def missing(self) -> np.ndarray:
+        """The positions of the texts that any space lacks."""
+        return np.unique(np.concatenate(list(self.misses.values())))
+
+    def encode(self, model: Model) -> Iterator[Encoded]:
+        """Derive and tokenise the misses now; run the model as the result is consumed."""
+        derived, wanted = [], {}
+        for spec, indexes in self.misses.items():
+            for source in self.stores[spec].relatives() if len(indexes) else ():
+                if can_derive(spec, source.spec, source.origin):
+                    found = source.read(self.keys[spec.spans][indexes])
+                    records, vectors = found.records[found.hit], found.vectors[found.hit]
+                    counts = records["tokens"], records["truncated"] != 0
+                    derived.append(
+                        Encoded(spec, indexes[found.hit], finish(spec, vectors), *counts)
+                    )
+                    indexes = indexes[~found.hit]
+            if len(indexes):
+                wanted[spec] = indexes
+        if not wanted:
+            return self._checked(derived)
+        encoder = model.load(list(wanted))
+        for spec in wanted:
+            self.stores[spec].accept(encoder.origin)
+        with self._locating():
+            return self._checked(chain(derived, encoder.encode(self.texts, wanted)))
+
+    def rows(self, part: Encoded) -> Rows:
+        blobs, keys = self.blobs[part.spec.spans], self.keys[part.spec.spans]
+        texts = [blobs[index] for index in part.indexes.tolist()]
+        return Rows(keys[part.indexes], part.vectors, part.tokens, part.truncated, texts)
+
+    def _checked(self, parts: Iterable[Encoded]) -> Iterator[Encoded]:
+        """Round to the stored type. Pass on each finite vector, then name the first that is not."""
+        with self._locating():
+            for part in parts:
+                with np.errstate(over="ignore"):
+                    stored = part.vectors.astype(layout.vector_dtype(part.spec), copy=False)
+                part, good = replace(part, vectors=stored), np.isfinite(stored).all(axis=1)
+                if good.any():
+                    yield part if good.all() else part.take(good)
+                if not good.all():
+                    raise TextError(
+                        int(part.indexes[~good][0]),
+                        f"its vector is not finite as {part.spec.store_dtype}; drop it, or check "
+                        "the model",
+                    )
+
+    @contextmanager
+    def _locating(self) -> Iterator[None]:
+        try:
+            yield
+        except TextError as error:
+            raise self._locate(error) from None
+
+
+def fill(
+    chunks: Iterator[Chunk], model: Model, keep: bool = True
+) -> Generator[tuple[Chunk, Encoded], None, None]:
+    """Yield the chunks' new vectors. However this ends, those made so far are committed."""
+    with ExitStack() as stack:
+        buffers: dict[Spec, WriteBuffer] = {}
+        for chunk, parts in _ahead((chunk, chunk.encode(model)) for chunk in chunks):
+            for part in parts:
+                if keep:
+                    if part.spec not in buffers:
+                        buffer = WriteBuffer(chunk.stores[part.spec], COMMIT_SECONDS)
+                        buffers[part.spec] = stack.enter_context(closing(buffer))
+                    buffers[part.spec].add(chunk.rows(part))
+                yield chunk, part
+
+
+def vectors(
+    stores: Sequence[SpaceStore],
+    texts: list[Text],
+    model: Model | None,
+    keep: bool = True,
+    progress: bool = False,
+) -> list[np.ndarray]:
+    """Return each store's vectors. The stores share `model`; without one, a miss is an error."""
+    keys = {spans: keys_of(texts, spans) for spans in {store.spec.spans for store in stores}}
+    found = {store.spec: store.read(keys[store.spec.spans]) for store in stores}
+    lacking = [store for store in stores if not found[store.spec].hit.all()]
+    if lacking and model is None:
+        raise _missing(lacking[0], texts, np.flatnonzero(~found[lacking[0].spec].hit).tolist())
+    if lacking and model is not None:
+        from tqdm import tqdm
+
+        misses = np.flatnonzero(~np.all([found[store.spec].hit for store in lacking], axis=0))
+        finest = comparable(keys[max(store.spec.spans for store in lacking)])
+        distinct = np.sort(misses[np.unique(finest[misses], return_index=True)[1]])
+        chunks = (_chunk_at(at, lacking, texts) for at in chunked(distinct, texts.__getitem__))
+        made: dict[Spec, dict[bytes, np.ndarray]] = {store.spec: {} for store in lacking}
+        total = len(distinct) * len(lacking)
+        bar = tqdm(total=total, unit="vector", disable=None if progress else True)
+        # One thread at a time, and each looks up again, so that none repeats another's work.
+        with model.turn, bar, closing(fill(chunks, model, keep)) as parts:
+            for chunk, part in parts:
+                bar.update(len(part.indexes))
+                if not keep:
+                    names = map(bytes, chunk.keys[part.spec.spans][part.indexes])
+                    made[part.spec].update(zip(names, part.vectors, strict=True))
+        for store in lacking:
+            at = np.flatnonzero(~found[store.spec].hit)
+            found[store.spec].vectors[at] = _read_back(
+                store, keys[store.spec.spans][at], made[store.spec]
+            )
+    return [found[store.spec].vectors for store in stores]
+
+
+def _chunk_at(positions: list[int], stores: Sequence[SpaceStore], texts: list[Text]) -> Chunk:
+    def locate(error: TextError) -> Exception:
+        return TextError(int(positions[error.index]), error.reason)
+
+    chunk = Chunk(stores, [texts[position] for position in positions], locate)
+    chunk.look_up()
+    return chunk
+
+
+def _read_back(
+    store: SpaceStore, keys: np.ndarray, unsaved: Mapping[bytes, np.ndarray]
+) -> np.ndarray:
+    """From the disk, so that the first answer is bit for bit what later hits will be."""
+    found = store.read(keys)
+    for row in np.flatnonzero(~found.hit):
+        if (key := bytes(keys[row])) not in unsaved:
+            raise StoreError(f"new vectors vanished from {store.folder}; run `embedcache verify`.")
+        found.vectors[row] = unsaved[key]
+    return found.vectors
+
+
+def _missing(store: SpaceStore, texts: Sequence[Text], indexes: list[int]) -> MissingVectors:
+    unread = "".join(f" {bad.path}: {bad.reason}." for bad in store.listing.unreadable.values())
+    return MissingVectors(
+        f"{len(indexes)} of {len(texts)} texts are not in the space {store.spec.id}, first text "
+        f"{indexes[0]} ({text_of(texts[indexes[0]])[:40]!r}); run `embedcache build` on them, "
+        f"or call encode.{unread}",
+        indexes,
+    )
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """Make the next item in a thread, so that reading and tokenising overlap with the model."""
+
+    def make(future: Future[T | None]) -> None:
+        try:
+            future.set_result(next(items, None))
+        except Exception as error:
+            future.set_exception(error)
+
+    item = next(items, None)
+    while item is not None:
+        coming: Future[T | None] = Future()
+        # A daemon that is never joined, or Ctrl-C would wait for a slow or stalled input.
+        threading.Thread(target=make, args=(coming,), name="embedcache-reader", daemon=True).start()
+        yield item
+        item = coming.result()

@@ -1,0 +1,189 @@
+"""From a model's name and flags to spaces, through the shards' headers wherever they suffice.
+
+There is one rule. The candidates are the stored spaces that fit what was given (`fitting`). A call
+that names a model in order to encode gives the unset flags that model's defaults (`for_encoding`).
+Of several candidates, `prefer` takes one.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from embedcache.encoders.devices import default_precision
+from embedcache.encoders.model import Model, ModelName
+from embedcache.errors import MissingVectors, TextError, UsageError
+from embedcache.files import PathLike
+from embedcache.keys import Text, as_texts, keys_of
+from embedcache.spec import Options, Origin, make_spec, option_grid
+from embedcache.store.catalog import TRIAL_MARK, Space, cache_root, catalog
+from embedcache.store.space import SpaceStore
+
+log = logging.getLogger(__name__)
+
+_AUTOMATIC = ("fp32", "fp16", "bf16")  # The precisions that `auto` may join, most precise first.
+
+
+def spaces(
+    shards: PathLike | None = None,
+    model: ModelName | None = None,
+    *,
+    space: str | Sequence[str] = (),
+    required: bool = False,
+    each_one: bool = False,
+    holding: Iterable[Text] = (),
+    **flags: Any,
+) -> list[Space]:
+    """The stored spaces that fit; all of them if nothing is given.
+
+    `space` is the start of an id or a model's name. It, `pool` and `layer` may be lists.
+    With `required`, an entry that fits no space raises `MissingVectors`. With `each_one`, so does
+    that, and an entry that fits several gives the preferred one, such as the only one `holding`
+    these texts, or else raises `UsageError`.
+    """
+    root, texts, found = cache_root(shards), list(as_texts(holding)), []
+    names: list[str | None] = [space] if isinstance(space, str) else list(space)
+    for name in names or [None]:
+        for options in option_grid(**flags):
+            fits = fitting(root, options, model, name, required=required or each_one)
+            found += [prefer(root, fits, texts, options if model else None)] if each_one else fits
+    return list({each.id: each for each in found}.values())
+
+
+def fitting(
+    root: Path,
+    options: Options | None = None,
+    model: ModelName | Model | None = None,
+    space: str | None = None,
+    *,
+    required: bool = True,
+) -> list[Space]:
+    """The stored spaces that fit. A flag that is not given fits any value."""
+    found = known = catalog(root)
+    if model is not None:
+        found = _of_model(found, model)
+    if space is not None:
+        found = [s for s in found if space and s.id.startswith(space)] or _of_model(found, space)
+    found = list({s.id: s for s in found if _fits(s, options or Options())}.values())
+    if found or not required:
+        return found
+    if known:
+        raise MissingVectors(
+            f"no space in {root} fits; run `embedcache build`, or pick one with --space:\n"
+            + listed(known)
+        )
+    raise MissingVectors(f"{root} holds no vectors; run `embedcache build`, or check --shards.")
+
+
+def for_encoding(
+    root: Path,
+    grid: Sequence[Options],
+    model: Model,
+    *,
+    load: bool = True,
+    record: bool = True,
+    new_precision: Callable[[], str] | None = None,
+) -> list[list[Space]]:
+    """For each set of options, the stored spaces that differ only in precision, or else a new one.
+
+    Without `load`, a name that is new to the cache is a miss. With `record`, such a name is
+    written down, so that it needs no load next time.
+    """
+    known = catalog(root)
+    origin, is_new = _origin(root, known, model, load, any(o.prompt_name for o in grid))
+    stored, results = {space.spec for space in known}, []
+    for options in grid:
+        specs = [spec := make_spec(origin, options)]
+        if options.auto_precision and origin.layers is not None:
+            specs = [s for p in _AUTOMATIC if (s := replace(spec, precision=p)) in stored]
+            if not specs:
+                pick = new_precision or (
+                    lambda: default_precision(model.device) if load else "fp32"
+                )
+                specs = [replace(spec, precision=pick())]
+        results.append([Space(spec, origin) for spec in specs])
+        for space in results[-1] if record and is_new else ():
+            if space.spec in stored and space not in known:
+                SpaceStore(root, space.spec, origin).record_origin()
+    return results
+
+
+def prefer(
+    root: Path, candidates: list[Space], texts: Sequence[Text] = (), given: Options | None = None
+) -> Space:
+    """Narrow several candidates to one, step by step, or list them in an error.
+
+    First come those that hold the texts, then those that were not made only for a comparison.
+    Last, for a caller that named a model with the options `given`, come the model's defaults.
+    """
+    left = candidates
+    if len(left) > 1 and texts:
+        counts = [held(SpaceStore(root, s.spec, s.origin, mmap=False), texts) for s in left]
+        # A few shared texts are no reason to take one model or setting for another.
+        if max(counts) == len(texts) or len({replace(s.spec, precision="") for s in left}) == 1:
+            left = [s for s, count in zip(left, counts, strict=True) if count == max(counts)]
+    left = [space for space in left if not (root / space.id / TRIAL_MARK).exists()] or left
+    if len(left) > 1 and given is not None and len({space.spec.model for space in left}) == 1:
+        default = make_spec(left[0].origin, given)
+        wanted = [replace(default, precision=p) for p in _AUTOMATIC] if given.auto_precision else []
+        left = [s for spec in [default, *wanted] for s in left if s.spec == spec][:1] or left
+    if len(left) > 1:
+        raise UsageError(f"several spaces in {root} fit; pick with --space:\n{listed(left)}")
+    if len(candidates) > 1:
+        log.info("Of the %d spaces that fit, using %s", len(candidates), left[0])
+    return left[0]
+
+
+def held(store: SpaceStore, texts: Sequence[Text]) -> int:
+    """How many of the texts a space holds."""
+    with suppress(TextError):  # Such as plain texts, for a space of spans.
+        return int(store.read(keys_of(texts, store.spec.spans), vectors=False).hit.sum())
+    return 0
+
+
+def listed(spaces: Sequence[Space]) -> str:
+    return "\n".join(f"  {space}" for space in {space.id: space for space in spaces}.values())
+
+
+def _origin(
+    root: Path, known: list[Space], model: Model, load: bool, needs_routes: bool
+) -> tuple[Origin, bool]:
+    """What the cache knows of the model, or else what loading it tells; and which of the two."""
+    origins = model.recognise([space.origin for space in known])
+    if len(origins) > 1:
+        raise UsageError(
+            f"{model.name} stands for several versions in {root}; pick one with --revision or "
+            f"--space:\n{listed([space for space in known if space.origin in origins])}"
+        )
+    if not origins and not load:
+        raise MissingVectors(f"{root} holds no vectors of {model.name}; run `embedcache build`.")
+    for origin in origins:
+        model.pin(origin)
+        # A record without token ids does not list routes either, and a Router has no layers.
+        unsure = origin.kind == "transformer" and not (origin.layers or origin.token_ids)
+        if not (unsure and needs_routes and load):
+            return origin, False
+    return model.load().origin, True
+
+
+def _of_model(spaces: list[Space], name: ModelName | Model) -> list[Space]:
+    model = name if isinstance(name, Model) else Model(name)
+    origins = {o.fingerprint: o for o in model.recognise([space.origin for space in spaces])}
+    return [Space(s.spec, origins[s.spec.model]) for s in spaces if s.spec.model in origins]
+
+
+def _fits(space: Space, options: Options) -> bool:
+    fields = {*options.given()}
+    if options.pool == "model" and space.spec.pool != "model":
+        fields.add("normalize")
+    if fields & {"prompt", "prompt_name"}:
+        fields = fields - {"prompt_name"} | {"prompt", "route"}
+    try:
+        wanted = make_spec(space.origin, options)
+    except UsageError:
+        return False
+    return all(getattr(wanted, name) == getattr(space.spec, name) for name in fields)
