@@ -48,11 +48,20 @@ class Progress:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch for a block, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(range(torch.cuda.device_count())):
-        torch.manual_seed(seed)
+def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
+    """Seed the CPU and `device` for a block, and restore the caller's random state after it."""
+    target = torch.device(device)
+    with torch.random.fork_rng([] if device == "cpu" else [target], device_type=target.type):
+        _seed(seed, target)
         yield
+
+
+def _seed(seed: int, device: torch.device) -> None:
+    """Not `torch.manual_seed`, which seeds every GPU as well."""
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        state = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(state, device)
 
 
 def run(
@@ -85,7 +94,7 @@ def run(
             net.train()
             for batch in np.array_split(order, steps)[done:]:
                 if resumable:  # So that dropout goes on as if there had been no break.
-                    torch.manual_seed(context.seed * 1_000_003 + now.step)
+                    _seed(context.seed * 1_000_003 + now.step, flat.device)
                 now.loss_sum += optimiser.step(
                     loss_of(batch), _rate(settings, now, total), settings.clip
                 )
