@@ -9,9 +9,10 @@ import embedcache
 import trainers
 from trainers import Scorer, read_pairs
 from trainers.data import overlaps
-from trainers.evaluation.metrics import score, to_levels
+from trainers.data.scale import to_levels
+from trainers.evaluation.metrics import score
 from trainers.evaluation.submissions import write_predictions
-from trainers.validation import folds
+from trainers.validation import assign_folds, find_leaks
 
 BASE, LARGE = "FacebookAI/xlm-roberta-base", "FacebookAI/xlm-roberta-large"
 COMEDI_ENCODERS = {
@@ -92,7 +93,7 @@ def cross_validate(parts, spaces, metric, arguments, out):
         "recipe": (spaces, {}),
     }
     pairs, rows = parts["train"] + parts["dev"], []
-    fold = folds(pairs, 5, seed=1)
+    fold = assign_folds(pairs, 5, seed=1).parts
     for name, (own, settings) in methods.items():
 
         def run(train, held, own=own, settings=settings):
@@ -107,7 +108,7 @@ def cross_validate(parts, spaces, metric, arguments, out):
             ("folds", pairs, scores),
             ("dev", parts["dev"], run(parts["train"], parts["dev"])),
         ):
-            report = score(values, held.labels, held.groups)
+            report = score(values, held)
             rows.append(
                 [
                     name,
@@ -133,7 +134,7 @@ def relatedness_data(arguments):
         # A language with no training set of its own learns from English.
         train = files.get("train") or semrel(arguments.data)["train"]
     train, asked = read_pairs(train), read_pairs(asked, labels=None)
-    return overlaps.without(train, overlaps.leaks(train, asked)), asked
+    return overlaps.without(train, find_leaks(train, asked)), asked
 
 
 def fine_tuned(model, train, out):
@@ -159,10 +160,7 @@ def relatedness(arguments):
         path = arguments.out / f"pred_{arguments.language}_a.csv"
         write_predictions(path, asked, results["their mean"], "semrel")
     if asked.rows[0].label is not None:
-        rows = [
-            [name, score(values, asked.labels, asked.groups)["spearman"]]
-            for name, values in results.items()
-        ]
+        rows = [[name, score(values, asked)["spearman"]] for name, values in results.items()]
         title = f"{arguments.task} {arguments.language} {arguments.split}: {len(asked):,} pairs"
         show(title, ["", "Spearman"], rows)
 

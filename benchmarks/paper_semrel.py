@@ -6,6 +6,7 @@ import embedcache
 from trainers import Scorer, read_pairs
 from trainers.data import overlaps
 from trainers.evaluation.metrics import spearman
+from trainers.validation import find_leaks
 
 KINDS = ("word2vec", "fasttext")
 PUBLISHED = {
@@ -60,7 +61,7 @@ def words(data, arguments):
 
 def transformers(data, arguments):
     """One run serves both splits, so the test set is scored only when it is asked for."""
-    train = overlaps.without(data["train"], overlaps.leaks(data["train"], data["test"]))
+    train = overlaps.without(data["train"], find_leaks(data["train"], data["test"]))
     asked, title = data[arguments.split], f"Fine-tuned with {SHORT_SCHEDULE}"
     for model, published in TRANSFORMERS.items():
         out = arguments.work / "runs" / model.split("/")[1]
@@ -79,7 +80,7 @@ def merged(data, arguments):
     everything = overlaps.merge(
         {"semrel": data["train"]} | {str(path): read_pairs(path) for path in sorted(sources)}
     )
-    leaked = len({twin for _, twin in overlaps.leaks(everything, data["test"])})
+    leaked = len({twin for _, twin in find_leaks(everything, data["test"])})
     sets = {
         "SemRel alone": (data["train"], True),
         "merged": (everything, True),

@@ -7,7 +7,6 @@ import logging
 import platform
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
@@ -20,6 +19,7 @@ from embedcache.files import PathLike, check_folder, staged, user_cache
 from embedcache.keys import Entry, text_of
 from embedcache.tables import Reader
 from trainers.data.pairs import Data, Pairs, read_pairs, sources_of
+from trainers.data.scale import Scale
 from trainers.evaluation import intervals
 from trainers.evaluation.metrics import score
 from trainers.features import spaces as choosing
@@ -27,23 +27,13 @@ from trainers.features.inputs import Inputs
 from trainers.models.base import Context
 from trainers.models.settings import make_settings, trainer_class
 from trainers.reports import comparison
-from trainers.scoring import within_range
 from trainers.training import fit, mind_leaks
-from trainers.validation import folds
+from trainers.validation import assign_folds, out_of_fold
 
 log = logging.getLogger(__name__)
 
 _REPORT = "report.json"
 _WORST = 15
-
-
-@dataclass(frozen=True)
-class _Design:
-    """Which of all the pairs are trained on and scored, in each round."""
-
-    pairs: Pairs
-    rounds: list[tuple[np.ndarray, np.ndarray]]
-    scored: np.ndarray
 
 
 def compare(
@@ -84,13 +74,21 @@ def compare(
         for name, data in (("train", train), ("test", test))
         if data
     }
-    design = _design(mind_leaks(parts, drop_leaks)[0], parts.get("test"), cv or 5)
-    scored = design.pairs.take(design.scored)
+    pairs = mind_leaks(parts, drop_leaks)[0]
+    if test:
+        scored, method, split_by = parts["test"], "a test set", "given"
+        folds = np.repeat([-1, 0], [len(pairs), len(scored)])
+        pairs = Pairs(pairs.rows + scored.rows, pairs.target)
+    else:
+        split = assign_folds(pairs, cv or 5, seed=0)
+        split.warn("The folds are split")
+        scored, folds, split_by = pairs, split.parts, split.by
+        method = f"{folds.max() + 1}-fold cross-validation"
 
     rows, systems, failed = [], [], []
     for encoder in dict.fromkeys(map(str, encoders)):
         try:
-            inputs, space, costs = _encode(design.pairs, shards, encoder, device, progress, flags)
+            inputs, space, costs = _encode(pairs, shards, encoder, device, progress, flags)
         except EmbedcacheError as error:
             log.warning("%s is left out: %s", encoder, error)
             failed.append({"model": encoder, "error": str(error)})
@@ -102,7 +100,7 @@ def compare(
                 continue
             words = model_files.load_words(space.origin, encoder) if reads_words else None
             runs = [
-                _predict(name, chosen, Context(seed, device, words), inputs, design)
+                _predict(name, chosen, Context(seed, device, words), inputs, folds)
                 for seed in range(seeds)
             ]
             systems.append(runs)
@@ -123,14 +121,17 @@ def compare(
         )
 
     order = sorted(range(len(rows)), key=lambda number: -rows[number]["spearman"])
-    draws = intervals.resampled_scores(systems, scored, resamples)
+    draws, resampled_by = intervals.bootstrap(systems, scored, resamples) or (None, None)
     for number, row in enumerate(rows):
-        row["interval"] = intervals.interval(draws[number])
-        row["p_vs_best"] = (
-            None if number == order[0] else intervals.p_value(draws[order[0]], draws[number])
-        )
+        row["interval"] = row["p_vs_best"] = None
+        if draws is not None:
+            row["interval"] = intervals.interval(draws[number])
+            if number != order[0]:
+                row["p_vs_best"] = intervals.p_value(draws[order[0]], draws[number])
     result = {
-        "method": "a test set" if test else f"{len(design.rounds)}-fold cross-validation",
+        "method": method,
+        "split_by": split_by,
+        "resampled_by": resampled_by,
         "pairs": len(scored),
         "seeds": seeds,
         "resamples": resamples,
@@ -142,15 +143,6 @@ def compare(
         (draft / _REPORT).write_text(json.dumps(result, indent=1) + "\n")
         (draft / "report.html").write_text(comparison.render(result), encoding="utf-8")
     return result
-
-
-def _design(train: Pairs, test: Pairs | None, count: int) -> _Design:
-    if test is not None:
-        held = np.arange(len(train) + len(test)) >= len(train)
-        return _Design(train + test, [(~held, held)], held)
-    fold = folds(train, count, seed=0)
-    rounds = [(fold != number, fold == number) for number in range(fold.max() + 1)]
-    return _Design(train, rounds, np.ones(len(train), bool))
 
 
 def _encode(
@@ -176,7 +168,7 @@ def _encode(
     speed = None
     with suppress(OSError, ValueError):
         if built.encoded * 2 >= built.unique:
-            speed = round(built.encoded / max(built.encode_seconds, 1e-3), 1)
+            speed = round(built.encoded / (built.encode_seconds or built.seconds), 1)
             with staged(note) as draft:
                 draft.write_text(str(speed))
         speed = float(note.read_text())
@@ -186,26 +178,26 @@ def _encode(
 
 
 def _predict(
-    name: str, settings: Any, context: Context, inputs: Inputs, design: _Design
+    name: str, settings: Any, context: Context, inputs: Inputs, folds: np.ndarray
 ) -> np.ndarray:
-    values = np.zeros(len(inputs))
-    for inside, outside in design.rounds:
-        trainer, labels = trainer_class(name)(settings, context), inputs.pairs.labels[inside]
-        fit(trainer, inputs.take(inside), None, validate=False)
-        values[outside] = within_range(
-            trainer.predict(inputs.take(outside)), (labels.min(), labels.max())
-        )
-    return values[design.scored]
+    def fit_predict(inside: np.ndarray, held: np.ndarray) -> np.ndarray:
+        train = inputs.take(inside)
+        trainer, _ = fit(trainer_class(name), settings, context, train, None, validate=False)
+        return Scale.of(train.pairs).finish(trainer.predict(inputs.take(held)))
+
+    return out_of_fold(folds, fit_predict)
 
 
 def _figures(runs: list[np.ndarray], pairs: Pairs) -> dict[str, Any]:
-    scores = [score(values, pairs.labels, pairs.groups) for values in runs]
+    scores = [score(values, pairs) for values in runs]
 
     def mean(parts: Sequence[Mapping[str, Any]]) -> float:
         return float(np.mean([part["spearman"] or 0.0 for part in parts]))
 
     groups = {
         name: mean([each["groups"][name] for each in scores])
+        if np.ptp(pairs.labels[pairs.groups == name])
+        else None
         for name in scores[0].get("groups", ())
     }
     return {

@@ -6,6 +6,7 @@ import hashlib
 import json
 import shutil
 from dataclasses import asdict, dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ import embedcache
 from embedcache import InputError, Space, UsageError
 from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder, staged
+from trainers.data.scale import Scale
 
 VERSION = 1
 RUN_FILE = "run.json"
 _ENCODERS = "encoders"
-_MODEL_FILES = ("weights.safetensors", "facts.json", "model.safetensors")
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,30 @@ class Run:
     version: str = embedcache.__version__
 
     @property
+    def scale(self) -> Scale:
+        return Scale(*self.label_range, self.whole_labels)
+
+    @property
     def signature(self) -> str:
         """What a score can be cited with."""
         ids = "+".join(space.id for space in self.spaces)
         space = hashlib.sha256(ids.encode()).hexdigest() if len(self.spaces) > 1 else ids or "none"
         data = "+".join(part["sha256"][:4] for part in self.data.values())
         trainer = self.trainer + (f"/{self.preset}" if self.preset else "")
-        return f"data:{data}|space:{space[:4]}|trainer:{trainer}|seed:{self.seed}|v:{self.version}"
+        return (
+            f"data:{data}|space:{space[:4]}|trainer:{trainer}"
+            f"|settings:{_checksum(self.settings)[:6]}|seed:{self.seed}|v:{self.version}"
+        )
 
     def write(self, folder: Path) -> None:
-        hashes = {name: _hash(folder / name) for name in _MODEL_FILES if (folder / name).exists()}
+        """Add run.json to a folder that holds the model's files."""
+        files = [path for path in _files(folder) if path.suffix != ".svg"]
+        hashes = {path.as_posix(): _hash(folder / path) for path in files}
         fields = {"format": VERSION, **asdict(self), "files": hashes}
+        fields["checksum"] = _checksum(fields)
         (folder / RUN_FILE).write_text(json.dumps(fields, indent=1, allow_nan=False) + "\n")
+        for path in files:  # safetensors makes its files private, whatever the umask.
+            shutil.copymode(folder / RUN_FILE, folder / path)
 
     @staticmethod
     def read(folder: Path) -> Run:
@@ -59,7 +72,10 @@ class Run:
             raise InputError(f"{folder} {fault}; give the --out folder of `embedcache train`.")
         try:
             fields = json.loads(path.read_bytes())
+            stored, actual = fields.pop("checksum", None), _checksum(fields)
             if (version := fields.pop("format")) == VERSION:
+                if stored not in (None, actual):
+                    raise ValueError("it does not match its checksum")
                 hashes = fields.pop("files")
                 run = Run(**fields | {"spaces": list(map(Space.from_json, fields["spaces"]))})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -72,6 +88,30 @@ class Run:
             if not (folder / name).is_file() or _hash(folder / name) != digest:
                 raise InputError(f"{folder / name} is missing or damaged; copy the run again.")
         return run
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    """It leaves out `shards`, which may be edited when the cache moves."""
+    covered = {name: value for name, value in fields.items() if name != "shards"}
+    return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+
+
+def rename_to_free(folder: Path, name: Path) -> Path:
+    """Rename a run to `name`, or else to the first free one of `name-2`, `name-3` and so on."""
+    for number in count(1):
+        path = name if number == 1 else name.with_name(f"{name.name}-{number}")
+        try:
+            if not path.exists():
+                folder.rename(path)
+                break
+        except OSError:  # A rename never replaces a full folder, so a racing run is safe.
+            if not path.exists():
+                raise
+    return path
 
 
 def _hash(path: Path) -> str:
@@ -93,7 +133,9 @@ def bundle(run: PathLike, out: PathLike, overwrite: bool = False) -> None:
     if Path(out).resolve().is_relative_to(folder.resolve()):
         raise UsageError(f"{out} lies inside the run; choose a folder beside it.")
     with staged(out, folder=True) as draft:
-        shutil.copytree(folder, draft, dirs_exist_ok=True)
+        for path in _files(folder):  # Not `copytree`, which keeps modes and so ignores the umask.
+            (draft / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(folder / path, draft / path)
         for space in record.spaces:
             if not (target := draft / _ENCODERS / space.spec.model[:16]).exists():
                 model_files.copy_model(space.origin, target)

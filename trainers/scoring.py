@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +20,9 @@ from trainers.models.base import Context, Trainer
 from trainers.models.settings import make_settings, trainer_class
 from trainers.runs import Run, bundled_models
 
-_MARGIN = 0.02
 _BLOCK_PAIRS = 16384
 
 PairsLike = Pairs | Iterable[Sequence[Text]]
-
-
-def within_range(values: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
-    """Bend scores that overshoot the labels' range back into it. Clipping would make ties."""
-    low, high = bounds
-    margin = _MARGIN * (high - low)
-    inner = values.clip(low + margin, high - margin)
-    bent = inner + (values - inner) * margin / (margin + np.abs(values - inner) + 1e-300)
-    return np.where((values == low) | (values == high), values, bent)
 
 
 class Scorer:
@@ -97,8 +88,7 @@ class Scorer:
     @property
     def levels(self) -> np.ndarray | None:
         """The steps of the labels' scale, where the labels were whole numbers."""
-        low, high = self._run.label_range
-        return np.arange(low, high + 1) if self._run.whole_labels else None
+        return self._run.scale.levels
 
     def warm_up(self) -> None:
         """Load the encoders now."""
@@ -114,7 +104,7 @@ class Scorer:
         With `cached_only`, a text that is not cached raises `MissingVectors`.
         """
         blocks = [self._trainer.predict(each) for each in self._blocks(pairs, group, cached_only)]
-        return within_range(np.concatenate([np.empty(0), *blocks]), self._run.label_range)
+        return self._run.scale.finish(np.concatenate([np.empty(0), *blocks]))
 
     def distribution(self, pairs: PairsLike, group: str | None = None) -> dict[float, np.ndarray]:
         """For an `ordinal` run: each step of the scale, with every pair's chance of that vote."""
@@ -135,8 +125,10 @@ class Scorer:
     ) -> Iterable[Inputs]:
         reading = self._reading | ({"encode": False} if cached_only else {})
         if not isinstance(pairs, Pairs):
-            listed = list(pairs)
-            pairs = Pairs.of(listed, groups=[group] * len(listed))
+            pairs = Pairs.of(list(pairs))
+        if group is not None:
+            pairs = Pairs([replace(row, group=group) for row in pairs.rows], pairs.target)
         for start in range(0, len(pairs), _BLOCK_PAIRS):
             block = pairs.take(slice(start, start + _BLOCK_PAIRS))
+            self._trainer.warn_of_unknown_groups(block)
             yield Inputs.of(block, lambda texts: self._cache.vectors(texts, **reading))

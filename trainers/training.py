@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +18,17 @@ from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder, staged
 from embedcache.tables import Reader
 from trainers.data import overlaps
-from trainers.data.pairs import Data, Pairs, read_pairs, sources_of
-from trainers.evaluation.metrics import levels_of, score
+from trainers.data.pairs import Data, Pairs, read_pairs, sources_of, warn_of_other_scale
+from trainers.data.scale import Scale
+from trainers.evaluation.metrics import score
 from trainers.features import spaces as choosing
 from trainers.features.inputs import Inputs
 from trainers.features.spaces import Choice
 from trainers.models.base import Context, Trainer
 from trainers.models.settings import make_settings, trainer_class
 from trainers.reports import plots
-from trainers.runs import RUN_FILE, Run
-from trainers.scoring import within_range
-from trainers.validation import deal
+from trainers.runs import RUN_FILE, Run, rename_to_free
+from trainers.validation import Split, find_leaks, holdout
 
 log = logging.getLogger(__name__)
 
@@ -66,12 +66,13 @@ def train(
     chosen = make_settings(trainer, preset, {**base, **(settings or {})})
     given = {"train": train, "dev": dev, "test": test}
     sources = [source for data in given.values() for source in sources_of(data)]
-    folder = Path(out) if out else _free_folder(trainer)
+    folder = Path(out) if out else Path("runs", trainer)
     root = Cache(shards).shards
-    check_folder(folder, overwrite, RUN_FILE, [*sources, root, *filter(None, [model])])
+    if out:
+        check_folder(folder, overwrite, RUN_FILE, [*sources, root, *filter(None, [model])])
     parts = {name: read_pairs(data, reader, target) for name, data in given.items() if data}
     parts["train"], leaked = mind_leaks(parts, drop_leaks)
-    labels = parts["train"].labels
+    scale = Scale.of(parts["train"])
 
     names = [space] if isinstance(space, str | Space) else space
     choice = Choice(shards, names, model, flags, encode_missing, device, progress)
@@ -85,7 +86,6 @@ def train(
         }
         for name, part in parts.items()
     }
-    bounds, whole = (float(labels.min()), float(labels.max())), levels_of(labels) is not None
     run = Run(
         trainer,
         asdict(chosen),
@@ -94,37 +94,42 @@ def train(
         spaces,
         str(root),
         parts["train"].target,
-        bounds,
-        whole,
+        (scale.low, scale.high),
+        scale.ordinal,
         data,
     )
     # Its name stands for all that decides the training, so another run never resumes from it.
     stamp = hashlib.sha256(repr((run.settings, run.signature, data)).encode()).hexdigest()[:12]
     checkpoint = folder.resolve().with_name(f".{folder.resolve().name}-{stamp}.checkpoint")
 
-    fitted = kind(chosen, Context(seed, device, words, checkpoint, progress))
-    validation = fit(fitted, inputs["train"], inputs.get("dev"))
-    results = {"dev": validation} if validation else {}
-    if "test" in inputs:
-        results["test"] = parts["test"], fitted.predict(inputs["test"])
-    results = {
-        name: (pairs, within_range(values, bounds)) for name, (pairs, values) in results.items()
-    }
-    metrics = {
-        name: score(values, pairs.labels, pairs.groups) for name, (pairs, values) in results.items()
-    }
+    context = Context(seed, device, words, checkpoint, progress)
+    fitted, validation = fit(kind, chosen, context, inputs["train"], inputs.get("dev"))
+    results, split_by = {}, "given"
+    if validation:
+        held, values, split = validation
+        results["dev"], split_by = (held, scale.finish(values)), split.by
+        split.warn("The dev pairs are held out")
+    for name in [name for name in ("dev", "test") if name in inputs]:
+        fitted.warn_of_unknown_groups(parts[name])
+        results[name] = parts[name], scale.finish(fitted.predict(inputs[name]))
+    metrics = {name: score(values, pairs) for name, (pairs, values) in results.items()}
+    if "dev" in metrics:
+        metrics["dev"]["split_by"] = split_by
     run = replace(run, metrics=metrics, curves=fitted.curves, tried=fitted.tried)
-    with staged(folder, folder=True) as draft:
+    saved = folder if out else folder.with_name(f".new-{secrets.token_hex(6)}")
+    check_folder(saved, overwrite, RUN_FILE)  # Another command may have written there meanwhile.
+    with staged(saved, folder=True) as draft:
         fitted.save(draft)
         plots.save_plots(draft, fitted.curves, results)
         run.write(draft)
+    folder = saved if out else rename_to_free(saved, folder)
     checkpoint.unlink(missing_ok=True)
     return {
         "run": str(folder),
         "trainer": trainer,
         "signature": run.signature,
         "spaces": [each.id for each in spaces],
-        "pairs": len(labels),
+        "pairs": len(parts["train"]),
         "leaks": leaked,
         **metrics,
         **({"tried": fitted.tried} if fitted.tried else {}),
@@ -133,30 +138,36 @@ def train(
 
 
 def fit(
-    trainer: Trainer, train: Inputs, dev: Inputs | None, validate: bool = True
-) -> tuple[Pairs, np.ndarray] | None:
-    """Fit, and return the validation pairs with predictions that were not fitted to them."""
-    share = trainer.settings.holdout
-    if dev is None and share and (validate or trainer.watches_dev):
-        share = min(0.5, max(share, 3 / len(train)))
-        held = deal(train.pairs, [1 - share, share], trainer.context.seed) == 1
-        return train.pairs.take(held), trainer.fit_holding_out(train, held)
+    kind: type[Trainer],
+    settings: Any,
+    context: Context,
+    train: Inputs,
+    dev: Inputs | None,
+    validate: bool = True,
+) -> tuple[Trainer, tuple[Pairs, np.ndarray, Split] | None]:
+    """Return the fitted trainer and, with no `dev`, any held-out pairs and their predictions."""
+    trainer = kind(settings, context)
+    if dev is None and settings.holdout and (validate or trainer.watches_dev):
+        split = holdout(train.pairs, settings.holdout, context.seed)
+        held = train.take(split.parts == 1)
+        trainer.fit(train.take(split.parts == 0), held)
+        validation = held.pairs, trainer.predict(held), split
+        if not trainer.watches_dev:
+            trainer = kind(settings, context)
+            trainer.fit(train, None)
+        return trainer, validation
     trainer.fit(train, dev)
-    if dev is not None:
-        return dev.pairs, trainer.predict(dev)
-    return None if trainer.out_of_fold is None else (train.pairs, trainer.out_of_fold)
-
-
-def _free_folder(trainer: str) -> Path:
-    names = (trainer if number == 1 else f"{trainer}-{number}" for number in count(1))
-    return next(path for name in names if not (path := Path("runs", name)).exists())
+    if dev is None and trainer.out_of_fold:
+        return trainer, (train.pairs, *trainer.out_of_fold)
+    return trainer, None
 
 
 def mind_leaks(parts: dict[str, Pairs], drop: bool) -> tuple[Pairs, int]:
     """Return the training pairs, and how many held-out pairs were found among them."""
     pairs, total = parts["train"], 0
     for name in [name for name in ("test", "dev") if name in parts]:
-        if found := overlaps.leaks(pairs, parts[name]):
+        warn_of_other_scale(parts[name], f"the {name} set", parts["train"], "the training set")
+        if found := find_leaks(pairs, parts[name]):
             number = len({twin for _, twin in found})
             total += number
             outcome = (

@@ -1,11 +1,15 @@
 """What every trainer promises."""
 
 import json
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import related_pairs
 
 import trainers
@@ -22,8 +26,8 @@ def train(request, corpus, bert):
     name = request.param
     model = {"lstm": corpus / "words", "bilstm": corpus / "words", "siamese": bert}.get(name)
 
-    def run(out, data=corpus / "train.csv", **keywords):
-        settings = {"epochs": 2} if model else {}
+    def run(out, data=corpus / "train.csv", settings=None, **keywords):
+        settings = ({"epochs": 2} if model else {}) | (settings or {})
         return trainers.train(
             name,
             data,
@@ -78,3 +82,61 @@ def test_few_pairs_with_one_label_give_a_reason_and_no_nan(train):
     report = train("flat", data)
     assert report["dev"]["spearman"] is None and "constant" in report["dev"]["reason"]
     assert Scorer.load("flat").score(PAIRS[:2]) == pytest.approx([2, 2])
+
+
+def test_several_threads_score_as_one_does(report):
+    expected = Scorer.load(report["run"]).score(PAIRS)
+    scorer = Scorer.load(report["run"])
+    with ThreadPoolExecutor(6) as pool:
+        found = list(pool.map(lambda at: scorer.score(PAIRS[at:]), range(24)))
+    assert all(np.allclose(scores, expected[at:], atol=1e-4) for at, scores in enumerate(found))
+
+
+def test_the_ranks_do_not_depend_on_the_labels_scale(report, train, corpus):
+    rows = trainers.read_pairs(corpus / "train.csv").rows
+    train("tiny", Pairs([replace(row, label=row.label * 1e-5) for row in rows]))
+    tiny, usual = (Scorer.load(run).score(PAIRS) for run in ("tiny", report["run"]))
+    assert spearman(tiny, usual) > 0.98
+
+
+def test_weights_change_the_fit_unless_they_are_turned_off(train, corpus):
+    rows = trainers.read_pairs(corpus / "train.csv").rows[:48]
+    blocked = Pairs([replace(row, block=str(min(n, 24))) for n, row in enumerate(rows)])
+    scores = [
+        Scorer.load(train(None, blocked, {"holdout": 0, "weighted": on})["run"]).score(PAIRS)
+        for on in (True, False)
+    ]
+    assert np.abs(scores[0] - scores[1]).max() > 1e-5
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a umask")
+def test_every_file_of_a_run_and_its_bundle_follows_the_umask(train):
+    def modes(folder):
+        return {(path.is_dir(), path.stat().st_mode & 0o777) for path in Path(folder).rglob("*")}
+
+    before, shared = os.umask(0o002), {(True, 0o775), (False, 0o664)}
+    try:
+        train("runs/run", Pairs.of(PAIRS[:20], LABELS[:20]))
+        assert modes("runs") == shared
+        os.chmod("runs/run/weights.safetensors", 0o600)
+        trainers.bundle("runs/run", "bundles/run")
+        assert modes("bundles") == shared
+    finally:
+        os.umask(before)
+
+
+def test_training_and_scoring_on_the_cpu_leave_a_gpu_alone(train, monkeypatch):
+    """The GPU is simulated: it is counted, and any use of it fails."""
+
+    def used(*_, **__):
+        raise AssertionError("CUDA was used")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "current_stream", used)
+    for name in ("get_rng_state", "set_rng_state", "manual_seed", "manual_seed_all", "_lazy_init"):
+        monkeypatch.setattr(torch.cuda, name, used)
+    state = torch.get_rng_state()
+    train("run", Pairs.of(PAIRS[:20], LABELS[:20]), device="cpu")
+    assert np.isfinite(Scorer.load("run", device="cpu").score(PAIRS)).all()
+    assert torch.equal(state, torch.get_rng_state())

@@ -6,7 +6,7 @@ from helpers import cli, read_csv, write_comedi, write_csv
 
 from embedcache import InputError
 from trainers import Pairs, read_pairs
-from trainers.validation import folds
+from trainers.validation import assign_folds
 
 
 def test_stats_counts_chinese_by_character_and_gives_agreement():
@@ -49,7 +49,7 @@ def test_split_says_when_everything_is_linked():
 
 def test_folds_and_splits_of_comedi_go_by_lemma_and_keep_spans():
     pairs = read_pairs(write_comedi(Path("english"), 0, lemmas=10))
-    fold = folds(pairs, 5, seed=0)
+    fold = assign_folds(pairs, 5, seed=0).parts
     assert np.bincount(fold).tolist() == [56] * 5
     assert len({(row.block, number) for row, number in zip(pairs.rows, fold, strict=True)}) == 10
     cli("data", "split", "english", "--out", "parts")

@@ -14,11 +14,15 @@ from trainers.models import thresholds
 steps = st.integers(1, 5)
 
 
+def labelled(labels, groups=None):
+    return Pairs.of([(f"a{n}", f"b{n}") for n in range(len(labels))], labels, groups)
+
+
 @given(st.lists(st.tuples(steps, steps), min_size=3, max_size=30))
 def test_figures_equal_scipys_and_krippendorffs(rows):
     predictions, labels = np.array(rows, float).T
     assume(np.ptp(predictions) and np.ptp(labels))
-    ours = metrics.score(predictions, labels, np.full(len(rows), ""))
+    ours = metrics.score(predictions, labelled(labels))
     assert ours == pytest.approx(
         {
             "n": len(rows),
@@ -41,10 +45,10 @@ def test_alpha_with_missing_raters(units):
 
 def test_groups_count_equally_and_constants_get_a_reason():
     labels = np.array([0.1, 0.2, 0.3, 0.4, 0.1, 0.2, 0.1, 0.2])
-    report = metrics.score(np.array([1, 2, 3, 4, 2, 1, 7, 7.0]), labels, np.array(list("aaaabbcc")))
+    report = metrics.score(np.array([1, 2, 3, 4, 2, 1, 7, 7.0]), labelled(labels, "aaaabbcc"))
     assert report["spearman"] == pytest.approx(0) and "alpha" not in report
     assert report["groups"]["c"]["spearman"] is None
-    assert "in c, the predictions are constant" in report["reason"]
+    assert "in 'c', the predictions are constant" in report["reason"]
 
 
 def test_thresholds_beat_rounding_for_scores_that_hug_the_mean():
@@ -53,9 +57,7 @@ def test_thresholds_beat_rounding_for_scores_that_hug_the_mean():
     scores = 2.5 + 0.2 * (labels + rng.normal(size=600))
     train = Sample(scores[:, None], (), groups, Pairs.of([("a", "b")] * 600, labels))
     cut = thresholds.apply(scores, groups, thresholds.fit(scores, train, levels), levels)
-    fitted, rounded = (
-        metrics.score(each, labels, np.full(600, ""))["alpha"] for each in (cut, scores)
-    )
+    fitted, rounded = (metrics.score(each, labelled(labels))["alpha"] for each in (cut, scores))
     assert fitted > 0.7 > 0.4 > rounded
 
 
@@ -66,10 +68,10 @@ def test_intervals_widen_with_blocks_and_the_test_tells_real_gaps_from_none():
     widths = []
     for blocked in (False, True):
         rows = [
-            Row(("a", "b"), "", label=x, block=str(n // 10) if blocked else None)
+            Row((f"a{n}", f"b{n}"), "", label=x, block=str(n // 10) if blocked else None)
             for n, x in enumerate(labels)
         ]
-        draws = intervals.resampled_scores([[good], [poor]], Pairs(rows), 200)
+        draws, _ = intervals.bootstrap([[good], [poor]], Pairs(rows), 200)
         widths.append(np.ptp(intervals.interval(draws[0])))
     assert widths[1] > 2 * widths[0]
     assert (

@@ -127,7 +127,11 @@ def test_the_learned_feature_finds_the_dimensions_that_count_and_never_sees_its_
         (RNG.normal(size=800), -0.15, 0.1),
     ):
         inputs = Inputs.of(Pairs.of(texts, labels), lambda _: [vectors])
-        assert low < spearman(Features(["learned"]).fit(inputs, 0).x[:, 0], labels) < high
+        assert (
+            low
+            < spearman(Features(["learned"]).fit(inputs, np.ones(800), 0).x[:, 0], labels)
+            < high
+        )
 
 
 def test_overlap_is_dice_over_case_sensitive_tokens():

@@ -41,8 +41,9 @@ from trainers.models import TRAINERS
 @shared.as_json
 def compare(flags: dict[str, Any], as_json: bool, **given: Any) -> None:
     """Find out which encoder suits your pairs."""
-    from trainers.reports.comparison import HEADER, summary
+    from trainers.reports.comparison import HEADER, method, summary
 
     report = trainers.compare(progress=True, **given, **flags)
     table = shared.table(HEADER, [summary(row) for row in report["results"]])
-    shared.show(report, as_json, f"{table}\nSee {given['out']}/report.html", given["reader"])
+    text = f"{table}\n{method(report)}\nSee {given['out']}/report.html"
+    shared.show(report, as_json, text, given["reader"])

@@ -162,10 +162,10 @@ def merge(
 @shared.as_json
 def leaks(train: tuple[str, ...], test: str, reader: Any, as_json: bool) -> None:
     """Find test pairs in training data, whatever their case, punctuation or order."""
-    from trainers.data import overlaps
+    from trainers.validation import find_leaks
 
     ours, held = (trainers.read_pairs(each, reader, labels=None) for each in (train, test))
-    found = overlaps.leaks(ours, held)
+    found = find_leaks(ours, held)
     rows = [
         {"test": held.rows[twin].place, "train": ours.rows[index].place} for index, twin in found
     ]

@@ -9,6 +9,8 @@ import click
 
 from embedcache.commands.flags import table
 
+_MAX_GROUPS = 30
+
 target = click.option(
     "--target",
     type=click.Choice(["mean", "median", "disagreement"]),
@@ -23,12 +25,19 @@ drop_leaks = click.option(
 
 def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
     """A table of named scores, each followed by its groups."""
-    rows = {}
+    rows, notes = {}, []
     for name, part in parts.items():
-        rows[name] = part
-        rows |= {f"  {group} ({name})": each for group, each in part.get("groups", {}).items()}
+        rows[name], groups = part, part.get("groups", {})
+        if len(groups) > _MAX_GROUPS:
+            notes.append(f"{name}: the mean of {len(groups):,} groups, which --json lists.")
+        else:
+            rows |= {f"  {group} ({name})": each for group, each in groups.items()}
+        if by := part.get("split_by"):
+            notes.append(f"{name}: " + ("as given." if by == "given" else f"split by {by}."))
+        if "reason" in part:
+            notes.append(f"{name}: {part['reason']}.")
     columns = ["n", "spearman", "pearson", "mse"] + ["alpha"] * any(
         "alpha" in p for p in parts.values()
     )
     body = table(["", *columns], [[name, *map(row.get, columns)] for name, row in rows.items()])
-    return "\n".join([body, *(f"{n}: {p['reason']}." for n, p in parts.items() if "reason" in p)])
+    return "\n".join([body, *notes])

@@ -46,7 +46,7 @@ def predict(
 
     The output holds DATA's own rows and columns, and a column `prediction`.
     """
-    from trainers.evaluation.metrics import to_levels
+    from trainers.data.scale import to_levels
     from trainers.evaluation.submissions import check_format, write_predictions
 
     check_format(out, form)

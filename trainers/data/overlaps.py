@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,31 +17,6 @@ from embedcache.tables import Row
 from trainers.data.pairs import Pairs
 
 log = logging.getLogger(__name__)
-
-_SEPARATORS = re.compile(r"[\s!-/:-@\[-`{-~\u00a1-\u00bf\u2000-\u206f\u3000-\u303f]+")
-
-
-def _loose(text: Text) -> tuple[str, int]:
-    def letters(part: str) -> str:
-        return _SEPARATORS.sub("", unicodedata.normalize("NFKC", part).casefold())
-
-    before = len(letters(text.text[: text.start])) if isinstance(text, Span) else -1
-    return letters(text_of(text)) or text_of(text), before
-
-
-def leaks(train: Pairs, test: Pairs) -> list[tuple[int, int]]:
-    """Positions in train and in test of pairs that are the same but for case, marks and order."""
-    loose = {
-        text: _loose(text) for text in {t for row in train.rows + test.rows for t in row.texts}
-    }
-    held = defaultdict(list)
-    for index, row in enumerate(test.rows):
-        held[frozenset(map(loose.get, row.texts))].append(index)
-    return [
-        (index, twin)
-        for index, row in enumerate(train.rows)
-        for twin in held.get(frozenset(map(loose.get, row.texts)), ())
-    ]
 
 
 def without(pairs: Pairs, found: list[tuple[int, int]]) -> Pairs:

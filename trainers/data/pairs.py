@@ -128,7 +128,7 @@ def read_pairs(
     if target is not None and target not in TARGETS:
         raise UsageError(f"the target is {target!r}; use one of {', '.join(TARGETS)}.")
     reader = reader or Reader()
-    parts = []
+    parts: list[Pairs] = []
     for source in sources_of(data):
         rows = list(reader.pairs(source, labels is not False))
         labelled = any(row.label is not None or row.ratings for row in rows)
@@ -145,19 +145,43 @@ def read_pairs(
             raise InputError(f"{source} holds no usable pairs; check that it is the right file.")
         _warn_of_tiny_groups(part, str(source))
         _warn_of_outliers(part)
+        if parts and labelled and labels:
+            warn_of_other_scale(part, str(source), parts[0], "the first data set")
         parts.append(part)
     if not parts:
         raise UsageError("no data was given; name a file or a folder.")
+    if labels and len({part.target for part in parts}) > 1:
+        log.warning("These data sets' labels do not follow from votes alike, so no votes are used.")
     return sum(parts[1:], parts[0])
 
 
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Names for a message, escaped, and short however many and long they are."""
+    shown = ", ".join(repr(name[:40]) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def warn_of_other_scale(pairs: Pairs, name: str, reference: Pairs, reference_name: str) -> None:
+    """Warn if many labels lie well outside the reference's range, or all in a small part of it."""
+    labels, low, high = pairs.labels, reference.labels.min(), reference.labels.max()
+    margin = (high - low) / 10
+    outside = np.mean((labels < low - margin) | (labels > high + margin)) > 0.05
+    if outside or (len(labels) >= 30 and np.ptp(labels) < (high - low) / 4):
+        log.warning(
+            "The labels of %s run from %g to %g, and those of %s from %g to %g. If the scales "
+            "differ, MSE and alpha mean nothing; `embedcache data merge` rescales labels.",
+            *(name, labels.min(), labels.max()),
+            *(reference_name, low, high),
+        )
+
+
 def _warn_of_tiny_groups(pairs: Pairs, source: str) -> None:
-    sizes = Counter(row.group for row in pairs.rows)
+    sizes = Counter(row.group or "" for row in pairs.rows)
     if len(sizes) > 1 and (tiny := [name for name, size in sizes.items() if size < _TINY_GROUP]):
         log.warning(
             "%s: the groups %s have fewer than %d pairs each, yet count fully in a mean score.",
             source,
-            ", ".join(map(repr, tiny[:5])),
+            listed(tiny),
             _TINY_GROUP,
         )
 

@@ -2,38 +2,70 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 
+from trainers import validation
 from trainers.data.pairs import Pairs
 from trainers.evaluation.metrics import spearman
-from trainers.validation import clusters
+
+log = logging.getLogger(__name__)
+
+_MIN_UNITS = 5  # With fewer, the resamples hardly differ and an interval is far too narrow.
 
 
-def resampled_scores(
+def bootstrap(
     systems: Sequence[Sequence[np.ndarray]], pairs: Pairs, resamples: int, seed: int = 0
-) -> np.ndarray:
-    """Return (systems, resamples) of Spearman, averaged over groups and each system's seeds.
+) -> tuple[np.ndarray, str] | None:
+    """Return (systems, resamples) of the mean Spearman, and what was resampled.
 
-    Whole blocks are drawn, since their pairs are not independent; all systems get the same draws.
+    A system is its predictions under each seed. Whole units are drawn within each stratum, and all
+    systems get the same draws. The result is None where there are too few units.
     """
-    random, units = np.random.default_rng(seed), clusters(pairs, texts=False)
     groups = [np.flatnonzero(pairs.groups == name) for name in np.unique(pairs.groups)]
-    # As in the score itself, a group with no correlation to give is left out.
     groups = [rows for rows in groups if np.ptp(pairs.labels[rows])]
-    scores = np.zeros((len(systems), resamples))
-    for rows in groups:
-        own = np.unique(units[rows], return_inverse=True)[1]
-        count = own.max() + 1
-        for draw in range(resamples):
-            taken = np.repeat(
-                rows, np.bincount(random.integers(count, size=count), minlength=count)[own]
-            )
-            for number, seeds in enumerate(systems):
-                values = [spearman(each[taken], pairs.labels[taken]) or 0.0 for each in seeds]
-                scores[number, draw] += np.mean(values) / len(groups)
-    return scores
+    if not groups:
+        return None
+    split = validation.assign_folds(pairs, _MIN_UNITS, seed)
+    stratum = validation.find_strata(split.units, pairs.groups, [1 / _MIN_UNITS] * _MIN_UNITS)
+    scored = np.unique(stratum[split.units[np.concatenate(groups)]])
+    strata = [np.flatnonzero(stratum == number) for number in scored]
+    if (fewest := min(map(len, strata))) < _MIN_UNITS:
+        log.warning(
+            "There are no intervals or p-values: by %s, the scored pairs or a group of them form "
+            "%d independent sets, and the bootstrap needs %d.",
+            split.by,
+            fewest,
+            _MIN_UNITS,
+        )
+        return None
+    split.warn("The bootstrap resamples")
+
+    def scores(rows: np.ndarray) -> np.ndarray:
+        labels = pairs.labels[rows]
+        return np.array(
+            [np.mean([spearman(each[rows], labels) or 0.0 for each in seeds]) for seeds in systems]
+        )
+
+    # A group within one unit always scores the same, and counts as often as it is drawn.
+    fixed = [None if np.ptp(split.units[rows]) else scores(rows) for rows in groups]
+    random, counts = np.random.default_rng(seed), np.zeros(len(stratum), int)
+    draws = np.zeros((len(systems), resamples))
+    for draw in range(resamples):
+        for units in strata:
+            drawn = random.integers(len(units), size=len(units))
+            counts[units] = np.bincount(drawn, minlength=len(units))
+        found = []
+        for rows, known in zip(groups, fixed, strict=True):
+            taken = np.repeat(rows, counts[split.units[rows]])
+            if known is not None:
+                found += [known] * (len(taken) // len(rows))
+            elif len(taken) and np.ptp(pairs.labels[taken]):
+                found.append(scores(taken))
+        draws[:, draw] = np.mean(found, axis=0) if found else 0.0
+    return draws, split.by
 
 
 def interval(scores: np.ndarray) -> list[float]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-MAX_LEVELS = 11
+from trainers.data.pairs import Pairs, listed
+from trainers.data.scale import Scale, to_levels
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
@@ -39,33 +40,33 @@ def ordinal_alpha(values: np.ndarray, units: np.ndarray) -> float | None:
     return float(1 - (len(values) - 1) / len(values) * (within * sizes / (sizes - 1)).sum() / total)
 
 
-def levels_of(labels: np.ndarray) -> np.ndarray | None:
-    """The scale's steps, if the labels are ordinal: whole numbers over a short range."""
-    if (labels != np.round(labels)).any() or np.ptp(labels) >= MAX_LEVELS:
-        return None
-    return np.arange(labels.min(), labels.max() + 1)
+def score(predictions: np.ndarray, pairs: Pairs) -> dict[str, Any]:
+    """All the metrics. With groups, each is scored apart and the top level is their plain mean.
 
-
-def to_levels(predictions: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    return np.floor(predictions + 0.5).clip(levels[0], levels[-1])
-
-
-def score(predictions: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
-    """All the figures. With groups, each is scored apart and the top level is their plain mean."""
-    levels = levels_of(labels)
+    A group with constant labels has no correlation for any model, and is left out of that mean.
+    A group with constant predictions counts as 0, so that a model gains nothing by failing on it.
+    """
+    labels, groups, levels = pairs.labels, pairs.groups, Scale.of(pairs).levels
     if (groups == "").all():
         return _score(predictions, labels, levels)
-    parts = {
-        name: _score(predictions[groups == name], labels[groups == name], levels)
-        for name in np.unique(groups).tolist()
-    }
+    masks = {name: groups == name for name in np.unique(groups).tolist()}
+    parts = {name: _score(predictions[mask], labels[mask], levels) for name, mask in masks.items()}
+    undefined = [name for name, part in parts.items() if "reason" in part]
+    failed = [name for name in undefined if np.ptp(labels[masks[name]])]
     report: dict[str, Any] = {"n": len(labels)}
     for metric in ("spearman", "pearson", "mse", *["alpha"] * (levels is not None)):
         defined = [part[metric] for part in parts.values() if part[metric] is not None]
-        report[metric] = float(np.mean(defined)) if defined else None
-    if odd := [f"in {name}, {part['reason']}" for name, part in parts.items() if "reason" in part]:
-        report["reason"] = "; ".join(odd) + "; the means leave that out"
-    return report | {"groups": parts}
+        zeros = [0.0 for name in failed if parts[name][metric] is None]
+        report[metric] = float(np.mean(defined + zeros)) if defined else None
+    reasons = []
+    if failed:
+        reasons.append(f"in {listed(failed)}, the predictions are constant, which counts as 0")
+    if unscored := sorted({*undefined} - {*failed}):
+        reasons.append(
+            f"in {listed(unscored)}, the labels are constant or there is only one pair, "
+            "so the mean correlations leave that out"
+        )
+    return report | ({"reason": "; ".join(reasons)} if reasons else {}) | {"groups": parts}
 
 
 def _score(
@@ -87,9 +88,3 @@ def _score(
         cause = "there is only one pair" if len(labels) < 2 else f"the {constant} are constant"
         report["reason"] = f"{cause}, so no correlation is defined"
     return report
-
-
-def mean_spearman(predictions: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> float:
-    """The headline figure alone, for choosing between models; an undefined one counts as 0."""
-    masks = [groups == name for name in np.unique(groups)]
-    return float(np.mean([spearman(predictions[mask], labels[mask]) or 0.0 for mask in masks]))

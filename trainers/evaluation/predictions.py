@@ -58,7 +58,7 @@ def evaluate(
             raise InputError(
                 f'{line.place}: the prediction "{line.value}" is not a number; fix it.'
             )
-    return score(np.array(values), pairs.labels, pairs.groups)
+    return score(np.array(values), pairs)
 
 
 def _lines(path: Path, options: ReadOptions) -> Iterator[_Line]:

@@ -39,6 +39,19 @@ class Sample:
         return replace(self, x=self.x[indexes], groups=self.groups[indexes], pairs=pairs)
 
 
+def number_groups(pairs: Pairs, known: Sequence[str]) -> np.ndarray:
+    """Each pair's position in `known`, forgiving case and spacing; `len(known)` if it has none."""
+
+    def folded(name: str) -> str:
+        return "".join(name.casefold().split())
+
+    exact = {name: number for number, name in enumerate(known)}
+    loose = {folded(name): number for name, number in exact.items()}
+    other = len(known) if len(known) > 1 else 0  # With one group, its name does not matter.
+    names, inverse = np.unique(pairs.groups, return_inverse=True)
+    return np.array([exact.get(n, loose.get(folded(n), other)) for n in names.tolist()])[inverse]
+
+
 @dataclass
 class Features:
     names: Sequence[str]
@@ -53,22 +66,20 @@ class Features:
                 f"choose from {', '.join(NARROW + WIDE)}."
             )
 
-    def fit(self, inputs: Inputs, seed: int) -> Sample:
+    def fit(self, inputs: Inputs, weights: np.ndarray, seed: int) -> Sample:
         """Fit, and return these pairs' features; `learned` comes from held-out folds."""
         self.groups = np.unique(inputs.pairs.groups).tolist()
-        return self._sample(inputs, seed)
+        return self._sample(inputs, seed, weights)
 
     def transform(self, inputs: Inputs) -> Sample:
         return self._sample(inputs, None)
 
-    def _sample(self, inputs: Inputs, seed: int | None) -> Sample:
+    def _sample(self, inputs: Inputs, seed: int | None, weights: Any = None) -> Sample:
         """A seed means that this is the training set."""
-        known = {name: number for number, name in enumerate(self.groups)}
-        other = len(known) if len(known) > 1 else 0  # With one group, its name does not matter.
-        groups = np.array([known.get(name, other) for name in inputs.pairs.groups.tolist()])
+        groups = number_groups(inputs.pairs, self.groups)
         teacher = None
         if seed is not None and {*JOINS} & {*self.names}:
-            teacher = Teacher(inputs.pairs, groups, seed)
+            teacher = Teacher(inputs.pairs, groups, weights, seed)
         narrow = [np.empty((len(inputs), 0), np.float32)]
         wide: list[np.ndarray] = []
         kinds: tuple[str, ...] = ()
@@ -81,7 +92,7 @@ class Features:
             spread = summaries.std(axis=0)
             self.arrays["spread"] = np.where(spread > 1e-6, spread, np.inf).astype(np.float32)
         summaries = (summaries - self.arrays["centre"]) / self.arrays["spread"]
-        return Sample(np.hstack([summaries, *wide]), kinds, groups, inputs.pairs, len(known))
+        return Sample(np.hstack([summaries, *wide]), kinds, groups, inputs.pairs, len(self.groups))
 
     def _blocks(
         self, inputs: Inputs, groups: np.ndarray, fitting: bool, teacher: Teacher | None

@@ -12,7 +12,7 @@ from trainers.data.pairs import Pairs
 from trainers.features import ridge
 from trainers.features.ridge import Sums
 from trainers.features.vectors import PairedVectors
-from trainers.validation import folds
+from trainers.validation import assign_folds
 
 _FOLDS = 4
 _PENALTY = 3.0  # times the total weight; the inputs have about unit variance
@@ -34,14 +34,14 @@ def taught(
 class Teacher:
     """Fits a ridge to what the plain cosine leaves unexplained."""
 
-    def __init__(self, pairs: Pairs, groups: np.ndarray, seed: int) -> None:
+    def __init__(self, pairs: Pairs, groups: np.ndarray, weights: np.ndarray, seed: int) -> None:
         # Disagreement peaks in the middle of the scale, so similarity is learnt from the votes.
         divided = pairs.target == "disagreement"
         similarity = np.array([sum(v) / len(v) for v in pairs.votes]) if divided else pairs.labels
         self._targets = {"learned": similarity, "topic": pairs.labels}
-        self._weights = pairs.weights
+        self._weights = weights
         self._groups = groups[:, None] == np.unique(groups)
-        fold = folds(pairs, _FOLDS, seed)
+        fold = assign_folds(pairs, _FOLDS, seed).parts
         self._parts = [np.flatnonzero(fold == number) for number in range(fold.max() + 1)]
 
     def teach(

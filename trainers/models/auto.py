@@ -5,11 +5,13 @@ from __future__ import annotations
 import logging
 import time
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from trainers.evaluation.metrics import levels_of, mean_spearman
+from trainers.data.scale import Scale
+from trainers.evaluation.metrics import score
 from trainers.features.extraction import Sample
 from trainers.models import thresholds
 from trainers.models.base import FeatureSettings, OnFeatures, prefixed, unprefixed
@@ -17,7 +19,7 @@ from trainers.models.boosting import XGBoost
 from trainers.models.kernel import Kernel
 from trainers.models.linear import Linear
 from trainers.models.ordinal import Ordinal
-from trainers.validation import folds
+from trainers.validation import assign_folds, out_of_fold
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +56,15 @@ class Auto(OnFeatures):
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
         pairs, deadline = train.pairs, time.monotonic() + self.settings.budget
-        fold = folds(pairs, max(2, self.settings.folds), self.context.seed)
-        splits = [(train.take(fold != n), train.take(fold == n)) for n in range(fold.max() + 1)]
+        split = assign_folds(pairs, max(2, self.settings.folds), self.context.seed)
+
+        def fit_predict(
+            kind: str, changes: dict[str, Any], inside: np.ndarray, held: np.ndarray
+        ) -> np.ndarray:
+            member = self._member(kind, changes)
+            member.learn(train.take(inside), None)
+            return _raw(member, train.take(held))
+
         self.tried = []
         columns: list[np.ndarray] = []
         for kind, changes in _CANDIDATES:
@@ -64,19 +73,15 @@ class Auto(OnFeatures):
                     "The budget is spent after %d of %d candidates.", len(columns), len(_CANDIDATES)
                 )
                 break
-            started, column = time.monotonic(), np.empty(len(pairs))
-            for number, (inside, outside) in enumerate(splits):
-                member = self._member(kind, changes)
-                member.learn(inside, None)
-                column[fold == number] = _raw(member, outside)
-            columns.append(column)
-            score = mean_spearman(column, pairs.labels, pairs.groups)
+            started = time.monotonic()
+            columns.append(out_of_fold(split.parts, partial(fit_predict, kind, changes)))
+            spearman = score(columns[-1], pairs)["spearman"] or 0.0
             seconds = round(time.monotonic() - started, 2)
             self.tried.append(
-                {"trainer": kind, "set": changes, "spearman": score, "seconds": seconds}
+                {"trainer": kind, "set": changes, "spearman": spearman, "seconds": seconds}
             )
 
-        weights = _stack(np.stack(columns, axis=1), train)
+        weights = _stack(np.stack(columns, axis=1), train, self.weights(pairs))
         self._members, self.facts["members"] = [], []
         for tried, weight in zip(self.tried, weights.tolist(), strict=True):
             tried["weight"] = weight
@@ -91,11 +96,11 @@ class Auto(OnFeatures):
                     "weight": weight,
                 }
                 self.facts["members"].append({"trainer": tried["trainer"], **about})
-        self.out_of_fold = weights @ columns
-        if pairs.target == "median" and (levels := levels_of(pairs.labels)) is not None:
+        stacked = weights @ columns
+        if pairs.target == "median" and (levels := Scale.of(pairs).levels) is not None:
             self.arrays["levels"] = levels
-            self.arrays["cuts"] = thresholds.fit(self.out_of_fold, train, levels)
-            self.out_of_fold = self._cut(self.out_of_fold, train)
+            self.arrays["cuts"] = thresholds.fit(stacked, train, levels)
+        self.out_of_fold = self._cut(stacked, train), split
 
     def apply(self, sample: Sample) -> np.ndarray:
         stored = self.facts["members"]
@@ -111,6 +116,7 @@ class Auto(OnFeatures):
         return self._cut(weights @ [_raw(member, sample) for member in self._members], sample)
 
     def _member(self, kind: str, changes: dict[str, Any]) -> OnFeatures:
+        changes = {"weighted": self.settings.weighted, **changes}
         return _KINDS[kind](replace(_KINDS[kind].defaults, **changes), self.context)
 
     def _cut(self, scores: np.ndarray, sample: Sample) -> np.ndarray:
@@ -123,14 +129,14 @@ def _raw(member: OnFeatures, sample: Sample) -> np.ndarray:
     return member.expected(sample) if isinstance(member, Ordinal) else member.apply(sample)
 
 
-def _stack(columns: np.ndarray, train: Sample) -> np.ndarray:
+def _stack(columns: np.ndarray, train: Sample, pair_weights: np.ndarray) -> np.ndarray:
     """Weights that sum to 1, by non-negative least squares within the groups."""
     from scipy.optimize import nnls
 
     both = np.column_stack([columns, train.pairs.labels])
     for group in np.unique(train.groups):
         both[train.groups == group] -= both[train.groups == group].mean(axis=0)
-    both *= np.sqrt(train.pairs.weights)[:, None]
+    both *= np.sqrt(pair_weights)[:, None]
     weights = nnls(both[:, :-1], both[:, -1])[0]
     weights[weights < _MIN_WEIGHT * weights.sum()] = 0
     return weights / weights.sum() if weights.any() else np.eye(len(weights))[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +13,21 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from embedcache import WordVectors
-from trainers.features.extraction import OF_TEXTS, Features, Sample
+from trainers.data.pairs import Pairs, listed
+from trainers.features.extraction import OF_TEXTS, Features, Sample, number_groups
 from trainers.features.inputs import Inputs
+from trainers.validation import Split
+
+log = logging.getLogger(__name__)
 
 Needs = Literal["vectors", "words", "text"]
+_MAX_WARNED_GROUPS = 100
 
 
 @dataclass(frozen=True)
 class Settings:
     holdout: float = 0.1  # The share of train that validates where there is no dev set.
+    weighted: bool = True  # Whether groups count equally, and a large block less than its size.
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,8 @@ class Trainer(ABC):
         self.facts: dict[str, Any] = {}
         self.curves: dict[str, list[float]] = {}
         self.tried: list[dict[str, Any]] = []
-        self.out_of_fold: np.ndarray | None = None
+        self.out_of_fold: tuple[np.ndarray, Split] | None = None
+        self._warned_groups: set[str] = set()
 
     @classmethod
     def needs(cls, settings: Any) -> Needs:
@@ -57,13 +65,23 @@ class Trainer(ABC):
     @abstractmethod
     def fit(self, train: Inputs, dev: Inputs | None) -> None: ...
 
-    def fit_holding_out(self, train: Inputs, held: np.ndarray) -> np.ndarray:
-        """Fit with no dev set, and return predictions for `held` that were not fitted to it."""
-        self.fit(train.take(~held), train.take(held))
-        predictions = self.predict(train.take(held))
-        if not self.watches_dev:
-            self.fit(train, None)
-        return predictions
+    def weights(self, pairs: Pairs) -> np.ndarray:
+        return pairs.weights if self.settings.weighted else np.ones(len(pairs))
+
+    def warn_of_unknown_groups(self, pairs: Pairs) -> None:
+        """Warn once for each group, if the model was fitted to several others."""
+        known = self.facts.get("groups", ())
+        if len(known) < 2 or len(self._warned_groups) > _MAX_WARNED_GROUPS:
+            return
+        unknown = np.unique(pairs.groups[number_groups(pairs, known) == len(known)]).tolist()
+        if new := [name for name in unknown if name[:40] not in self._warned_groups]:
+            self._warned_groups.update(name[:40] for name in new[:_MAX_WARNED_GROUPS])
+            log.warning(
+                "Pairs %s are scored as of no known group, which can shift their scores. "
+                "The run knows the groups %s.",
+                "without a group" if new == [""] else f"in {listed(new)}",
+                listed(known, most=20),
+            )
 
     @abstractmethod
     def predict(self, inputs: Inputs) -> np.ndarray:
@@ -98,28 +116,11 @@ class OnFeatures(Trainer):
     def apply(self, sample: Sample) -> np.ndarray: ...
 
     def fit(self, train: Inputs, dev: Inputs | None) -> None:
-        sample = self._fit_features(train)
-        self.learn(sample, self.sample(dev) if dev and self.watches_dev else None)
-
-    def fit_holding_out(self, train: Inputs, held: np.ndarray) -> np.ndarray:
-        """The features are made once, since no pair's own label goes into them."""
-        sample = self._fit_features(train)
-        self.learn(sample.take(~held), sample.take(held))
-        predictions = self.apply(sample.take(held))
-        if not self.watches_dev:
-            self._forget()
-            self.learn(sample, None)
-        return predictions
-
-    def _fit_features(self, train: Inputs) -> Sample:
         features = Features(self.settings.features)
-        sample = features.fit(train, self.context.seed)
+        sample = features.fit(train, self.weights(train.pairs), self.context.seed)
         self.arrays = prefixed("features", features.arrays)
         self.facts = {"groups": features.groups, "rarity": features.rarity}
-        return sample
-
-    def _forget(self) -> None:
-        self.arrays = prefixed("features", unprefixed("features", self.arrays))
+        self.learn(sample, self.sample(dev) if dev and self.watches_dev else None)
 
     def sample(self, inputs: Inputs) -> Sample:
         arrays = unprefixed("features", self.arrays)
@@ -141,7 +142,8 @@ def unprefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarr
     return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
 
 
-def fit_line(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The slope and intercept that bring values to the labels' scale, keeping their order."""
-    slope = np.cov(values, labels, bias=True)[0, 1] / values.var() if np.ptp(values) else 0.0
-    return np.array([slope, labels.mean() - slope * values.mean()])
+def fit_line(values: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The slope and intercept that bring values to the labels' scale, by least squares."""
+    variance, covariance = np.cov(values, labels, bias=True, aweights=weights)[0]
+    slope = covariance / variance if np.ptp(values) else 0.0
+    return np.array([slope, np.average(labels - slope * values, weights=weights)])

@@ -37,8 +37,11 @@ class XGBoost(OnFeatures):
             "seed": self.context.seed,
             "verbosity": 0,
         }
+        # XGBoost makes no split whose gain is below a fixed bound, so labels are standardised.
+        labels = train.pairs.labels
+        spread, mean = self.arrays["line"] = np.array([labels.std() or 1.0, labels.mean()])
         matrix = xgboost.DMatrix(
-            self._columns(train), train.pairs.labels, weight=train.pairs.weights
+            self._columns(train), (labels - mean) / spread, weight=self.weights(train.pairs)
         )
         history: dict[str, Any] = {}
         self._booster = xgboost.train(
@@ -49,7 +52,7 @@ class XGBoost(OnFeatures):
             evals_result=history,
             verbose_eval=False,
         )
-        self.curves = {"train": [float(error) ** 2 for error in history["train"]["rmse"]]}
+        self.curves = {"train": [float(error * spread) ** 2 for error in history["train"]["rmse"]]}
         self.arrays["booster"] = np.frombuffer(self._booster.save_raw("ubj"), np.uint8)
 
     def apply(self, sample: Sample) -> np.ndarray:
@@ -57,7 +60,8 @@ class XGBoost(OnFeatures):
 
         if self._booster is None:
             self._booster = xgboost.Booster(model_file=bytearray(self.arrays["booster"].tobytes()))
-        return np.asarray(self._booster.inplace_predict(self._columns(sample)), float)
+        values = np.asarray(self._booster.inplace_predict(self._columns(sample)), float)
+        return np.polyval(self.arrays.get("line", [1, 0]), values)  # A run may have no line.
 
     def _columns(self, sample: Sample) -> np.ndarray:
         if (count := sample.group_count) == 1:

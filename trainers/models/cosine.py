@@ -21,7 +21,9 @@ class Cosine(OnFeatures):
     defaults = CosineSettings()
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
-        self.arrays["line"] = fit_line(train.x.mean(axis=1, dtype=float), train.pairs.labels)
+        self.arrays["line"] = fit_line(
+            train.x.mean(axis=1, dtype=float), train.pairs.labels, self.weights(train.pairs)
+        )
 
     def apply(self, sample: Sample) -> np.ndarray:
         return np.polyval(self.arrays["line"], sample.x.mean(axis=1, dtype=float))

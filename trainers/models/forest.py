@@ -23,13 +23,16 @@ class Forest(OnFeatures):
     def learn(self, train: Sample, dev: Sample | None) -> None:
         from sklearn.ensemble import RandomForestRegressor
 
+        weights = self.weights(train.pairs)
+        # Trees stop at a fixed tiny variance. Dividing by a power of two loses no digit.
+        unit = 2.0 ** np.frexp(train.pairs.labels.std())[1]
         model = RandomForestRegressor(
             self.settings.trees,
             min_samples_leaf=self.settings.min_leaf,
             max_features=self.settings.feature_share,
             random_state=self.context.seed,
             n_jobs=-1,
-        ).fit(train.x, train.pairs.labels)
+        ).fit(train.x, train.pairs.labels / unit, weights if np.ptp(weights) else None)
         trees = [estimator.tree_ for estimator in model.estimators_]
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         children = [np.stack([tree.children_left, tree.children_right], axis=1) for tree in trees]
@@ -38,7 +41,7 @@ class Forest(OnFeatures):
             "children": np.concatenate([c + root for c, root in zip(children, roots, strict=True)]),
             "feature": np.concatenate([tree.feature for tree in trees]),  # negative at a leaf
             "threshold": np.concatenate([tree.threshold for tree in trees]),
-            "value": np.concatenate([tree.value[:, 0, 0] for tree in trees]),
+            "value": np.concatenate([tree.value[:, 0, 0] for tree in trees]) * unit,
         }
 
     def apply(self, sample: Sample) -> np.ndarray:

@@ -23,7 +23,7 @@ class Kernel(OnFeatures):
     defaults = KernelSettings()
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
-        weights, count = train.pairs.weights, min(self.settings.landmarks, len(train.x))
+        weights, count = self.weights(train.pairs), min(self.settings.landmarks, len(train.x))
         random = np.random.default_rng(self.context.seed)
         chosen = random.choice(len(weights), count, replace=False, p=weights / weights.sum())
         self.arrays["landmarks"], self.arrays["owners"] = train.x[chosen], train.groups[chosen]

@@ -20,16 +20,16 @@ class Linear(OnFeatures):
     defaults = LinearSettings()
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
-        labels, width = train.pairs.labels, train.x.shape[1]
+        labels, weights, width = train.pairs.labels, self.weights(train.pairs), train.x.shape[1]
         if self.settings.penalty:
             # Each of hundreds of raw dimensions deserves far less trust than a summary does.
             factor = np.where(np.arange(width) < train.narrow, 1.0, (width - train.narrow) / 2)
             x = train.x.astype(float) if width == train.narrow else train.x
-            fitted = ridge.fit(x, labels, train.pairs.weights, self.settings.penalty * factor)
+            fitted = ridge.fit(x, labels, weights, self.settings.penalty * factor)
         else:
             from sklearn.linear_model import LinearRegression
 
-            model = LinearRegression().fit(train.x.astype(float), labels)
+            model = LinearRegression().fit(train.x.astype(float), labels, weights)
             fitted = model.coef_, np.array([model.intercept_])
         self.arrays["coefficients"], self.arrays["intercept"] = fitted
 

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from trainers.data.pairs import Pairs
-from trainers.evaluation.metrics import MAX_LEVELS, levels_of
+from trainers.data.scale import MAX_LEVELS, Scale
 from trainers.features import ridge
 from trainers.features.extraction import Sample
 from trainers.models import thresholds
@@ -50,7 +50,7 @@ class Ordinal(OnFeatures):
     many_spaces = True
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
-        pairs, weights = train.pairs, train.pairs.weights
+        pairs, weights = train.pairs, self.weights(train.pairs)
         steps, shares = vote_shares(pairs)
         self.facts["target"] = pairs.target
         x = self._voting_columns(train).astype(float)
@@ -67,7 +67,7 @@ class Ordinal(OnFeatures):
             signs = self._signs_of_division(train)
             penalty = np.where(np.arange(signs.shape[1]) < 2, 1e-4, _TOPIC_PENALTY) * len(signs)
             self.arrays["division"] = np.r_[ridge.fit(signs, pairs.labels, weights, penalty)]
-        elif pairs.target in ("median", None) and (levels := levels_of(pairs.labels)) is not None:
+        elif pairs.target in ("median", None) and (levels := Scale.of(pairs).levels) is not None:
             self.arrays["levels"] = levels
             self.arrays["cuts"] = thresholds.fit(self.expected(train), train, levels)
 
@@ -116,7 +116,7 @@ class Ordinal(OnFeatures):
 
     def _solve(self, basis: np.ndarray, shares: np.ndarray, train: Sample) -> np.ndarray:
         """Return (groups + 1, basis, steps); the last is for groups that were not seen."""
-        count, mode, weights = train.group_count, self.settings.groups, train.pairs.weights
+        count, mode, weights = train.group_count, self.settings.groups, self.weights(train.pairs)
         masks = [train.groups == number for number in range(count)]
         zero = np.zeros((basis.shape[1], shares.shape[1]))
         joint = _logistic(basis, shares, weights, zero, self.settings.penalty)

@@ -17,7 +17,7 @@ class Overlap(Trainer):
         return "text"
 
     def fit(self, train: Inputs, dev: Inputs | None) -> None:
-        self.arrays["line"] = fit_line(_dice(train), train.pairs.labels)
+        self.arrays["line"] = fit_line(_dice(train), train.pairs.labels, self.weights(train.pairs))
 
     def predict(self, inputs: Inputs) -> np.ndarray:
         return np.polyval(self.arrays["line"], _dice(inputs))

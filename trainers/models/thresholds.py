@@ -13,7 +13,10 @@ _MIN_GROUP_PAIRS = 50
 
 def fit(scores: np.ndarray, train: Sample, levels: np.ndarray) -> np.ndarray:
     """Return (groups + 1, levels - 1). The last row is for all pairs, and for unknown groups."""
-    steps = np.searchsorted(levels, train.pairs.labels)
+    # A label between two levels is divided between them.
+    steps = np.stack(
+        [np.interp(train.pairs.labels, levels, peak) for peak in np.eye(len(levels))], 1
+    )
     shared = _fit(scores, steps, len(levels))
     masks = [train.groups == number for number in range(train.group_count)]
     own = [
@@ -35,7 +38,7 @@ def _fit(scores: np.ndarray, steps: np.ndarray, count: int) -> np.ndarray:
     edges[0] -= 1e-9
     bins = np.searchsorted(edges, scores)
     below = np.zeros((_CANDIDATES + 2, count))  # Each step's labels at or below each edge.
-    np.add.at(below, (bins.clip(max=_CANDIDATES), steps), 1)
+    np.add.at(below, bins.clip(max=_CANDIDATES), steps)
     below = below.cumsum(axis=0)
     cuts = np.rint(below[-1].cumsum()[:-1] / len(steps) * _CANDIDATES).astype(int)
 

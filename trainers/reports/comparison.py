@@ -25,16 +25,35 @@ HEADER = ("encoder", "trainer", "Spearman", "95% interval", "p vs best", "texts/
 
 
 def summary(row: Mapping[str, Any]) -> list[str]:
-    speed, chance = row["texts_per_second"], row["p_vs_best"]
+    speed, bounds, chance = row["texts_per_second"], row["interval"], row["p_vs_best"]
     return [
         row["model"],
         row["trainer"],
         f"{row['spearman']:.3f}",
-        "{:.3f} to {:.3f}".format(*row["interval"]),
-        "best" if chance is None else f"{chance:.3f}",
+        "{:.3f} to {:.3f}".format(*bounds) if bounds else "-",
+        "best" if bounds and chance is None else _figure(chance),
         "cached" if speed is None else f"{speed:,.0f}",
         f"{row['bytes'] / 1e6:,.1f} MB",
     ]
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def method(result: Mapping[str, Any]) -> str:
+    """How the scores and their intervals were made."""
+    split = "" if result["split_by"] == "given" else f", split by {result['split_by']}"
+    bootstrap = "There are too few independent pairs for intervals."
+    if result["resampled_by"]:
+        bootstrap = (
+            f"Intervals and p come from {result['resamples']:,} resamples by "
+            f"{result['resampled_by']}; above 0.05, these pairs cannot tell a row from the best."
+        )
+    return (
+        f"{result['pairs']:,} pairs, scored by {result['method']}{split}; "
+        f"seeds: {result['seeds']}. {bootstrap}"
+    )
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -49,10 +68,7 @@ def render(result: Mapping[str, Any]) -> str:
     rows = result["results"]
     parts = [
         "<h1>Encoders compared</h1>",
-        f"<p>{result['pairs']:,} pairs, scored by {escape(result['method'])}; "
-        f"seeds: {result['seeds']}. "
-        f"The intervals and the paired test come from {result['resamples']:,} resamples. "
-        "A p above 0.05 means that these pairs cannot tell a row from the best.</p>",
+        f"<p>{escape(method(result))}</p>",
         _table(HEADER, map(summary, rows)),
     ]
     best_of_each = {row["model"]: row for row in reversed(rows)}.values()
@@ -60,7 +76,7 @@ def render(result: Mapping[str, Any]) -> str:
         parts += ["<h2>Quality against speed</h2>", plots.quality_against_speed(timed)]
     if groups := list(rows[0]["groups"]):
         cells = (
-            [row["model"], row["trainer"], *(f"{row['groups'][g]:.3f}" for g in groups)]
+            [row["model"], row["trainer"], *(_figure(row["groups"][g]) for g in groups)]
             for row in rows
         )
         parts += ["<h2>Spearman in each group</h2>", _table(["encoder", "trainer", *groups], cells)]

@@ -110,11 +110,11 @@ def save_plots(
 def quality_against_speed(rows: Sequence[Mapping[str, Any]]) -> str:
     """Each encoder's best score, with its interval."""
     speeds = [0, 1.3 * max(row["texts_per_second"] for row in rows)]
-    bounds = [value for row in rows for value in (*row["interval"], row["spearman"])]
+    bounds = [value for row in rows for value in (*(row["interval"] or ()), row["spearman"])]
     chart = _Chart("texts encoded a second", speeds, "Spearman", bounds, width=860)
     for row in rows:
         speed, value = row["texts_per_second"], row["spearman"]
-        chart.line([speed, speed], row["interval"], "#a9c1de")
+        chart.line([speed, speed], row["interval"] or [value, value], "#a9c1de")
         chart.dots([speed], [value], _COLOURS[0], 5)
         chart.label(speed, value, row["model"].rsplit("/", 1)[-1], (9, 4), "start")
     return chart.svg()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from embedcache.files import staged
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def store(path: Path, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
     with staged(path) as draft:
-        save_file(tensors, draft, {"progress": json.dumps(progress)})
+        draft.write_bytes(save(tensors, {"progress": json.dumps(progress)}))
 
 
 def restore(path: Path, tensors: dict[str, Tensor]) -> dict[str, Any] | None:

@@ -44,19 +44,25 @@ class Head(nn.Module):
         return both.sum(dim=1) / 2
 
 
-def _pearson(scores: Tensor, labels: Tensor) -> Tensor:
-    return 1 - functional.cosine_similarity(scores - scores.mean(), labels - labels.mean(), dim=0)
+def squared_error(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """In every loss, the weights have a mean of 1 over the data set."""
+    return (weights * (scores - labels).square()).mean()
 
 
-def _rank(scores: Tensor, labels: Tensor) -> Tensor:
+def _pearson(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    x, y = (weights.sqrt() * (each - each @ weights / weights.sum()) for each in (scores, labels))
+    return 1 - functional.cosine_similarity(x, y, dim=0)
+
+
+def _rank(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """Every two pairs whose scores are in the wrong order cost in proportion to their gap."""
-    gaps = (labels[:, None] - labels).clamp(min=0)
+    gaps = (labels[:, None] - labels).clamp(min=0) * weights[:, None] * weights
     wrong = functional.softplus(_RANK_SCALE * (scores - scores[:, None]))
     return (gaps * wrong).sum() / gaps.sum().clamp(min=1e-9)
 
 
-LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "mse": functional.mse_loss,
+LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+    "mse": squared_error,
     "pearson": _pearson,
     "rank": _rank,
 }

@@ -13,6 +13,7 @@ from embedcache.keys import text_of
 from trainers.features.inputs import Inputs
 from trainers.models.base import Needs, Trainer, prefixed, unprefixed
 from trainers.models.neural import loop
+from trainers.models.neural.heads import squared_error
 
 _PREDICTION_BATCH = 256
 
@@ -79,18 +80,19 @@ class LSTM(Trainer):
             "line": np.array([labels.std() or 1.0, labels.mean()]),
         }
         targets = torch.from_numpy((labels - labels.mean()) / self.arrays["line"][0]).float()
+        weights = torch.from_numpy(self.weights(train.pairs)).float()
         held = dev and self._look_up(dev)
         with loop.seeded(self.context.seed):
             net = self._net = _Network(seen.shape[1], self.settings, self.directions)
 
             def loss_of(batch: np.ndarray) -> Tensor:
-                return nn.functional.mse_loss(
-                    net(*self._batch(words, train.sides[batch])), targets[batch]
-                )
+                scores = net(*self._batch(words, train.sides[batch]))
+                return squared_error(scores, targets[batch], weights[batch])
 
             def validate() -> float:
                 assert dev and held
-                return float(np.mean(np.square(self._scores(held, dev.sides) - dev.pairs.labels)))
+                errors = self._scores(held, dev.sides) - dev.pairs.labels
+                return float(np.mean(self.weights(dev.pairs) * errors**2))
 
             self.curves = loop.run(
                 net, len(train), loss_of, validate if dev else None, self.settings, self.context

@@ -13,6 +13,7 @@ from trainers.features import ridge
 from trainers.features.extraction import Sample
 from trainers.models.base import OnFeatures, prefixed, unprefixed
 from trainers.models.neural import loop
+from trainers.models.neural.heads import squared_error
 
 
 @dataclass(frozen=True)
@@ -55,25 +56,24 @@ class MLP(OnFeatures):
         line, intercept, scale = np.zeros(train.narrow), np.zeros(1), 1.0
         if self.settings.residual:
             summaries = train.x[:, : train.narrow].astype(float)
-            line, intercept = ridge.fit(summaries, labels, train.pairs.weights, 10.0)
+            line, intercept = ridge.fit(summaries, labels, self.weights(train.pairs), 10.0)
             scale = float(labels.std()) or 1.0
         self.arrays |= {"line": line, "intercept": intercept, "scale": np.array([scale])}
 
-        def tensors(sample: Sample) -> tuple[Tensor, Tensor]:
+        def tensors(sample: Sample) -> list[Tensor]:
             rest = (sample.pairs.labels - self._base(sample)) / scale
-            return torch.from_numpy(sample.x), torch.from_numpy(rest).float()
+            columns = sample.x, rest, self.weights(sample.pairs)
+            return [torch.from_numpy(column).float() for column in columns]
 
-        (x, y), held = tensors(train), dev and tensors(dev)
+        (x, y, weights), held = tensors(train), dev and tensors(dev)
         with loop.seeded(self.context.seed):
             net = self._net = self.network(x.shape[1])
 
             def loss_of(batch: np.ndarray) -> Tensor:
                 rows = torch.from_numpy(batch)
-                return nn.functional.mse_loss(net(x.index_select(0, rows)), y[rows])
+                return squared_error(net(x.index_select(0, rows)), y[rows], weights[rows])
 
-            validate = (
-                (lambda: nn.functional.mse_loss(net(held[0]), held[1]).item()) if held else None
-            )
+            validate = (lambda: squared_error(net(held[0]), *held[1:]).item()) if held else None
             curves = loop.run(net, len(x), loss_of, validate, self.settings, self.context)
         self.curves = {name: [loss * scale**2 for loss in curve] for name, curve in curves.items()}
         self.arrays |= prefixed("net", loop.to_arrays(net))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -48,6 +49,7 @@ class Siamese(Trainer):
     def _open(self, name: str) -> None:
         model = model_files.load_sentence_transformer(name)
         self._module = model[0]
+        self._lock = threading.Lock()  # A packed pass swaps parts of the transformer in and out.
         if not hasattr(self._module, "auto_model"):
             raise ModelError(
                 f"{name} is no transformer, so it cannot be fine-tuned; choose another."
@@ -59,9 +61,9 @@ class Siamese(Trainer):
         self._head = Head(width, self.settings.alignment).to(device)
 
     def fit(self, train: Inputs, dev: Inputs | None) -> None:
-        with loop.seeded(self.context.seed):
+        with loop.seeded(self.context.seed, model_files.pick_device(self.context.device)):
             self._open(self.settings.model)
-            tower, labels = self._tower, train.pairs.labels
+            tower, labels, weights = self._tower, train.pairs.labels, self.weights(train.pairs)
             texts, held = self._tokens(train), self._tokens(dev) if dev else []
             if self.settings.freeze:
                 tower.freeze(self.settings.freeze)
@@ -75,27 +77,33 @@ class Siamese(Trainer):
                     module.p = self.settings.dropout
             low, span = labels.min(), np.ptp(labels) or 1.0
 
-            def loss(texts: list[Tokens], labels: np.ndarray) -> Tensor:
+            def loss(texts: list[Tokens], labels: np.ndarray, weights: np.ndarray) -> Tensor:
                 scores = self._scores(texts)
-                return LOSSES[self.settings.loss](scores, scores.new_tensor((labels - low) / span))
+                targets = scores.new_tensor((labels - low) / span)
+                return LOSSES[self.settings.loss](scores, targets, scores.new_tensor(weights))
 
             self.curves = loop.run(
                 net,
                 len(train),
-                lambda batch: loss(_of_pairs(texts, batch), labels[batch]),
-                (lambda: loss(held, dev.pairs.labels).item()) if dev else None,
+                lambda batch: loss(_of_pairs(texts, batch), labels[batch], weights[batch]),
+                (lambda: loss(held, dev.pairs.labels, self.weights(dev.pairs)).item())
+                if dev
+                else None,
                 self.settings,
                 self.context,
                 resumable=True,
             )
             # Files are often sorted by label, so the scale is fitted on a random sample.
             sample = np.random.default_rng(0).permutation(len(train))[:_SCALE_PAIRS]
-            self.arrays["line"] = fit_line(self._raw(_of_pairs(texts, sample)), labels[sample])
+            self.arrays["line"] = fit_line(
+                self._raw(_of_pairs(texts, sample)), labels[sample], weights[sample]
+            )
             self.arrays |= prefixed("head", loop.to_arrays(self._head))
             tower.forget()
 
     def predict(self, inputs: Inputs) -> np.ndarray:
-        return np.polyval(self.arrays["line"], self._raw(self._tokens(inputs)))
+        with self._lock:
+            return np.polyval(self.arrays["line"], self._raw(self._tokens(inputs)))
 
     def _tokens(self, inputs: Inputs) -> list[Tokens]:
         return self._tower.tokenise(

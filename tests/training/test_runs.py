@@ -1,0 +1,116 @@
+"""What a run records, and how it treats data that differs from its own."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from threading import Barrier
+
+import numpy as np
+import pytest
+from helpers import cli, related_pairs, write_csv
+
+import embedcache
+import trainers
+from embedcache import InputError
+from embedcache.readers import Reader, ReadOptions
+from trainers import Pairs, Scorer, runs
+
+ROWS = related_pairs(120, seed=4)
+TEXTS, LABELS = [row[1:3] for row in ROWS], [row[3] for row in ROWS]
+NO_VECTORS = {"features": "overlap"}
+
+
+def test_a_groups_case_and_spacing_are_forgiven_and_any_other_is_warned_of(caplog):
+    labels = [label + 3 * (n >= 60) for n, label in enumerate(LABELS)]
+    pairs = Pairs.of(TEXTS, labels, ["eng"] * 60 + ["deu"] * 60)
+    trainers.train("xgboost", pairs, out="run", settings=NO_VECTORS)
+    scorer = Scorer.load("run")
+    german = scorer.score(TEXTS, "deu")
+    assert (german - scorer.score(TEXTS, "eng")).mean() > 2
+    assert np.array_equal(scorer.score(TEXTS, " DEU"), german)
+    assert np.array_equal(scorer.score(pairs, group="deu"), german) and not caplog.text
+    for group, named in (("fra\x1b[2J", r"in 'fra\x1b[2J'"), (None, "without a group")):
+        caplog.clear()
+        scorer.score(TEXTS, group), scorer.score(TEXTS, group)
+        [message] = caplog.messages
+        assert named in message and "knows the groups 'deu', 'eng'" in message
+
+
+@pytest.mark.parametrize("trainer", ["ordinal", "auto"])
+def test_tied_medians_keep_the_scale_of_the_votes(trainer):
+    votes = [[round(x), round(x), round(x) + (n < 3), round(x) + 1] for n, x in enumerate(LABELS)]
+    rows = [(*texts, *cast) for texts, cast in zip(TEXTS, votes, strict=True)]
+    write_csv("a.csv", rows, ("text_a", "text_b", *"wxyz"))
+    flags = ["--raters", "w,x,y,z", "--target", "median", "--features", "overlap", "--json"]
+    report = cli("train", trainer, "--train", "a.csv", "--out", "run", *flags).json
+    scorer = Scorer.load("run")
+    assert report["dev"]["alpha"] > 0.8 and scorer.levels.tolist() == list(range(7))
+    assert set(scorer.score(TEXTS)) <= set(range(7))
+
+
+def test_runs_that_differ_only_in_a_setting_have_different_signatures():
+    signatures = [
+        trainers.train("linear", Pairs.of(TEXTS, LABELS), settings=NO_VECTORS | {"penalty": each})[
+            "signature"
+        ]
+        for each in (1, 2, 2.0)
+    ]
+    assert signatures[0] != signatures[1] == signatures[2]
+
+
+def test_trainings_that_end_together_get_a_run_each(monkeypatch):
+    barrier, write = Barrier(3, timeout=60), runs.Run.write
+    monkeypatch.setattr(runs.Run, "write", lambda *given: (write(*given), barrier.wait()))
+    with ThreadPoolExecutor(3) as pool:
+        reports = list(
+            pool.map(lambda n: trainers.train("overlap", Pairs.of(TEXTS, LABELS), seed=n), range(3))
+        )
+    assert [runs.Run.read(Path(report["run"])).seed for report in reports] == [0, 1, 2]
+    assert len(list(Path("runs").iterdir())) == 3
+
+
+def test_a_test_set_on_another_scale_is_warned_of():
+    write_csv("train.csv", [(*row[:3], row[3] * 0.4) for row in ROWS[:60]])
+    write_csv("test.csv", [(*row[:3], 1 + row[3] * 0.8) for row in ROWS[60:]])
+    write_csv("same.csv", [(*row[:3], row[3] * 0.4) for row in ROWS[60:]])
+    train = ["train", "overlap", "--train", "train.csv", "--test"]
+    assert "If the scales differ" in cli(*train, "test.csv").err
+    assert not cli(*train, "same.csv").err
+
+
+def test_an_edited_run_is_refused_but_its_cache_may_be_moved(run):
+    shutil.copytree(run, "run")
+    record = json.loads(Path("run/run.json").read_text())
+    Path("run/run.json").write_text(json.dumps(record | {"shards": "elsewhere"}))
+    Scorer.load("run")
+    record["label_range"][1] -= 4
+    Path("run/run.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match="checksum"):
+        Scorer.load("run")
+
+
+def test_compare_trains_as_train_does_when_the_test_set_has_no_votes(bert):
+    reader = Reader(ReadOptions(raters=("w", "x", "y")))
+    rows = [(*row[1:3], round(row[3]), n % 4, 2) for n, row in enumerate(ROWS[:80])]
+    write_csv("a.csv", rows, ("text_a", "text_b", *"wxy"))
+    rated = trainers.read_pairs("a.csv", reader, "disagreement")
+    test = Pairs.of(TEXTS[80:], [label / 2 for label in LABELS[80:]])
+    [compared] = trainers.compare([bert], ["ordinal"], rated, test, out="out", resamples=20)[
+        "results"
+    ]
+    trained = trainers.train("ordinal", rated, test=test)
+    assert compared["spearman"] == pytest.approx(trained["test"]["spearman"])
+
+
+def test_compare_times_the_whole_build_where_workers_encode(bert, monkeypatch):
+    build = embedcache.build
+
+    def with_workers(*arguments, **keywords):
+        return replace(build(*arguments, **keywords), encode_seconds=0.0, seconds=4.0)
+
+    monkeypatch.setattr(embedcache, "build", with_workers)
+    pairs = Pairs.of(TEXTS[:20], LABELS[:20])
+    report = trainers.compare([bert], ["cosine"], pairs, out="out", resamples=20)
+    assert report["results"][0]["texts_per_second"] == 10 and report["split_by"] == "text"
