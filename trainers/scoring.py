@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from embedcache import Cache, CacheGroup, CustomEncoder, UsageError
+from embedcache import Cache, CacheGroup, CustomEncoder, InputError, UsageError
 from embedcache.encoders import model_files
 from embedcache.files import PathLike
 from embedcache.keys import Text
-from trainers.data.pairs import Pairs
+from embedcache.tables import Reader
+from trainers.data.pairs import Pairs, read_pairs
+from trainers.data.scale import to_levels
+from trainers.data.writing import write_scored
+from trainers.evaluation.submissions import write_predictions
 from trainers.features.inputs import Inputs
 from trainers.models.base import Context, Trainer
 from trainers.models.settings import make_settings, trainer_class
 from trainers.runs import Run, bundled_models
 
-_BLOCK_PAIRS = 16384
+_BLOCK_PAIRS = 8192
 
 PairsLike = Pairs | Iterable[Sequence[Text]]
 
@@ -132,3 +137,28 @@ class Scorer:
             block = pairs.take(slice(start, start + _BLOCK_PAIRS))
             self._trainer.warn_of_unknown_groups(block)
             yield Inputs.of(block, lambda texts: self._cache.vectors(texts, **reading))
+
+
+def predict_file(
+    scorer: Scorer, data: str, out: str, reader: Reader, form: str | None, distribution: bool
+) -> int:
+    """Score a data set into a file, and return its size. Only a submission is held in memory."""
+    if form is not None:
+        pairs = read_pairs(data, reader, labels=False)
+        scores = scorer.score(pairs)
+        if form == "comedi" and scorer.levels is not None:
+            scores = to_levels(scores, scorer.levels)
+        write_predictions(out, pairs, scores, form)
+        return len(pairs)
+
+    def blocks() -> Iterator[tuple[Pairs, dict[str, np.ndarray]]]:
+        rows = iter(reader.pairs(data, labels=False))
+        if not (block := Pairs(list(islice(rows, _BLOCK_PAIRS)))):
+            raise InputError(f"{data} holds no usable pairs; check that it is the right file.")
+        while block:
+            shares = scorer.distribution(block) if distribution else {}
+            named = {f"p_{level:g}": values for level, values in shares.items()}
+            yield block, {"prediction": scorer.score(block), **named}
+            block = Pairs(list(islice(rows, _BLOCK_PAIRS)))
+
+    return write_scored(out, blocks())

@@ -6,8 +6,9 @@ import csv
 import json
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,10 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?|-+")
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|_(?=x[0-9A-Fa-f]{4}_)")
 _EXCEL_CELL_CHARS = 32767
+_PARQUET_BATCH_ROWS = 8192
 
-Records = Sequence[dict[str, Any]]
+# Iterated more than once and never held whole, so the records may lie on disk.
+Records = Iterable[dict[str, Any]]
 
 
 def defuse(cell: Any) -> Any:
@@ -62,25 +65,34 @@ def write_tables(tables: Mapping[Any, Records], like: ReadOptions | None = None)
 def _write(path: Path, suffix: str, records: Records, like: ReadOptions) -> int:
     """Return how many cells had to be changed."""
     columns = list(dict.fromkeys(name for record in records for name in record))
-    rows = [[record.get(name) for name in columns] for record in records]
+    rows = ([record.get(name) for name in columns] for record in records)
     above: list[list[Any]] = [[]] * ((like.header_row or 1) - 1)
-    grid = rows if like.no_header else [*above, columns, *rows]
+    grid = rows if like.no_header else chain(above, [columns], rows)
     if suffix in (".csv", ".tsv"):
         separator = given_separator(like) or ("," if suffix == ".csv" else "\t")
         # A byte-order mark overrules --encoding.
         return _write_delimited(path, grid, separator, mark=like.encoding is not None)
     if suffix == ".xlsx":
+        cells = (cell for record in records for cell in record.values())
+        if any(isinstance(cell, str) and len(cell) > _EXCEL_CELL_CHARS for cell in cells):
+            raise UsageError(
+                f"a workbook's cell holds {_EXCEL_CELL_CHARS:,} characters; write .jsonl."
+            )
         _write_workbook(path, grid, like.sheet)
     elif suffix == ".parquet":
-        _write_parquet(path, columns, rows)
+        _write_parquet(path, columns, records)
     else:
-        lines = [json.dumps(record, ensure_ascii=False, default=str) for record in records]
-        text = "\n".join(lines) if suffix == ".jsonl" else "[" + ",\n".join(lines) + "]"
-        path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+        start, between, end = ("", "\n", "\n") if suffix == ".jsonl" else ("[", ",\n", "]\n")
+        with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(start)
+            for number, record in enumerate(records):
+                line = json.dumps(record, ensure_ascii=False, default=str)
+                file.write(between + line if number else line)
+            file.write(end)
     return 0
 
 
-def _write_delimited(path: Path, rows: list[list[Any]], separator: str, mark: bool) -> int:
+def _write_delimited(path: Path, rows: Iterable[list[Any]], separator: str, mark: bool) -> int:
     changed = 0
     with open(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         file.write("\ufeff" * mark)
@@ -92,10 +104,8 @@ def _write_delimited(path: Path, rows: list[list[Any]], separator: str, mark: bo
     return changed
 
 
-def _write_workbook(path: Path, rows: list[list[Any]], title: str | None) -> None:
+def _write_workbook(path: Path, rows: Iterable[list[Any]], title: str | None) -> None:
     openpyxl = require("openpyxl", "formats")
-    if any(isinstance(v, str) and len(v) > _EXCEL_CELL_CHARS for row in rows for v in row):
-        raise UsageError(f"a workbook's cell holds {_EXCEL_CELL_CHARS:,} characters; write .jsonl.")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet(title)
 
@@ -112,13 +122,24 @@ def _write_workbook(path: Path, rows: list[list[Any]], title: str | None) -> Non
     book.save(path)
 
 
-def _write_parquet(path: Path, columns: list[str], rows: list[list[Any]]) -> None:
+def _write_parquet(path: Path, columns: list[str], records: Records) -> None:
     arrow, parquet = require("pyarrow", "formats"), require("pyarrow.parquet", "formats")
 
-    def array(values: Sequence[Any]) -> Any:
-        try:
-            return arrow.array(values)
-        except (ValueError, TypeError):  # A sheet's column may mix numbers and words.
-            return arrow.array([None if value is None else str(value) for value in values])
+    def batches() -> Iterator[dict[str, list[Any]]]:
+        rest = iter(records)
+        while batch := list(islice(rest, _PARQUET_BATCH_ROWS)):
+            yield {name: [record.get(name) for record in batch] for name in columns}
 
-    parquet.write_table(arrow.table(list(map(array, zip(*rows, strict=True))), columns), path)
+    types = dict.fromkeys(columns, arrow.null())
+    for batch in batches():
+        for name, values in batch.items():
+            try:
+                both = [arrow.schema({name: t}) for t in (types[name], arrow.array(values).type)]
+                [types[name]] = arrow.unify_schemas(both, promote_options="permissive").types
+            except (ValueError, TypeError, OverflowError):  # A column may mix numbers and words.
+                types[name] = arrow.string()
+    with parquet.ParquetWriter(path, arrow.schema(types)) as writer:
+        for batch in batches():
+            for name in [name for name in columns if types[name] == arrow.string()]:
+                batch[name] = [None if value is None else str(value) for value in batch[name]]
+            writer.write_table(arrow.table(batch, schema=writer.schema))

@@ -2,6 +2,7 @@ import json
 import os
 import shlex
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from helpers import cli, flip, hasher, python, read_csv, related_pairs, write_co
 import embedcache
 import trainers
 from embedcache import Cache
-from trainers import Pairs, Scorer
+from trainers import Pairs, Scorer, scoring
 
 ROWS = related_pairs(30, seed=9)
 
@@ -236,3 +237,21 @@ def test_with_one_group_its_name_does_not_change_a_score(corpus):
     trainers.train("kernel", corpus / "train.csv", shards=corpus / "shards", out="run")
     scorer, pairs = Scorer.load("run"), [row[1:3] for row in related_pairs(5, seed=2)]
     assert np.array_equal(scorer.score(pairs), scorer.score(pairs, group="en"))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".json", ".parquet"])
+def test_predict_takes_no_more_memory_for_more_pairs(suffix, monkeypatch):
+    monkeypatch.setattr(scoring, "_BLOCK_PAIRS", 100)
+    monkeypatch.setattr("embedcache.tables.writing._PARQUET_BATCH_ROWS", 100)
+    cli("train", "overlap", "--train", write_csv("train.csv", ROWS), "--out", "run")
+    peaks = []
+    for copies in (1, 100, 300):
+        write_csv("data.csv", [(id + "x" * 500, *rest) for id, *rest in ROWS] * copies)
+        tracemalloc.start()
+        cli("predict", "run", "data.csv", "--out", f"{copies}{suffix}")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < peaks[1] + 1e6
+    rows = trainers.read_pairs(f"300{suffix}", labels=False).rows
+    expected = Scorer.load("run").score([row[1:3] for row in ROWS]).tolist() * 300
+    assert [float(row.cells["prediction"]) for row in rows] == pytest.approx(expected)

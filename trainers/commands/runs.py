@@ -46,21 +46,15 @@ def predict(
 
     The output holds DATA's own rows and columns, and a column `prediction`.
     """
-    from trainers.data.scale import to_levels
-    from trainers.evaluation.submissions import check_format, write_predictions
+    from trainers.evaluation.submissions import check_format
+    from trainers.scoring import predict_file
 
     check_format(out, form)
     check_output(out, overwrite, [data, run])
-    scorer = trainers.Scorer.load(run, progress=True, **loading)
-    pairs = trainers.read_pairs(data, reader, labels=False)
-    shares = scorer.distribution(pairs) if distribution else None
-    scores = scorer.score(pairs)
-    if form == "comedi" and scorer.levels is not None:
-        scores = to_levels(scores, scorer.levels)
-    write_predictions(out, pairs, scores, form, shares)
-    shared.show(
-        {"n": len(pairs), "out": out}, as_json, f"{len(pairs):,} predictions are in {out}", reader
-    )
+    # Mapped shards would stay resident, so memory would grow with the data.
+    scorer = trainers.Scorer.load(run, progress=True, mmap=False, **loading)
+    count = predict_file(scorer, data, out, reader, form, distribution)
+    shared.show({"n": count, "out": out}, as_json, f"{count:,} predictions are in {out}", reader)
 
 
 @click.command()

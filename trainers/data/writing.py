@@ -1,12 +1,18 @@
-"""Writing the parts of a split."""
+"""Writing users' rows back: as the parts of a split, or beside their predictions."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count
 from pathlib import Path
+from typing import Any
 
-from embedcache.files import check_output
-from embedcache.tables import SUFFIXES, ReadOptions, suffix_of, write_tables
+import numpy as np
+
+from embedcache.files import PathLike, check_output
+from embedcache.tables import SUFFIXES, ReadOptions, suffix_of, write_table, write_tables
 from trainers.data.overlaps import plain_record
 from trainers.data.pairs import Pairs
 
@@ -38,3 +44,34 @@ def write_parts(
     for name in paths.keys() - parts.keys():  # An older split's part would overlap the new ones.
         paths[name].unlink(missing_ok=True)
     return {name: paths[name] for name in parts}
+
+
+def write_scored(out: PathLike, blocks: Iterable[tuple[Pairs, Mapping[str, np.ndarray]]]) -> int:
+    """Write each block's rows with its new columns, and return the number of rows.
+
+    The blocks wait in a temporary file, since the last row may still bring a column of its own.
+    """
+    taken: set[str] = set()
+    sizes = []
+    with tempfile.TemporaryFile() as spool:
+        for pairs, columns in blocks:
+            taken.update(name for row in pairs.rows for name in row.cells)
+            pickle.dump(([row.cells for row in pairs.rows], columns), spool)
+            sizes.append(len(pairs))
+
+        class Records:
+            def __iter__(self) -> Iterator[dict[str, Any]]:
+                spool.seek(0)
+                for rows, columns in (pickle.load(spool) for _ in sizes):
+                    added = {_unused(name, taken): each.tolist() for name, each in columns.items()}
+                    for at, cells in enumerate(rows):
+                        yield cells | {name: values[at] for name, values in added.items()}
+
+        write_table(out, Records())
+    return sum(sizes)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    """A column of the user's is never replaced."""
+    names = (name if number == 1 else f"{name}_{number}" for number in count(1))
+    return next(each for each in names if each not in taken)

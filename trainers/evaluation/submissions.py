@@ -6,7 +6,6 @@ import csv
 import io
 import zipfile
 from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from embedcache import InputError, UsageError
 from embedcache.files import PathLike, staged
 from embedcache.tables import check_suffix, defuse, write_table
 from trainers.data.pairs import Pairs
+from trainers.data.writing import write_scored
 
 
 def check_format(out: PathLike, form: str | None) -> None:
@@ -27,12 +27,9 @@ def check_format(out: PathLike, form: str | None) -> None:
 
 
 def write_predictions(
-    out: PathLike,
-    pairs: Pairs,
-    scores: np.ndarray,
-    form: str | None = None,
-    distribution: Mapping[float, np.ndarray] | None = None,
+    out: PathLike, pairs: Pairs, scores: np.ndarray, form: str | None = None
 ) -> None:
+    """Write scores beside the pairs' own columns, or as a "comedi" or "semrel" submission."""
     check_format(out, form)
     if form == "comedi":
         _write_comedi(out, pairs, scores)
@@ -42,17 +39,7 @@ def write_predictions(
         both = zip(pairs.rows, scores.tolist(), strict=True)
         write_table(out, [{"PairID": row.id, "Pred_Score": value} for row, value in both])
     else:
-        columns = {"prediction": scores, **{f"p_{s:g}": p for s, p in (distribution or {}).items()}}
-        taken = {name for row in pairs.rows for name in row.cells}
-        added = {_unused(name, taken): values.tolist() for name, values in columns.items()}
-        rows = enumerate(pairs.rows)
-        write_table(out, [row.cells | {name: added[name][i] for name in added} for i, row in rows])
-
-
-def _unused(name: str, taken: set[str]) -> str:
-    """A column of the user's is never replaced."""
-    names = (name, *(f"{name}_{number}" for number in range(2, len(taken) + 3)))
-    return next(each for each in names if each not in taken)
+        write_scored(out, [(pairs, {"prediction": scores})])
 
 
 def _write_comedi(out: PathLike, pairs: Pairs, scores: np.ndarray) -> None:
