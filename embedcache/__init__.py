@@ -18,9 +18,11 @@ from embedcache.errors import (
 if TYPE_CHECKING:
     from embedcache.admin.export import export
     from embedcache.admin.maintenance import compact, info, merge, remove, verify
+    from embedcache.admin.pruning import prune
     from embedcache.builds.build import build
     from embedcache.cache import Cache, CacheGroup
     from embedcache.encoders.custom import CustomEncoder
+    from embedcache.encoders.remote import Upstream
     from embedcache.encoders.word_training import train_word_vectors
     from embedcache.encoders.words import WordVectors
     from embedcache.keys import Span
@@ -46,6 +48,7 @@ __all__ = [
     "Span",
     "StoreError",
     "TextError",
+    "Upstream",
     "UsageError",
     "WordVectors",
     "build",
@@ -53,6 +56,7 @@ __all__ = [
     "export",
     "info",
     "merge",
+    "prune",
     "remove",
     "spaces",
     "train_word_vectors",
@@ -69,9 +73,11 @@ _HOMES = {
     "Index": "search.index",
     "Space": "store.catalog",
     "Span": "keys",
+    "Upstream": "encoders.remote",
     "WordVectors": "encoders.words",
     "build": "builds.build",
     "export": "admin.export",
+    "prune": "admin.pruning",
     "spaces": "selection",
     "train_word_vectors": "encoders.word_training",
     **dict.fromkeys(("compact", "info", "merge", "remove", "verify"), "admin.maintenance"),

@@ -13,6 +13,7 @@ import numpy as np
 from embedcache import lookup
 from embedcache.encoders.keywords import as_list, as_requested, check_keywords
 from embedcache.encoders.model import Model, ModelName
+from embedcache.encoders.remote import with_upstream
 from embedcache.errors import MissingVectors, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Text, keys_of
@@ -27,6 +28,7 @@ class Cache:
 
     With a `model`, the keywords are `embedcache build`'s encoder flags. Without one, `space` and
     the keywords pick among the stored spaces, and an empty cache takes the default model.
+    `upstream` is the base URL of an OpenAI-compatible API that has the model.
     `mmap=False` reads more slowly, but survives a shard being overwritten during a read.
     """
 
@@ -37,6 +39,7 @@ class Cache:
         *,
         space: str | Space | None = None,
         revision: str | None = None,
+        upstream: str | None = None,
         pool: str | None = None,
         layer: int | None = None,
         max_tokens: int | None = None,
@@ -54,6 +57,7 @@ class Cache:
     ) -> None:
         if revision and space:
             raise UsageError("a space has its own revision; give space or revision, not both.")
+        model = with_upstream(model, upstream)
         self.shards: Path = cache_root(shards)
         self._name, self._chosen, self._revision, self._device = model, space, revision, device
         self._options = Options(

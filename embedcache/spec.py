@@ -66,7 +66,7 @@ class Spec:
 class Origin:
     """Where a model came from, and its defaults: enough to make its specs without loading it."""
 
-    kind: str  # transformer, words or custom
+    kind: str  # transformer, words, custom or upstream
     name: str  # as the user gave it
     source: str  # a hub repository or an absolute path
     fingerprint: str

@@ -21,13 +21,13 @@ from embedcache.selection import fitting, prefer
 from embedcache.store import audit, compaction, removal
 from embedcache.store.catalog import Space, cache_root, space_folders
 from embedcache.store.listing import Listing
-from embedcache.store.lock import maintenance
+from embedcache.store.lock import maintenance, wait_for_writers
 from embedcache.store.rewrite import copy_rows
 from embedcache.store.shard import Shard
 from embedcache.store.space import SpaceStore
 
 
-def _existing(shards: PathLike | None) -> Path:
+def existing_root(shards: PathLike | None) -> Path:
     if not (root := cache_root(shards)).is_dir():
         raise StoreError(f"there is no cache at {root}; check --shards, or run `embedcache build`.")
     return root
@@ -35,7 +35,7 @@ def _existing(shards: PathLike | None) -> Path:
 
 def info(shards: PathLike | None = None) -> dict[str, Any]:
     """Describe each space: its spec and model, and its numbers of vectors, shards and bytes."""
-    root = _existing(shards)
+    root = existing_root(shards)
     described = []
     for space in fitting(root, required=False):
         store = SpaceStore(root, space.spec, space.origin)
@@ -61,7 +61,7 @@ def verify(
     A repair rewrites a damaged shard's sound rows and deletes the shard. Coverage is checked in
     the given spaces, or else in the one that is selected for those texts.
     """
-    root = _existing(shards)
+    root = existing_root(shards)
     folders = [root / each.id for each in space] or space_folders(root)
     with maintenance(root) if repair else nullcontext():
         audits = [audit.audit(folder, repair) for folder in folders]
@@ -83,7 +83,7 @@ def verify(
 
 def compact(shards: PathLike | None = None) -> dict[str, int]:
     """Merge each space into as few shards as their size allows. Damaged ones are left alone."""
-    root = _existing(shards)
+    root = existing_root(shards)
     before = after = 0
     with maintenance(root):
         for listing in map(Listing, space_folders(root)):
@@ -96,7 +96,9 @@ def compact(shards: PathLike | None = None) -> dict[str, int]:
 def merge(sources: PathLike | Sequence[PathLike], shards: PathLike | None = None) -> dict[str, int]:
     """Add other caches' sound rows to this one. Texts that were removed here come back."""
     root = cache_root(shards)
-    roots = list(map(_existing, [sources] if isinstance(sources, str | os.PathLike) else sources))
+    roots = list(
+        map(existing_root, [sources] if isinstance(sources, str | os.PathLike) else sources)
+    )
     for source in roots:
         if source.resolve() == root.resolve() or not space_folders(source):
             raise UsageError(
@@ -128,7 +130,7 @@ def _absorb(target: SpaceStore, texts: bool, counts: dict[str, int], shards: lis
             counts["present"] += int(present.sum())
             picks.append((shard, rows[~present]))
         if any(len(rows) for _, rows in picks):
-            counts["added"] += copy_rows(picks, target.folder, texts)
+            counts["added"] += copy_rows(picks, target.folder, texts).rows
 
 
 def remove(
@@ -141,10 +143,11 @@ def remove(
 
     A plain text takes all its spans with it. Indexes that held a removed vector are erased too.
     """
-    root = _existing(shards)
+    root = existing_root(shards)
     if texts is None and not space:
         raise UsageError("say what to remove: texts, or a space.")
     doomed = None if texts is None else [e.text for e in as_entries(texts)]
+    wait_for_writers(root)
     with maintenance(root):
         folders = [root / each.id for each in space] or space_folders(root)
         if doomed is None:

@@ -14,6 +14,7 @@ from embedcache.builds import workers as processes
 from embedcache.builds.stream import Builder, BuildReport, sampled
 from embedcache.encoders.devices import all_devices, default_precision
 from embedcache.encoders.model import Model, ModelName
+from embedcache.encoders.remote import origin_of, with_upstream
 from embedcache.errors import UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Entry, Text
@@ -34,6 +35,7 @@ def build(
     *,
     space: Sequence[str | Space] = (),
     revision: str | None = None,
+    upstream: str | None = None,
     device: str = "auto",
     part: tuple[int, int] | None = None,
     ray: str | None = None,
@@ -58,7 +60,8 @@ def build(
         raise UsageError("--workers counts Ray's actors; add --ray, or list devices with --device.")
     if revision and space:
         raise UsageError("a space has its own revision; give --space or --revision, not both.")
-    root = cache_root(shards)
+    root, model = cache_root(shards), with_upstream(model, upstream)
+    width_known = True
     first_device = device.split(",")[0].strip()
     with ExitStack() as stack:
         if ray is not None and not dry_run:
@@ -90,6 +93,14 @@ def build(
             source = Model.of(spaces[0].origin, first_device, model)
         else:
             source = Model(model or DEFAULT_MODEL, revision, first_device)
+            if (
+                dry_run
+                and (api := source.upstream)
+                and not fitting(root, None, api, required=False)
+            ):
+                # Asking for the width would cost money.
+                width_known = api.dimensions is not None
+                source.pin(origin_of(api, api.dimensions or grid[0].dim or 1))
             found = for_encoding(
                 root, grid, source, record=not dry_run, new_precision=new_precision
             )
@@ -111,7 +122,7 @@ def build(
             sum(1 for _ in chunks)
         elif (first := next(chunks, None)) is not None:
             chunks = chain([first], chunks)
-            local = spaces[0].origin.kind == "custom"
+            local = spaces[0].origin.kind in ("custom", "upstream")
             devices = [device] if local or ray is not None else all_devices(device)
             if local or (ray is None and len(devices) == 1):
                 builder.encode(chunks, source, progress)
@@ -127,5 +138,8 @@ def build(
                 builder.report.encoded = builder.report.missing
                 for each in spaces if compact and part is None else ():
                     compact_tiers(Listing(root / each.id))
+    if not width_known:
+        log.info("The API's width is not known yet, so the disk needed leaves out the vectors.")
+        builder.report.spaces = []
     builder.report.seconds = round(time.perf_counter() - started, 3)
     return builder.report

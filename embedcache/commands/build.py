@@ -38,6 +38,7 @@ def _address(_: click.Context, __: click.Parameter, value: str | None) -> str | 
     help=f"A hub name, a folder or word vectors.  [default: {DEFAULT_MODEL}]",
 )
 @shared.revision
+@shared.upstream
 @shared.shards
 @shared.spaces
 @shared.encoder(many=True)

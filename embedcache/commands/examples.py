@@ -14,6 +14,7 @@ EXAMPLES = {
     "duplicates": "embedcache duplicates train.csv",
     "export": "embedcache export test.csv --out for-the-laptop",
     "remove": 'embedcache remove --text "Coffee keeps me awake."',
+    "prune": "embedcache prune --keep train.csv --older-than 30d --dry-run",
     "merge": "embedcache merge for-the-laptop",
     "word-vectors": "embedcache word-vectors fasttext train.csv --out words",
     "compare": f"embedcache compare --model all-MiniLM-L6-v2 --model words {_DATA} --out compared",

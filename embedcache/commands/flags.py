@@ -39,6 +39,14 @@ def assignments(_: click.Context, option: Any, values: tuple[str, ...]) -> dict[
     return dict(value.split("=", 1) for value in values)
 
 
+def byte_count(_: click.Context, __: click.Parameter, value: str | None) -> int | None:
+    if value is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", value.lower())):
+        raise click.BadParameter("write a size such as 500MB or 2GiB.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
 def gathered(name: str, convert: Callable[..., Any], *options: Any) -> Decorator:
     """Add options to a command, which gets them as the one argument `name`."""
 
@@ -89,6 +97,44 @@ def encoder(many: bool) -> Decorator:
         _option("--precision", "What the model computes in.", type=click.Choice(PRECISIONS)),
         _option("--store-dtype", "fp16 halves the disk.", type=click.Choice(STORE_DTYPES)),
     )
+
+
+def upstream(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The flags that put --model behind an API. The command then gets `Upstream`s as `model`."""
+
+    @functools.wraps(command)
+    def call(api: dict[str, Any], model: Any, **given: Any) -> Any:
+        url = api.pop("upstream")
+        named = {"version": "upstream_version", "dimensions": "upstream_dimensions"}
+        named["batch_size"] = "upstream_batch"
+        options = {name: api[flag] for name, flag in named.items() if api[flag] is not None}
+        if url is None and options:
+            raise click.UsageError("the --upstream-* flags describe an API; add --upstream URL.")
+        if url is not None:
+            from embedcache.encoders.remote import Upstream
+
+            if isinstance(model, tuple):
+                model = tuple(Upstream(url, name, **options) for name in model or [""])
+            else:
+                model = Upstream(url, model, **options)
+        return command(model=model, **given)
+
+    count = {"type": click.IntRange(1), "metavar": "N"}
+    return gathered(
+        "api",
+        dict,
+        _option(
+            "--upstream",
+            "Get --model's vectors from this OpenAI-compatible API, with the key in "
+            "$EMBEDCACHE_UPSTREAM_KEY.",
+            metavar="URL",
+        ),
+        _option(
+            "--upstream-version", "Raise it when the vectors change.  [default: 1]", metavar="V"
+        ),
+        _option("--upstream-dimensions", "The width to ask the API for.", **count),
+        _option("--upstream-batch", "Texts in one request.  [default: 256]", **count),
+    )(call)
 
 
 def _reader(**given: Any) -> Any:

@@ -26,6 +26,7 @@ COMMANDS = {
     "compact": "embedcache.commands.store:compact",
     "merge": "embedcache.commands.store:merge",
     "remove": "embedcache.commands.store:remove",
+    "prune": "embedcache.commands.store:prune",
     "export": "embedcache.commands.store:export",
     "train": "trainers.commands.train:train",
     "predict": "trainers.commands.runs:predict",

@@ -59,6 +59,7 @@ def index(exact: bool | None, as_json: bool, **picks: Any) -> None:
 @shared.shards
 @_space
 @shared.model
+@shared.upstream
 @shared.encoder(many=False)
 @shared.device
 @shared.reading(labels=False)
@@ -120,6 +121,7 @@ def search(
 @shared.shards
 @_space
 @shared.model
+@shared.upstream
 @shared.encoder(many=False)
 @shared.device
 @shared.reading(labels=False)

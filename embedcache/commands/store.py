@@ -1,8 +1,10 @@
-"""info, verify, compact, merge, remove and export."""
+"""info, verify, compact, merge, remove, prune and export."""
 
 from __future__ import annotations
 
+import re
 import sys
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -123,6 +125,67 @@ def remove(
         click.confirm("Delete all these vectors?", abort=True, err=True)
     report = embedcache.remove(picks["shards"], texts=texts, space=spaces)
     shared.show(report, as_json, "{removed:,} vectors erased.".format(**report), reader)
+
+
+def _age(_: click.Context, __: click.Parameter, value: str | None) -> timedelta | None:
+    if value is None:
+        return None
+    if not (match := re.fullmatch(r"(\d{1,8}(?:\.\d+)?) ?([smhdw])", value)):
+        raise click.BadParameter("write a number and s, m (minutes), h, d or w, such as 30d.")
+    unit = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}[match[2]]
+    return timedelta(**{unit: float(match[1])})
+
+
+@click.command()
+@click.option("--keep", multiple=True, metavar="DATA", help="Never erase its vectors. Repeats.")
+@click.option("--older-than", metavar="AGE", callback=_age, help="Such as 12h, 30d or 8w.")
+@click.option(
+    "--max-size", metavar="SIZE", callback=shared.byte_count, help="Erase the oldest, to fit this."
+)
+@shared.shards
+@shared.spaces
+@shared.model
+@shared.encoder(many=True)
+@click.option("--dry-run", is_flag=True, help="Count what would go; erase nothing.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@shared.reading(labels=False)
+@shared.as_json
+def prune(
+    keep: tuple[str, ...],
+    older_than: timedelta | None,
+    max_size: int | None,
+    dry_run: bool,
+    yes: bool,
+    reader: Any,
+    as_json: bool,
+    **picks: Any,
+) -> None:
+    """Erase vectors by data set, age or size.
+
+    With --keep alone, all else is erased. Every space is pruned, unless some are picked.
+    """
+    if not keep and older_than is None and max_size is None:
+        raise click.UsageError("say what to prune: give --keep, --older-than or --max-size.")
+    rule: dict[str, Any] = {
+        "keep": list(reader.texts(keep)) if keep else None,
+        "older_than": older_than,
+        "max_size": max_size,
+        "space": _chosen(**picks),
+    }
+
+    def summary(report: dict[str, int], verb: str) -> str:
+        before, after = shared.size(report["bytes_before"]), shared.size(report["bytes_after"])
+        return (
+            f"{report['removed']:,} vectors {verb}, {report['kept']:,} kept; {before} to {after}."
+        )
+
+    if (
+        not (dry_run or yes)
+        and (plan := embedcache.prune(picks["shards"], dry_run=True, **rule))["removed"]
+    ):
+        click.confirm(f"{summary(plan, 'to erase')} Go on (--yes)?", abort=True, err=True)
+    report = embedcache.prune(picks["shards"], dry_run=dry_run, **rule)
+    shared.show(report, as_json, summary(report, "to erase" if dry_run else "erased"), reader)
 
 
 @click.command()

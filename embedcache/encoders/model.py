@@ -11,11 +11,12 @@ from embedcache.encoders.base import Encoder
 from embedcache.encoders.custom import CustomEncoder, FunctionEncoder
 from embedcache.encoders.hub import repositories
 from embedcache.encoders.loading import fingerprint_path, load_encoder
-from embedcache.errors import ModelError
+from embedcache.encoders.remote import RemoteEncoder, Upstream, fingerprint_of
+from embedcache.errors import ModelError, UsageError
 from embedcache.files import PathLike
 from embedcache.spec import Origin, Spec
 
-ModelName = PathLike | CustomEncoder
+ModelName = PathLike | CustomEncoder | Upstream
 
 
 class Model:
@@ -28,6 +29,9 @@ class Model:
     ) -> None:
         custom = name if isinstance(name, CustomEncoder) else None
         self.name = custom.origin.name if custom else str(name)
+        self.upstream = name if isinstance(name, Upstream) else None
+        if self.upstream and revision:
+            raise UsageError("an upstream has no revisions; give --upstream-version instead.")
         self.revision = revision
         self.device = device
         self.origin = custom.origin if custom else origin
@@ -43,23 +47,38 @@ class Model:
             raise ModelError(
                 f"the vectors of {origin.name} were not made by this version of {name.origin.name}."
             )
+        if isinstance(name, Upstream) and fingerprint_of(name) != origin.fingerprint:
+            raise ModelError(
+                f"the vectors of {origin.name} were not made by this upstream; check --model, "
+                "--upstream-version and --upstream-dimensions."
+            )
         if name is None or (origin.commit and name in (origin.name, origin.source)):
             return Model(origin.source, origin.commit, device, origin)
         return Model(name, None, device, origin)
 
     @property
     def can_load(self) -> bool:
-        return self._encoder is not None or self.origin is None or self.origin.kind != "custom"
+        if self._encoder or self.upstream or self.origin is None:
+            return True
+        return self.origin.kind not in ("custom", "upstream")
 
     def load(self, specs: Sequence[Spec] = ()) -> Encoder:
         """Return the encoder, ready to give these specs."""
         with self._lock:
             started = time.perf_counter()
+            if not self.can_load and self.origin and self.origin.kind == "upstream":
+                raise ModelError(
+                    f"the vectors of {self.name} come from an API, whose URL is never stored; add "
+                    f"to them with `embedcache build DATA --upstream URL --model {self.name}`."
+                )
             if not self.can_load:
                 raise ModelError(
                     f"the vectors of {self.name} come from your own function; "
                     "add to them from Python, with Cache(model=CustomEncoder(...))."
                 )
+            if self._encoder is None and self.upstream:
+                self._encoder = RemoteEncoder(self.upstream, self.origin)
+                self.origin = self._encoder.origin
             if self._encoder is None:
                 self._encoder = load_encoder(self.name, self.revision, self.device, self.origin)
                 self.origin = self._encoder.origin
@@ -72,8 +91,8 @@ class Model:
         if self.origin is not None:
             return [self.origin]
         path = Path(self.name).expanduser()
-        if path.exists():
-            content = fingerprint_path(path)
+        if self.upstream or path.exists():
+            content = fingerprint_of(self.upstream) if self.upstream else fingerprint_path(path)
             origins = [origin for origin in origins if origin.fingerprint == content]
         else:
             sources = (*repositories(self.name), str(path.resolve()))
@@ -83,6 +102,8 @@ class Model:
                 if (origin.name == self.name or origin.source in sources)
                 and self.revision in (None, origin.commit)
             ]
+            # An API may serve a model under its hub name, and then the name alone means our own.
+            origins = [origin for origin in origins if origin.kind != "upstream"] or origins
         origins.sort(key=lambda origin: origin.token_ids or "")  # The fullest record wins.
         return list({origin.fingerprint: origin for origin in origins}.values())
 

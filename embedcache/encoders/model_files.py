@@ -12,6 +12,7 @@ from embedcache.encoders.devices import pick_device
 from embedcache.encoders.fingerprint import files_of
 from embedcache.encoders.hub import locate
 from embedcache.encoders.loading import locate_exactly
+from embedcache.encoders.remote import Upstream, fingerprint_of
 from embedcache.errors import UsageError
 from embedcache.files import PathLike
 from embedcache.spec import Origin
@@ -60,15 +61,21 @@ def load_words(origin: Origin, path: PathLike | None = None) -> words.WordVector
     return words.WordVectors(locate_exactly(str(path or origin.source), None, origin)[0].path)
 
 
-def content_of(model: PathLike | CustomEncoder) -> str:
+def content_of(model: PathLike | CustomEncoder | Upstream) -> str:
     """The hash that a spec of this model holds."""
     if isinstance(model, CustomEncoder):
         return model.origin.fingerprint
+    if isinstance(model, Upstream):
+        return fingerprint_of(model)
     return locate_exactly(str(model), None, None)[1]
 
 
 def copy_model(origin: Origin, target: Path) -> None:
     """Copy the files that filled a space into a folder that `--model` takes."""
+    if origin.kind == "upstream":
+        raise UsageError(
+            f"{origin.name} is behind an API; give Scorer.load an Upstream as `model`."
+        )
     if origin.kind == "custom":
         raise UsageError(f"{origin.name} is your own function; give it to Scorer.load as `model`.")
     located, _ = locate_exactly(origin.source, origin.commit, origin)

@@ -10,7 +10,6 @@ import numpy as np
 
 from embedcache.store import compaction
 from embedcache.store.listing import Listing
-from embedcache.store.rewrite import copy_rows
 from embedcache.store.shard import Shard
 
 
@@ -40,8 +39,7 @@ def audit(folder: Path, repair: bool) -> tuple[int, int, list[Problem]]:
             sound = shard.sound_rows(np.arange(shard.rows))
             rows += len(sound)
             if repair:
-                copy_rows([(shard, sound)], folder)
-                compaction.delete([shard])
+                compaction.replace([(shard, sound)])
             reason = f"it is damaged; {len(sound)} of its {shard.rows} rows are sound"
             problems.append(Problem(str(shard.path), reason, repair))
     for file in listing.unreadable.values():

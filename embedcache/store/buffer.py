@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from embedcache.store.lock import Pending
 from embedcache.store.space import Rows, SpaceStore
 
 _COMMIT_BYTES = 1 << 24
@@ -16,13 +17,16 @@ _COMMIT_TEXT_BYTES = 1 << 22
 class WriteBuffer:
     """Commits added rows within `delay` seconds, and sooner when many are waiting.
 
-    A failed commit is raised by the next `add` or `close`.
+    A failed commit is raised by the next `add` or `close`. A writer that hands out vectors before
+    they are committed gives `settled`, which is called with the rows once they are on disk or
+    lost; a removal then waits for them.
     """
 
     def __init__(
-        self, store: SpaceStore, delay: float, committed: Callable[[Rows], object] = lambda _: None
+        self, store: SpaceStore, delay: float, settled: Callable[[Rows], object] | None = None
     ) -> None:
-        self._committed = committed
+        self._settled = settled
+        self._pending: Pending | None = None
         self._store = store
         self._delay = delay
         self._most_rows = max(1, min(_COMMIT_ROWS, _COMMIT_BYTES // (4 * store.spec.dim)))
@@ -42,6 +46,7 @@ class WriteBuffer:
                 raise self._error
             if not self._parts:
                 self._due = time.monotonic() + self._delay
+                self._pending = Pending(self._store.folder.parent) if self._settled else None
             self._parts.append(rows)
             text_bytes = sum(map(len, rows.texts))
             self._load += max(len(rows.keys) / self._most_rows, text_bytes / _COMMIT_TEXT_BYTES)
@@ -57,18 +62,21 @@ class WriteBuffer:
             raise self._error
 
     def _run(self) -> None:
-        while parts := self._take():
+        while (taken := self._take())[0]:
+            parts, pending = taken
             try:
-                rows = Rows.join(parts)
-                self._store.write(rows)
-                self._committed(rows)
+                if not self._error:
+                    self._store.write(Rows.join(parts))
             except Exception as error:
                 with self._changed:
-                    self._error = error
+                    self._error, self._closing = error, True
                     self._changed.notify_all()
-                return
+            if self._settled and pending:
+                for rows in parts:
+                    self._settled(rows)
+                pending.close()
 
-    def _take(self) -> list[Rows]:
+    def _take(self) -> tuple[list[Rows], Pending | None]:
         with self._changed:
             self._changed.wait_for(lambda: self._parts or self._closing)
             self._changed.wait_for(
@@ -76,4 +84,4 @@ class WriteBuffer:
             )
             parts, self._parts, self._load = self._parts, [], 0.0
             self._changed.notify_all()
-            return parts
+            return parts, self._pending

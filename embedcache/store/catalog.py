@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from embedcache.errors import StoreError
+from embedcache.errors import StoreError, UsageError
 from embedcache.files import PathLike
 from embedcache.spec import Origin, Spec, as_json
 from embedcache.store.listing import Listing
 
 INDEX_FOLDER = "index"
 TRIAL_MARK = "trial"  # An empty file, in a space that was made only to compare encoders.
+_URL = re.compile("[a-z][a-z0-9+]+:/", re.IGNORECASE)  # A Path keeps only one of the slashes.
 _SPACE_NAME = re.compile("[0-9a-f]{16}")
 
 
@@ -34,6 +35,7 @@ class Space:
         words = [self.id, self.origin.name, f"pool={spec.pool}"]
         if spec.layer is not None:
             words += [f"layer={spec.layer}", f"max-tokens={spec.max_tokens}"]
+        words += [f"upstream-version={self.origin.commit}"] * (self.origin.kind == "upstream")
         words += [f"dim={spec.dim}", spec.precision]
         words += [f"long={spec.long}"] * (spec.long != "truncate")
         words += [f"prompt={spec.prompt[:40]!r}"] * bool(spec.prompt)
@@ -50,7 +52,13 @@ class Space:
 
 
 def cache_root(shards: PathLike | None) -> Path:
-    return Path(shards or os.environ.get("EMBEDCACHE_DIR") or "shards").expanduser().absolute()
+    name = os.fspath(shards or os.environ.get("EMBEDCACHE_DIR") or "shards")
+    if scheme := _URL.match(name):
+        raise UsageError(
+            f"a cache is a folder, not a URL ({scheme[0]}/...); sync it to a folder with rsync or "
+            "your object store's own tool, and give that as --shards."
+        )
+    return Path(name).expanduser().absolute()
 
 
 def space_folders(root: Path) -> list[Path]:

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from embedcache.errors import StoreError
-from embedcache.store import layout
+from embedcache.store import handles, layout
 from embedcache.store.listing import Listing
 from embedcache.store.lock import maintenance
-from embedcache.store.rewrite import copy_rows
+from embedcache.store.rewrite import Picks, copy_rows
 from embedcache.store.shard import Shard
 from embedcache.store.writer import sync_folder
 
@@ -25,6 +25,7 @@ MAX_SHARD_BYTES = 1 << 29
 _MAX_MERGED_ROWS = 1 << 18  # Bounds the memory of a merge when the vectors are narrow.
 _FAN_IN = 8
 _STALE_SECONDS = 3600
+_MERGED = ".merged"  # An empty file, beside a shard that was merged but could not be deleted.
 
 
 def compact_tiers(listing: Listing) -> None:
@@ -33,7 +34,7 @@ def compact_tiers(listing: Listing) -> None:
         return
     try:
         with maintenance(listing.folder.parent, wait=False):
-            while any(_merge(tier) for tier in _full_tiers(listing.complete())):
+            while any(_merge(tier) for tier in _full_tiers(_unmerged(listing))):
                 pass
             sweep(listing.folder)
     except (StoreError, OSError) as error:
@@ -42,7 +43,7 @@ def compact_tiers(listing: Listing) -> None:
 
 def compact_all(listing: Listing) -> None:
     """Merge into as few shards as the cap allows. The caller holds the lock."""
-    _merge(listing.complete())
+    _merge(_unmerged(listing))
     sweep(listing.folder)
 
 
@@ -54,11 +55,42 @@ def sweep(folder: Path, older_than: float = _STALE_SECONDS) -> None:
                 path.unlink()
 
 
-def delete(shards: list[Shard]) -> None:
-    for shard in shards:
-        shard.close()
-        shard.path.unlink(missing_ok=True)
-    sync_folder(shards[0].path.parent)
+def replace(picks: Picks) -> None:
+    """Replace shards by one that holds only the picked rows."""
+    if stuck := _replace(picks):
+        raise StoreError(
+            f"cannot delete {stuck[0]}; stop the programs that have it open, or check its "
+            "permissions, and run again."
+        )
+
+
+def _replace(picks: Picks) -> list[Path]:
+    """Return the sources that could not be deleted, as on Windows while they are open."""
+    folder = picks[0][0].path.parent
+    copy = copy_rows(picks, folder)
+    stuck = [shard.path for shard, _ in picks if not _delete(shard.path)]
+    if len(stuck) < len(picks) or not _delete(copy.path):
+        for path in stuck:  # Marked, or every later compaction would copy them again.
+            path.with_suffix(_MERGED).touch()
+    sync_folder(folder)
+    return stuck
+
+
+def _delete(path: Path) -> bool:
+    handles.release_all(str(path))
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError:
+        return False
+    return True
+
+
+def _unmerged(listing: Listing) -> list[Shard]:
+    """Try again to delete the shards that were merged, and return the others."""
+    for mark in listing.folder.glob("*" + _MERGED):
+        if _delete(mark.with_suffix(layout.SUFFIX)):
+            mark.unlink()
+    return [shard for shard in listing.complete() if not shard.path.with_suffix(_MERGED).exists()]
 
 
 def within_cap(shards: Iterable[Shard]) -> Iterator[list[Shard]]:
@@ -93,7 +125,6 @@ def _merge(shards: list[Shard]) -> bool:
         # A damaged shard is never deleted unasked: that is what a repair is for.
         intact = [shard for shard in group if len(group) > 1 and shard.is_intact()]
         if len(intact) > 1:
-            copy_rows([(shard, np.arange(shard.rows)) for shard in intact], intact[0].path.parent)
-            delete(intact)
-            merged = True
+            stuck = _replace([(shard, np.arange(shard.rows)) for shard in intact])
+            merged |= len(stuck) < len(intact)
     return merged

@@ -18,6 +18,7 @@ class Handle:
     """An open file. It closes with its last user, so eviction never breaks another thread."""
 
     def __init__(self, path: str) -> None:
+        self.path = path
         self._file = io.FileIO(path)
         self._descriptor = self._file.fileno()
         self._map: mmap.mmap | None = None
@@ -80,6 +81,14 @@ def _most_open() -> int:
     """A mapped file takes two descriptors, and half of the process's limit is left to others."""
     limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
     return MAX_OPEN if limit < 0 else max(1, min(MAX_OPEN, limit // 4))
+
+
+def release_all(path: str) -> None:
+    """Close every owner's handle of a file, since Windows cannot delete an open one."""
+    with _lock:
+        for owner, handle in list(_open.items()):
+            if handle.path == path:
+                _open.pop(owner, None)
 
 
 def release(owner: object) -> None:

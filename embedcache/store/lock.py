@@ -1,14 +1,20 @@
-"""The one lock, held by whoever deletes shards. Readers and writers never take it."""
+"""The lock held by whoever deletes shards, and the notice of rows that are not yet on disk."""
 
 from __future__ import annotations
 
+import logging
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from embedcache.errors import StoreError
 
+log = logging.getLogger(__name__)
+
 _WAIT_SECONDS = 600
+_WRITER_SECONDS = 15.0
+_PENDING = ".pending-"
 
 
 @contextmanager
@@ -35,3 +41,40 @@ def maintenance(root: Path, wait: bool = True) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+class Pending:
+    """A locked file that tells a removal to wait, for rows that were served but not committed."""
+
+    def __init__(self, root: Path) -> None:
+        import filelock
+
+        self._path = root / (_PENDING + secrets.token_hex(8))
+        self._lock = filelock.FileLock(self._path, thread_local=False, fallback_to_soft=False)
+        # Where no file can be made or locked, no commit or no removal can succeed either.
+        with suppress(OSError, NotImplementedError):
+            self._lock.acquire()
+
+    def close(self) -> None:
+        self._lock.release()
+        with suppress(OSError):
+            self._path.unlink()
+
+
+def wait_for_writers(root: Path) -> None:
+    """Wait until all that a service has answered so far is on disk, where a removal can find it."""
+    import filelock
+
+    for path in list(root.glob(_PENDING + "*")):
+        try:
+            with filelock.FileLock(path, timeout=_WRITER_SECONDS, fallback_to_soft=False):
+                pass
+        except (OSError, NotImplementedError):  # A time-out too.
+            log.warning(
+                "A service on %s has not committed all that it has answered, so it is not sure "
+                "that every vector is gone. Run this again when it has, or stop it first.",
+                root,
+            )
+        else:
+            with suppress(OSError):
+                path.unlink()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,10 +12,10 @@ import numpy as np
 
 from embedcache.errors import StoreError
 from embedcache.keys import Span, Text, comparable, deserialise, keys_of
-from embedcache.store import compaction
+from embedcache.store import compaction, handles
 from embedcache.store.catalog import INDEX_FOLDER
 from embedcache.store.listing import Listing
-from embedcache.store.rewrite import copy_rows
+from embedcache.store.rewrite import Picks
 from embedcache.store.shard import Shard
 
 log = logging.getLogger(__name__)
@@ -42,37 +42,51 @@ def erase_texts(folder: Path, shards: list[Shard], texts: Sequence[Text]) -> int
     compaction.sweep(folder, older_than=0)
     if not shards:
         return 0
-    spans = shards[0].header.spec.spans
-    keyed = [text for text in texts if isinstance(text, Span) or not spans]
-    keys = comparable(keys_of(keyed, spans))
-    whole = {text for text in texts if isinstance(text, str) and spans}
     removed = []
-    for shard in shards:
-        own = comparable(shard.keys())
-        doomed = np.isin(own, keys) | _spans_of(shard, whole)
+    for shard, doomed in zip(shards, rows_of(shards, texts), strict=True):
         if doomed.any():
-            # The index goes first, so that a kill cannot leave it behind the rows.
-            shutil.rmtree(folder / INDEX_FOLDER, ignore_errors=True)
-            copy_rows([(shard, np.flatnonzero(~doomed))], folder)
-            compaction.delete([shard])
-            removed.append(own[doomed])
+            removed.append(comparable(shard.keys())[doomed])
+            keep_only(folder, [(shard, np.flatnonzero(~doomed))])
     return len(np.unique(np.concatenate(removed))) if removed else 0
 
 
-def _spans_of(shard: Shard, texts: set[str]) -> np.ndarray:
+def keep_only(folder: Path, picks: Picks) -> None:
+    # The index goes first, so that a kill cannot leave it behind the rows.
+    shutil.rmtree(folder / INDEX_FOLDER, ignore_errors=True)
+    compaction.replace(picks)
+
+
+def rows_of(
+    shards: list[Shard], texts: Sequence[Text], unknown: bool = False
+) -> Iterator[np.ndarray]:
+    """For each shard of a space, which rows are these texts, or spans of the plain ones.
+
+    `unknown` is the answer for a span that was stored without its text.
+    """
+    spans = shards[0].header.spec.spans
+    keyed = [text for text in texts if isinstance(text, Span) or not spans]
+    keys = np.unique(comparable(keys_of(keyed, spans)))
+    whole = {text for text in texts if isinstance(text, str) and spans}
+    for shard in shards:
+        own = comparable(shard.keys())
+        named = keys.searchsorted(own, "right") > keys.searchsorted(own)
+        yield named | _spans_of(shard, whole, unknown)
+
+
+def _spans_of(shard: Shard, texts: set[str], unknown: bool) -> np.ndarray:
     """Which rows are spans of these texts, whatever their offsets."""
     marks = np.zeros(shard.rows, bool)
-    unknown = 0
+    textless = 0
     for start in range(0, shard.rows if texts else 0, _TEXT_ROWS):
         rows = np.arange(start, min(start + _TEXT_ROWS, shard.rows))
         stored = [blob and deserialise(blob) for blob in shard.texts(rows)]
-        marks[rows] = [isinstance(span, Span) and span.text in texts for span in stored]
-        unknown += stored.count(None)
-    if unknown:
+        marks[rows] = [span.text in texts if isinstance(span, Span) else unknown for span in stored]
+        textless += stored.count(None)
+    if textless:
         log.warning(
-            "%s has %d spans without texts; only their offsets can name them for removal.",
+            "%s has %d spans without texts; only their offsets can name them.",
             shard.path,
-            unknown,
+            textless,
         )
     return marks
 
@@ -80,6 +94,7 @@ def _spans_of(shard: Shard, texts: set[str]) -> np.ndarray:
 def erase_space(folder: Path) -> None:
     shutil.rmtree(folder / INDEX_FOLDER, ignore_errors=True)
     for path in list(folder.iterdir()):
+        handles.release_all(str(path))
         path.unlink(missing_ok=True)
     with suppress(OSError):  # A writer has just added to it.
         folder.rmdir()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,16 @@ from embedcache.store.writer import Content, write_shard
 _BLOCK_BYTES = 1 << 23
 
 
-def copy_rows(picks: Sequence[tuple[Shard, np.ndarray]], folder: Path, texts: bool = True) -> int:
-    """Write the picked rows as one shard, the oldest of each key, and return their number.
+Picks = Sequence[tuple[Shard, np.ndarray]]
+
+
+class Copy(NamedTuple):
+    path: Path
+    rows: int
+
+
+def copy_rows(picks: Picks, folder: Path, texts: bool = True) -> Copy:
+    """Write the picked rows as one shard, the oldest of each key.
 
     The caller has checked the rows: a damaged one must not displace a sound twin.
     """
@@ -58,8 +67,7 @@ def copy_rows(picks: Sequence[tuple[Shard, np.ndarray]], folder: Path, texts: bo
     keeps = texts and any("texts" in shard.header.offsets for shard in shards)
     kept = lengths[with_text] if keeps else None
     content = Content(keys[winners], records[winners], vector_blocks, kept, text_blocks)
-    write_shard(folder, spec, origins, content)
-    return len(winners)
+    return Copy(write_shard(folder, spec, origins, content), len(winners))
 
 
 def _first_of_each(keys: np.ndarray, preference: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import secrets
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ def write_shard(folder: Path, spec: Spec, origins: Sequence[Origin], content: Co
             with open(draft, "w+b") as file:
                 _fill(file, spec, tuple(origins), content)
                 file.flush()
-                os.fsync(file.fileno())
+                _sync(file.fileno())
             # Rename last, so that a reader never opens half a shard.
             os.rename(draft, final)
             sync_folder(folder)
@@ -69,9 +70,19 @@ def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # Some network file systems cannot sync a folder.
-            os.fsync(descriptor)
+            _sync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
+        import fcntl
+
+        with suppress(OSError):  # Network file systems refuse it.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def _fill(file: BinaryIO, spec: Spec, origins: tuple[Origin, ...], content: Content) -> None:

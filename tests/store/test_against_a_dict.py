@@ -51,6 +51,28 @@ class Store(RuleBasedStateMachine):
         gone = {text for text in texts if self.expected.pop(text, None)}
         assert embedcache.remove(self.root, texts=texts)["removed"] == len(gone)
 
+    @rule(texts=some_texts)
+    def prune_to_texts(self, texts):
+        if kept := {text: self.expected[text] for text in texts if text in self.expected}:
+            report = embedcache.prune(self.root, keep=texts)
+            assert (report["removed"], report["kept"]) == (
+                len(self.expected) - len(kept),
+                len(kept),
+            )
+            self.expected = kept
+
+    @rule(texts=some_texts, spare=st.integers(0, 600))
+    def prune_to_size(self, texts, spare):
+        """As the service evicts. Rows of one write are equally old, so any of them may go."""
+        least = embedcache.prune(self.root, keep=texts, max_size=0, dry_run=True)["bytes_after"]
+        report = embedcache.prune(self.root, keep=texts, max_size=least + spare)
+        hit = self.watcher.read(keys_of(list(self.expected), False)).hit
+        gone = {text for text, there in zip(self.expected, hit, strict=True) if not there}
+        newest_gone = max((self.expected.pop(text) for text in gone), default=0)
+        assert all(age >= newest_gone for text, age in self.expected.items() if text not in texts)
+        assert not gone & {*texts} and report["removed"] == len(gone)
+        assert report["bytes_after"] <= least + spare
+
     @rule()
     def compact(self):
         assert embedcache.compact(self.root)["shards_after"] <= 1

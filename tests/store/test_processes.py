@@ -77,7 +77,13 @@ def test_sigkill_at_random_moments_loses_no_acknowledged_row():
 
 
 @pytest.mark.parametrize(
-    "operation", ["embedcache.compact(folder)", "embedcache.remove(folder, texts=numbered(3, 13))"]
+    "operation",
+    [
+        "embedcache.compact(folder)",
+        "embedcache.remove(folder, texts=numbered(3, 13))",
+        "embedcache.prune(folder, keep=numbered(0, 3) + numbered(13, 15))",
+        "embedcache.prune(folder, keep=numbered(0, 3) + numbered(13, 15), max_size=0)",
+    ],
 )
 def test_sigkill_at_each_step_of_maintenance_needs_no_repair(operation):
     for start in (0, 5, 10):
