@@ -22,6 +22,7 @@ def user_cache() -> Path:
 
 
 def check_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Refuse an output that would replace an input, or a file inside one."""
     for source in inputs:
         given, target = Path(source).resolve(), Path(path).resolve()
         if given.is_relative_to(target) or (target.is_file() and target.is_relative_to(given)):

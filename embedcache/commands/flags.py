@@ -14,6 +14,9 @@ from embedcache.spec import LONG_RULES, POOLS, PRECISIONS, STORE_DTYPES
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CELL_CHARS = 200
+
 shards = click.option(
     "--shards", metavar="DIR", help="The cache folder.  [default: $EMBEDCACHE_DIR, else ./shards]"
 )
@@ -175,7 +178,7 @@ def reading(labels: bool) -> Decorator:
         _option("--text-b", "The column of each pair's second text.", **column),
         _option(
             "--span",
-            "A column of start:end offsets, once per text column.",
+            "Offsets for each text column: a column of start:end, START:END columns, or `none`.",
             multiple=True,
             **column,
         ),
@@ -192,15 +195,22 @@ def reading(labels: bool) -> Decorator:
     )
 
 
+def echo(text: str, err: bool = False) -> None:
+    """Print with control codes escaped, so that no user's text can command the terminal."""
+    click.echo(_CONTROL.sub(lambda code: ascii(code[0])[1:-1], text), err=err)
+
+
 def show(result: dict[str, Any], as_json: bool, text: str, reader: Any = None) -> None:
+    """Print a command's result, as JSON or as text."""
     if reader is not None and reader.options.skip_bad_rows:
         skipped = list(dict.fromkeys(reader.skipped))
         result = {**result, "skipped": len(skipped), "skipped_rows": skipped}
-        click.echo(f"Bad rows skipped: {len(skipped)}.", err=True)
-    click.echo(json.dumps(result, allow_nan=False) if as_json else text)
+        echo(f"Bad rows skipped: {len(skipped)}.", err=True)
+    echo(json.dumps(result, allow_nan=False) if as_json else text)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    """Aligned columns, in which each cell is one line and a long one loses its middle."""
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
@@ -209,8 +219,10 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
-    # A user's text must not break the line, or send codes to the terminal.
-    return "-" if value is None else re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value))
+    text = "-" if value is None else str(value)
+    if len(text) > _CELL_CHARS:
+        text = f"{text[: _CELL_CHARS - 43]}...{text[-40:]}"
+    return re.sub(r"[\t\n\r]+", " ", text)
 
 
 def size(count: float) -> str:

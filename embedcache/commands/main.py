@@ -15,6 +15,7 @@ import click
 
 import embedcache
 from embedcache.commands.examples import EXAMPLES
+from embedcache.commands.flags import echo
 from embedcache.errors import EmbedcacheError, UsageError, first_line
 
 # Commands are named as strings, and imported only when they are called.
@@ -74,15 +75,15 @@ def run(command: click.Command, name: str, args: Sequence[str] | None = None) ->
         if isinstance(error, click.UsageError) and error.ctx is not None:
             example = EXAMPLES.get(error.ctx.command_path.removeprefix("embedcache "))
             if example and type(error) in (click.MissingParameter, click.UsageError):
-                click.echo(f"For example:\n  {example}", err=True)
+                echo(f"For example:\n  {example}", err=True)
         sys.exit(error.exit_code)
     except click.Abort:
-        click.echo("Aborted!", err=True)
+        echo("Aborted!", err=True)
         sys.exit(1)
     except Exception as error:
         if debug:
             raise
-        click.echo(f"Error: {_explain(error)}", err=True)
+        echo(f"Error: {_explain(error)}", err=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
@@ -111,4 +112,4 @@ def _set_up(debug: bool) -> None:
 class _Messages(logging.Handler):
     def emit(self, record: Any) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        click.echo(prefix + record.getMessage(), err=True)
+        echo(prefix + record.getMessage(), err=True)

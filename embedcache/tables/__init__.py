@@ -2,12 +2,22 @@
 
 from embedcache.tables.columns import plain
 from embedcache.tables.formats import open_table, suffix_of
-from embedcache.tables.reader import Reader
+from embedcache.tables.layouts import SUBMISSIONS, USE_PAIR
+from embedcache.tables.reader import Reader, unreadable
 from embedcache.tables.rows import ReadOptions, Row, as_string
-from embedcache.tables.writing import SUFFIXES, check_suffix, defuse, write_table, write_tables
+from embedcache.tables.writing import (
+    SUFFIXES,
+    check_suffix,
+    defuse,
+    write_delimited,
+    write_table,
+    write_tables,
+)
 
 __all__ = [
+    "SUBMISSIONS",
     "SUFFIXES",
+    "USE_PAIR",
     "ReadOptions",
     "Reader",
     "Row",
@@ -17,6 +27,8 @@ __all__ = [
     "open_table",
     "plain",
     "suffix_of",
+    "unreadable",
+    "write_delimited",
     "write_table",
     "write_tables",
 ]

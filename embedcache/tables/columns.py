@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from embedcache.errors import InputError, UsageError
-from embedcache.tables.rows import ReadOptions, as_string
+from embedcache.tables.layouts import MRPC, SEMREL, SICK, Layout
+from embedcache.tables.rows import ReadOptions, Table, as_string
+
+log = logging.getLogger(__name__)
 
 _STEMS = ("text", "sentence", "sent", "question", "phrase", "context", "s", "")
 _PAIRS = (
     *((stem + a, stem + b) for stem in _STEMS for a, b in ("12", "ab") if stem or a == "a"),
     *(("first" + stem, "second" + stem) for stem in ("", "text", "sentence")),
     *(("premise", "hypothesis"), ("query", "document"), ("query", "passage")),
-    *(("question", "answer"), ("left", "right"), ("source", "target")),
+    *(("question", "answer"), ("left", "right"), ("source", "target"), ("1string", "2string")),
 )
 _TEXTS = ("text", "texts", "sentence", "sentences", "context", "content", "document", "passage")
-_SPANS = (("spana", "spanb"), ("span1", "span2"), ("span",), ("indicestargettoken",))
-_ROLES = {
+_SPANS = (
+    *(("spana", "spanb"), ("span1", "span2"), ("ranges1", "ranges2"), ("span",)),
+    *(("start1:end1", "start2:end2"), ("starta:enda", "startb:endb"), ("indicestargettoken",)),
+)
+ROLES = {
     "label": ("label", "score", "relatedness", "relatednessscore", "similarity", "rating", "gold"),
     "id": ("id", "pairid", "rowid"),
     "group": ("language", "lang", "group"),
@@ -32,16 +39,21 @@ def plain(name: Any) -> str:
     return re.sub(r"[\W_]+", "", as_string(name).casefold())
 
 
-@dataclass(frozen=True)
-class Columns:
+class Columns(NamedTuple):
     texts: tuple[str, ...]
-    spans: tuple[str, ...]
+    spans: list[tuple[str, ...]]  # For each text, a column of start:end, or two columns.
+    raters: tuple[str, ...]
+    scale: tuple[float, float] | None
     joined: bool  # SemRel keeps both texts of a pair in one cell.
     label: str | None = None
     id: str | None = None
     group: str | None = None
     block: str | None = None
-    raters: tuple[str, ...] = ()
+
+
+def layout_of(header: Sequence[Any]) -> Layout | None:
+    names = set(map(plain, header))
+    return next((each for each in (SICK, MRPC) if names >= {*map(plain, each.columns)}), None)
 
 
 def header_score(cells: Sequence[Any], options: ReadOptions) -> int:
@@ -49,7 +61,7 @@ def header_score(cells: Sequence[Any], options: ReadOptions) -> int:
     names = set(map(plain, cells))
     named = by_name(*options.column, options.text_a, options.text_b)
     texts = names & (named or {*_TEXTS, *(n for pair in _PAIRS if names >= {*pair} for n in pair)})
-    roles = {name for usual in _ROLES.values() for name in usual}
+    roles = {name for usual in ROLES.values() for name in usual}
     roles |= by_name(options.label, options.id, *options.raters)
     return len(texts) and len(texts | (names & roles))
 
@@ -74,11 +86,12 @@ def find(source: str, columns: Sequence[str], wanted: str, flag: str) -> str:
     return matches[0]
 
 
-def assign(
-    source: str, columns: Sequence[str], options: ReadOptions, pairs: bool, labels: bool
-) -> Columns:
-    """Give the columns their roles. With `pairs`, each row must hold two texts."""
+def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None) -> Columns:
+    """Give the columns their roles. `pairs` asks for two texts, and `labels` for a clear label."""
+    source, columns, layout = table.name, table.columns, table.layout or layout_of(table.columns)
     names = set(map(plain, columns))
+    if layout and layout.assembled:
+        options = _applicable(source, names, options)
 
     def named(wanted: Sequence[str], flag: str) -> tuple[str, ...]:
         return tuple(find(source, columns, name, flag) for name in wanted)
@@ -86,36 +99,52 @@ def assign(
     texts = named(_text_names(source, columns, options, pairs), "--column, --text-a or --text-b")
     if pairs and len(set(texts)) < len(texts):
         raise UsageError(f"{source}: {texts[0]!r} is named for both texts; name two columns.")
-    joined = list(map(plain, texts)) == ["text"] and "pairid" in names
-    if pairs and len(texts) != 2 and not joined:
+    pair_id, both = map(plain, SEMREL.columns)
+    if joined := list(map(plain, texts)) == [both] and pair_id in names:
+        layout = SEMREL
+    elif pairs and len(texts) != 2:
         raise InputError(
             f"{source}: a pair needs two text columns ({_listed(columns)}); "
             "name them with --text-a and --text-b."
         )
-    usual_spans = (spans for spans in _SPANS if names >= {*spans} and len(spans) == len(texts))
-    spans = named(options.span or next(usual_spans, ()), "--span")
+    usual = (x for x in _SPANS if len(x) == len(texts) and names >= {*":".join(x).split(":")})
+    wanted = () if options.span == ("none",) else options.span or next(usual, ())
+    spans = [named([x] if plain(x) in names else x.split(":"), "--span") for x in wanted]
     if spans and (len(spans) != len(texts) or joined):
         raise UsageError(f"give --span once for each of the {len(texts)} text columns.")
-
-    roles = {}
-    for role, usual in _ROLES.items():
-        given = getattr(options, role)
-        found = [given] if given else [name for name in usual if name in names]
-        if role == "label" and not given and (options.raters or not pairs):
-            continue
-        if role == "label" and len(found) > 1:
-            if not labels:
-                continue
-            raise InputError(
-                f"{source}: any of {', '.join(named(found, '--label'))} could be the label; "
-                "choose with --label."
-            )
-        if found:
-            roles[role] = find(source, columns, found[0], f"--{role}")
     raters = named(options.raters, "--raters")
     if len(set(raters)) < len(raters):
         raise UsageError(f"{source}: --raters names a column twice; name each once.")
-    return Columns(texts, spans, joined, raters=raters, **roles)
+
+    roles, own = {}, [plain(name) for name in layout.labels] if layout else []
+    for role, usual_names in ROLES.items():
+        given = getattr(options, role)
+        found = [given] if given else [name for name in usual_names if name in names]
+        if role == "label" and not given:
+            found = [c for c in columns if plain(re.sub(r" \(\d+\)$", "", c)) in found]
+            found = found or [name for name in own if name in names][:1]
+            if len(found) > 1 and labels is not False and pairs and not raters:
+                doubt = f"{source}: any of {', '.join(found)} could be the label"
+                if labels:
+                    raise InputError(f"{doubt}; choose with --label.")
+                log.warning("%s, so none is read; choose with --label.", doubt)
+            if raters or not pairs or len(found) > 1:
+                continue
+        if found:
+            roles[role] = find(source, columns, found[0], f"--{role}")
+    other_labels = plain(roles["label"]) not in own if options.label else raters
+    scale = layout.scale if layout and not other_labels else None
+    return Columns(texts, spans, raters, scale, joined, **roles)
+
+
+def _applicable(source: str, names: set[str], options: ReadOptions) -> ReadOptions:
+    """Drop the flags that name columns of a command's other files, which a known layout lacks."""
+    for flag in ("column", "text_a", "text_b", "span", "raters", *ROLES):
+        given = getattr(options, flag)
+        if by_name(*(given if isinstance(given, tuple) else [given])) - names:
+            log.warning("%s has no column for --%s to name.", source, flag.replace("_", "-"))
+            options = replace(options, **{flag: getattr(ReadOptions(), flag)})
+    return options
 
 
 def _text_names(
@@ -137,7 +166,8 @@ def _text_names(
     flags = "--text-a and --text-b" if pairs else "--column, or --text-a and --text-b"
     raise InputError(
         f"{source}: cannot tell which columns hold the texts ({_listed(columns)}); "
-        f"name them with {flags}. If that row is no header, add --header-row or --no-header."
+        f"name them with {flags}. If that row is no header, add --header-row or --no-header"
+        + ("." if pairs else "; if each line is one text, pass --input-format text.")
     )
 
 

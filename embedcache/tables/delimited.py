@@ -1,42 +1,27 @@
-"""CSV and TSV: finding the separator and the quoting."""
+"""CSV and TSV. The flags and the header decide how a row is read."""
 
 from __future__ import annotations
 
 import csv
 import logging
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from io import StringIO
 
 from embedcache.errors import InputError, UsageError
-from embedcache.tables.grids import SAMPLE_ROWS, Grid, Recognise, is_sts_benchmark, usual_width
-from embedcache.tables.rows import MAX_ROW_CHARS, ReadOptions, Reject
+from embedcache.tables import grids
+from embedcache.tables.rows import MAX_ROW_CHARS, ReadOptions, Reject, Table
 from embedcache.tables.streams import Lines
 
 log = logging.getLogger(__name__)
 
-_SEPARATORS = ",\t;|"
 _DECLARED = re.compile(r'"?sep=(.)"?\n')  # Excel's way to name the separator
-
-
-def _reader(lines: Iterable[str], separator: str, quoting: bool = True, **more: Any) -> Any:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
-    style: Any = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=separator, quoting=style, **more)
-
-
-def sample(lines: Lines, separator: str, quoting: bool = True) -> list[list[str]]:
-    rows: list[list[str]] = []
-    with suppress(csv.Error):
-        filled = (row for row in _reader(lines, separator, quoting) if "".join(row).strip())
-        rows.extend(islice(filled, SAMPLE_ROWS))
-    return rows
+_MAX_ROW_LINES = 100_000
 
 
 def given_separator(options: ReadOptions) -> str | None:
+    """The character that --separator names, if it was given."""
     if options.separator is None:
         return None
     separator = {"tab": "\t", "\\t": "\t"}.get(options.separator, options.separator)
@@ -45,73 +30,102 @@ def given_separator(options: ReadOptions) -> str | None:
     return separator
 
 
-def choose_separator(lines: Lines, options: ReadOptions, recognise: Recognise, usual: str) -> str:
-    """The separator that shows a header, or else that gives the most even table."""
-    if given := given_separator(options):
-        return given
-    if declared := _DECLARED.fullmatch(next(iter(lines), "")):
-        return declared[1]
-    if is_sts_benchmark(sample(lines, "\t", quoting=False)):
-        return "\t"
+def sample(
+    start: str, options: ReadOptions, recognise: grids.Recognise, usual: str
+) -> tuple[str, list[grids.Cells]]:
+    """The separator that shows a header, else that gives the most even table; and the top rows."""
+    declared = _DECLARED.match(start)
+    given = given_separator(options) or (declared and declared[1])
+    lines = StringIO(start[:200_000]).readlines()
+    samples = {
+        separator: grids.top(_split(lines, separator, not options.no_quoting), options)
+        for separator in given or ",\t;|"
+    }
 
-    def merit(separator: str) -> tuple[int, float, bool]:
-        rows = sample(lines, separator)
-        score = max(map(recognise, rows), default=0)
-        width, evenness = usual_width(rows)
-        if score:  # With the wrong separator the header is one cell, which may still look right.
-            width = len(max(rows, key=recognise))
-        return score, evenness * (width > 1), separator == usual
+    def merit(separator: str) -> tuple[int, int, float, bool]:
+        rows = [cells for _, cells in samples[separator]]
+        # With the wrong separator the header is one cell, which may still look right.
+        if score := max(map(recognise, rows), default=0):
+            return score, len(max(rows, key=recognise)), 0, separator == usual
+        width, evenness = grids.usual_width(rows)
+        return 0, bool(grids.headless_layout(rows)), evenness * (width > 1), separator == usual
 
-    return max(_SEPARATORS, key=merit)
+    best = max(samples, key=merit)
+    return best, samples[best]
 
 
-def read_grid(lines: Lines, separator: str, options: ReadOptions, reject: Reject) -> Grid:
-    quoting = not options.no_quoting and not (separator == "\t" and _quotes_are_bare(lines))
-    first = sample(lines, separator, quoting=False)
-    spaced = separator != "\t" and all(cell[:1] == " " for row in first for cell in row[1:2])
-    rows = _reader(lines, separator, quoting, strict=True, skipinitialspace=spaced and _wide(first))
-    while True:
-        number = rows.line_num + 1
+def read(
+    lines: Lines, usual: str, options: ReadOptions, recognise: grids.Recognise, reject: Reject
+) -> Table:
+    """`usual` is the separator that the file's name suggests."""
+    separator, top = sample(lines.start(), options, recognise, usual)
+    header = grids.find_header(f"{lines.name} line", top, options, recognise)
+    quoting = not options.no_quoting and (header.layout is None or header.layout.quoting)
+    names = header.cells[1:] if header.number and separator != "\t" else ()
+    spaced = bool(names) and all(name.startswith(" ") for name in names if name)
+    bare: list[int] = []
+
+    def misquoted(number: int, fatal: bool) -> bool:
         place = f"{lines.name} line {number}"
-        try:
-            cells = next(rows)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            if rows.line_num > number or "expected after" not in str(error):
-                # What follows an open quote cannot be told apart, so this is never skipped.
-                raise InputError(
-                    f"{place}: a quote opens here and does not close properly; "
-                    "mend it, or pass --no-quoting if quotes in this file are plain text."
-                ) from error
-            reject(place, "text follows a closing quote (--no-quoting reads quotes as plain text)")
+        if separator == "\t":  # Tab-separated files often use no quoting.
+            if not bare:
+                log.warning("%s: quotes that enclose no cell are read as text.", place)
+                bare.append(number)
+            return True
+        if fatal:  # The rows after an open quote cannot be told apart, so none is skipped.
+            raise InputError(
+                f"{place}: a quote opens here and does not close within the limits of a row; "
+                "mend it, or pass --no-quoting if quotes in this file are plain text."
+            )
+        reject(place, "text follows a closing quote (--no-quoting reads quotes as plain text)")
+        return False
+
+    grid = _split(lines, separator, quoting, spaced and any(names), len(header.cells), misquoted)
+    return grids.to_table(f"{lines.name} line", grid, header, reject)
+
+
+def _split(
+    lines: Iterable[str],
+    separator: str,
+    quoting: bool,
+    spaced: bool = False,
+    width: int = 0,
+    misquoted: Callable[[int, bool], bool] = lambda number, fatal: True,
+) -> Iterator[grids.Cells]:
+    """Number and split the rows. `misquoted` says whether to keep a line, quotes and all."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))
+    source, unread, number = iter(lines), deque[str](), 0
+
+    def continued(taken: list[str]) -> Iterator[str]:
+        yield taken[0]
+        size = 0
+        while (size := size + len(taken[-1])) <= MAX_ROW_CHARS and len(taken) < _MAX_ROW_LINES:
+            if not (line := unread.popleft() if unread else next(source, "")):
+                return
+            taken.append(line)
+            yield line
+
+    while line := unread.popleft() if unread else next(source, ""):
+        number += 1
+        if number == 1 and _DECLARED.match(line):
             continue
-        if number > 1 or not _DECLARED.fullmatch(separator.join(cells) + "\n"):
-            yield place, cells
-
-
-def _wide(rows: list[list[str]]) -> bool:
-    return len(rows) > 1 and all(len(row) > 1 for row in rows)
-
-
-def _quotes_are_bare(lines: Lines) -> bool:
-    """Tab-separated files often use no quoting. Then reading them with it fails or joins rows."""
-    if is_sts_benchmark(sample(lines, "\t", quoting=False)):
-        return True
-    if not any('"' in line for line in lines):
-        return False
-    bare = _widths(_reader(lines, "\t", quoting=False))
-    try:
-        quoted = _widths(_reader(lines, "\t", strict=True))
-    except csv.Error:
-        quoted = None
-    # Where every line is a whole row as it stands, quoting that changes the rows is an accident.
-    if len(bare) > 1 or quoted == bare:
-        return False
-    if any(line.startswith('"') or '\t"' in line for line in lines):
-        log.warning("%s: its quotes do not enclose cells, so they are read as text.", lines.name)
-    return True
-
-
-def _widths(rows: Iterator[list[str]]) -> Counter[int]:
-    return Counter(len(row) for row in rows if len(row) > 1)
+        if quoting and '"' in line:
+            taken = [line]
+            rows = csv.reader(
+                continued(taken), delimiter=separator, strict=True, skipinitialspace=spaced
+            )
+            try:
+                cells, fatal = next(rows), False
+            except csv.Error as error:
+                cells, fatal = [], len(taken) > 1 or "expected after" not in str(error)
+            # Quotes that would join or shorten whole tab-separated rows are an accident.
+            whole = separator == "\t" and line.count("\t") == taken[-1].count("\t") == width - 1 > 0
+            if cells and not (whole and (len(taken) > 1 or len(cells) != width)):
+                yield number, cells
+                number += len(taken) - 1
+                continue
+            unread.extendleft(reversed(taken[1:]))
+            if not misquoted(number, fatal):
+                continue
+        cells = line.removesuffix("\n").split(separator)
+        yield number, [cell.lstrip(" ") for cell in cells] if spaced else cells

@@ -5,26 +5,35 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, dropwhile, islice
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, repeat
+from typing import Any, NamedTuple
 
 from embedcache.errors import InputError, UsageError
-from embedcache.tables.columns import by_name
-from embedcache.tables.rows import ReadOptions, Reject, Table, as_string, is_blank
+from embedcache.tables.columns import by_name, layout_of
+from embedcache.tables.layouts import BARE_PAIRS, STS_BENCHMARK, Layout
+from embedcache.tables.rows import ReadOptions, Reject, Table, as_string, head, is_blank
 
 log = logging.getLogger(__name__)
 
-Grid = Iterator[tuple[str, Sequence[Any]]]  # each row's place and cells
+Cells = tuple[int, Sequence[Any]]  # a row's number and its cells
 Recognise = Callable[[Sequence[Any]], int]  # how much a row looks like the header
 
-SAMPLE_ROWS = 25
-_NUMBER = re.compile(r"\s*[-+]?\d*[.,]?\d+\s*")
-_STS_BENCHMARK = ["genre", "file", "year", "number", "score", "sentence1", "sentence2"]
+_MAX_COLUMNS = 100_000
+_NUMBER = re.compile(r"\s*[-+]?(\d*[.,])?\d+\s*")
 
 
-def filled(grid: Grid) -> Grid:
-    return ((place, cells) for place, cells in grid if not all(map(is_blank, cells)))
+class Header(NamedTuple):
+    number: int  # 0 where the file has no header, and `cells` stand in for one
+    cells: Sequence[Any]
+    layout: Layout | None = None
+
+
+def top(grid: Iterable[Cells], options: ReadOptions) -> list[Cells]:
+    """The first rows that could be the header."""
+    first = options.header_row or 0
+    rows = ((number, cells[:_MAX_COLUMNS]) for number, cells in grid if number >= first)
+    return list(head((row for row in rows if not all(map(is_blank, row[1]))), 25))
 
 
 def usual_width(rows: Sequence[Sequence[Any]]) -> tuple[int, float]:
@@ -34,36 +43,37 @@ def usual_width(rows: Sequence[Sequence[Any]]) -> tuple[int, float]:
     return width, widths[width] / max(1, len(rows))
 
 
-def is_sts_benchmark(rows: Sequence[Sequence[Any]]) -> bool:
-    return bool(rows) and all(
-        len(row) in (7, 9) and str(row[0]).startswith("main-") and _is_number(row[4])
-        for row in rows
-    )
-
-
-def is_bare_pairs(rows: Sequence[Sequence[Any]]) -> bool:
-    """Two texts and a score from the first row on, which therefore is no header."""
-    return bool(rows) and all(
-        len(row) == 3 and list(map(_is_number, row)) == [False, False, True] for row in rows[:2]
-    )
-
-
-def _is_number(cell: Any) -> bool:
+def is_number(cell: Any) -> bool:
     return bool(_NUMBER.fullmatch(as_string(cell)))
 
 
-def to_table(
-    name: str, grid: Grid, options: ReadOptions, recognise: Recognise, reject: Reject
-) -> Table:
-    if options.header_row is not None:
+def headless_layout(rows: Sequence[Sequence[Any]]) -> Layout | None:
+    """The layout of a file that begins with data, if it is a known one."""
+    if rows and len(rows[0]) > 5 and str(rows[0][0]).startswith("main-") and is_number(rows[0][4]):
+        return STS_BENCHMARK
+    bare = all(list(map(is_number, row[:4])) == [False, False, True] for row in rows[:2])
+    return BARE_PAIRS if rows and bare else None
+
+
+def find_header(unit: str, top: list[Cells], options: ReadOptions, recognise: Recognise) -> Header:
+    """`unit` is the place of a row without its number, such as "a.csv line"."""
+    name, rows = unit.rpartition(" ")[0], [cells for _, cells in top]
+    if wanted := options.header_row:
         if options.no_header:
             raise UsageError("give --header-row or --no-header, not both.")
-        return _below_header(name, filled(grid), options.header_row, reject)
-    grid = filled(grid)
-    sample = list(islice(grid, SAMPLE_ROWS))
-    rows = [cells for _, cells in sample]
+        if not top or top[0][0] != wanted:
+            raise InputError(f"{name}: row {wanted} is empty; check --header-row.")
+        return Header(*top[0], layout_of(rows[0]))
     if not rows:
         raise InputError(f"{name} holds no rows; check that it is the right file.")
+    layout = headless_layout(rows)
+    if options.no_header:
+        known = layout if layout is STS_BENCHMARK else None
+        return Header(
+            0, range(1, 1 + (len(known.columns) if known else usual_width(rows)[0])), known
+        )
+    if layout and not recognise(rows[0]):
+        return Header(0, layout.columns, layout)
     counts = [sum(not is_blank(cell) for cell in row) for row in rows]
     scores = list(map(recognise, rows))
     named = by_name(*options.column, options.text_a)
@@ -72,56 +82,46 @@ def to_table(
         above = max(counts[:number], default=0)
         if scores[number] < 3 and above > 1 and (above >= count if named else above > count / 2):
             scores[number] = 0
-    start, scale = 0, None
-    if options.no_header:
-        columns = [str(number) for number in range(1, usual_width(rows)[0] + 1)]
-    elif is_sts_benchmark(rows):
-        columns, scale = [*_STS_BENCHMARK, "origin1", "origin2"], (0.0, 5.0)
-    elif not scores[0] and is_bare_pairs(rows):
-        columns = ["sentence1", "sentence2", "score"]
-    else:
-        if not any(scores):  # Take the first row that is nearly as full as any.
-            scores = [count > max(counts) / 2 for count in counts]
-        start = scores.index(max(scores)) + 1
-        columns = _names(rows[start - 1])
-        if start > 1:
-            log.warning(
-                "%s is taken as the header, and the rows above it are not read; "
-                "--header-row overrides.",
-                sample[start - 1][0],
-            )
-    return Table(name, columns, _records(chain(sample[start:], grid), columns, reject), scale)
+    if not any(scores):  # Take the first row that is nearly as full as any.
+        scores = [count > max(counts) / 2 for count in counts]
+    if at := scores.index(max(scores)):
+        message = "%s %d is taken as the header, and the rows above it are not read; %s overrides."
+        log.warning(message, unit, top[at][0], "--header-row")
+    return Header(*top[at], layout_of(rows[at]))
 
 
-def _below_header(name: str, grid: Grid, wanted: int, reject: Reject) -> Table:
-    grid = dropwhile(lambda row: int(row[0].rpartition(" ")[2]) < wanted, grid)
-    place, header = next(grid, ("", ()))
-    if not place.endswith(f" {wanted}"):
-        raise InputError(f"{name}: row {wanted} is empty, so it is no header; check --header-row.")
-    columns = _names(header)
-    return Table(name, columns, _records(grid, columns, reject))
+def to_table(unit: str, grid: Iterable[Cells], header: Header, reject: Reject | None) -> Table:
+    """Without `reject`, as for a sheet, cells beyond the header are kept, in numbered columns."""
+    rows = (row for row in grid if row[0] >= header.number and not all(map(is_blank, row[1])))
+    name, cells = unit.rpartition(" ")[0], next(rows)[1] if header.number else header.cells
+    if len(cells) > _MAX_COLUMNS:
+        raise InputError(f"{name} is over the limit of {_MAX_COLUMNS:,} columns; remove some.")
+    columns, seen = [], Counter[str]()
+    for number, cell in enumerate(chain(cells, [""] * (len(header.cells) - len(cells))), 1):
+        seen[column := as_string(cell).strip() or f"column {number}"] += 1
+        columns.append(column if seen[column] == 1 else f"{column} ({seen[column]})")
+
+    def records() -> Iterator[tuple[str, dict[str, Any]]]:
+        width = len(columns)
+        for number, cells in rows:
+            record = dict(zip(columns, chain(cells, repeat("")), strict=False))
+            if reject is None:
+                beyond = enumerate(cells[width:], width + 1)
+                record |= {f"column {n}": cell for n, cell in beyond if not is_blank(cell)}
+            elif len(cells) > width and not all(map(is_blank, cells[width:])):
+                reason = "so a text or number with the separator in it may lack its quotes"
+                counts = f"it has {len(cells)} cells and the header has {width}"
+                reject(f"{unit} {number}", f"{counts}, {reason}")
+                continue
+            yield f"{unit} {number}", record
+
+    return Table(name, columns, records(), header.layout)
 
 
-def _names(header: Sequence[Any]) -> list[str]:
-    names: list[str] = []
-    seen: Counter[str] = Counter()
-    for number, cell in enumerate(header, 1):
-        name = as_string(cell).strip() or f"column {number}"
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return names
-
-
-def _records(
-    grid: Grid, columns: list[str], reject: Reject
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    width = len(columns)
-    for place, cells in grid:
-        if len(cells) > width and not all(map(is_blank, cells[width:])):
-            reject(
-                place,
-                f"it has {len(cells)} cells and the header has {width}, "
-                "so a text or number with the separator in it may lack its quotes",
-            )
-        else:
-            yield place, dict(zip(columns, chain(cells, [""] * width), strict=False))
+def read(name: str, grid: Iterator[Cells], options: ReadOptions, recognise: Recognise) -> Table:
+    """A table from rows whose cells are already apart, as a sheet's are."""
+    first = top(grid, options)
+    header = find_header(f"{name} row", first, options, recognise)
+    unnamed = [""] * (max(len(cells) for _, cells in first) - len(header.cells))
+    header = header._replace(cells=[*header.cells, *unnamed])
+    return to_table(f"{name} row", chain(first, grid), header, None)

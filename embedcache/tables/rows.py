@@ -1,14 +1,17 @@
-"""What readers are told, and what they give."""
+"""The reader's options, its tables and its rows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 from embedcache.keys import Text
+from embedcache.tables.layouts import Layout
 
 MAX_ROW_CHARS = 8_000_000
+T = TypeVar("T")
 
 # Takes a place and what is wrong there. It raises, unless bad rows are to be skipped.
 Reject = Callable[[str, str], None]
@@ -16,7 +19,7 @@ Reject = Callable[[str, str], None]
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The flags that settle what a file leaves open. Columns go by name, or by number from 1."""
+    """The reading flags. They overrule the header. Columns go by name, or by number from 1."""
 
     column: tuple[str, ...] = ()
     text_a: str | None = None
@@ -62,12 +65,21 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """Named columns, and each record with its place."""
+    """Named columns, and each record with its place. Every source of rows becomes one."""
 
     name: str
     columns: list[str]
     records: Iterator[tuple[str, dict[str, Any]]]
-    scale: tuple[float, float] | None = None
+    layout: Layout | None = None
+
+
+def head(items: Iterable[T], count: int) -> Iterator[T]:
+    """The first `count` items, or fewer if they are huge."""
+    size = 0
+    for item in islice(items, count):
+        yield item
+        if (size := size + len(str(item))) > MAX_ROW_CHARS:
+            return
 
 
 def is_blank(cell: Any) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import gzip
-import io
 import logging
 import re
 import shutil
@@ -13,27 +12,26 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from io import BytesIO, TextIOWrapper
 from typing import IO, Any
+
+import charset_normalizer
 
 from embedcache.errors import InputError, UsageError
 from embedcache.tables.rows import MAX_ROW_CHARS
 
 log = logging.getLogger(__name__)
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+MAX_WHOLE_BYTES = 200_000_000
+_BLOCK = 1 << 20
+_WIDE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_DECODED = re.compile("[^\x00-\x7f\udc80-\udcff]")
+_REMEDY = "save the file as UTF-8, or name its encoding with --encoding."
 
 
 @contextmanager
 def open_bytes(source: str) -> Iterator[IO[bytes]]:
-    """Yield a stream that can be rewound, since a format is judged before it is read."""
+    """Yield a stream that can be rewound, since the header is read before the rows."""
     try:
         with ExitStack() as stack:
             stream: Any = (
@@ -45,6 +43,8 @@ def open_bytes(source: str) -> Iterator[IO[bytes]]:
                 stream = spool
             if peek(stream, 2) == b"\x1f\x8b":
                 stream = stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb"))
+                if peek(stream, 4) in (b"PK\x03\x04", b"PAR1"):  # These are read from their end.
+                    stream = BytesIO(_whole(stream, source, "unzip it first"))
             yield stream
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{source}: the gzip data is damaged ({error}); copy it again.") from error
@@ -59,80 +59,81 @@ def peek(stream: IO[bytes], size: int) -> bytes:
     return data
 
 
+def _whole(stream: IO[bytes], name: str, remedy: str) -> bytes:
+    if len(data := peek(stream, MAX_WHOLE_BYTES + 1)) > MAX_WHOLE_BYTES:
+        raise InputError(f"{name} is larger than the limit of {MAX_WHOLE_BYTES:,} bytes; {remedy}.")
+    return data
+
+
+def _sample(stream: IO[bytes]) -> bytes:
+    """The first bytes that are not plain ASCII, since only those tell encodings apart."""
+    stream.seek(0)
+    blocks = (stream.read(_BLOCK) for _ in range(100))
+    data = next((block for block in blocks if b"\0" in block or not block.isascii()), b"")
+    if len(data) == _BLOCK:  # End on a whole character, in any of the encodings.
+        ends = (n for n in range(_BLOCK, 0, -4) if data[n - 1] < 0x80 and data[n - 2] < 0xD8)
+        data = data[: next(ends, 0)]
+    return data if b"\0" in data else b"\n".join(x for x in data.splitlines() if not x.isascii())
+
+
 class Lines:
     """A text file that can be read again and again. Every line end becomes a line feed."""
 
     def __init__(self, stream: IO[bytes], name: str, encoding: str | None) -> None:
-        self._stream = stream
-        self.name = name
+        self._stream, self.name = stream, name
+        sample = _sample(stream)
+        # Left a free choice, the library takes short or damaged UTF-8 for something else.
+        utf8 = any(line.decode(errors="ignore").encode() == line for line in sample.splitlines())
+        wide = b"\0" in sample or sample.startswith((codecs.BOM_LE, codecs.BOM_BE))
+        allowed = _WIDE if wide else ["utf_8"] if utf8 else ["utf_8", "cp1252"]
+        found = charset_normalizer.from_bytes(sample, threshold=0.5, cp_isolation=allowed).best()
+        if found and (found.bom or not encoding):  # One --encoding may be serving several files.
+            encoding = "utf-8-sig" if found.encoding == "utf_8" else found.encoding
+            if encoding == "cp1252":
+                log.warning("%s is read as Windows-1252; --encoding overrides.", name)
+        if not encoding:
+            raise InputError(f"{name} is not UTF-8, UTF-16 or Windows-1252 text; {_REMEDY}")
         try:
-            given = encoding and codecs.lookup(encoding).name
+            self._encoding = codecs.lookup(encoding).name
         except LookupError:
             raise UsageError(f"there is no encoding {encoding!r}; try utf-8 or cp1252.") from None
-        # A byte-order mark cannot be wrong, whereas one flag may be serving several files.
-        marked = (name for mark, name in _MARKS if peek(stream, 4).startswith(mark))
-        self._encoding = next(marked, None) or given or self._detect()
 
     def __iter__(self) -> Iterator[str]:
-        for number, line in enumerate(self._read(self._encoding), 1):
-            if not line.isascii() and _UNDECODED.search(line):
-                raise self._undecodable(f" line {number}")
-            yield line
-
-    def _undecodable(self, where: str) -> InputError:
-        return InputError(
-            f"{self.name}{where}: this is not {self._encoding.removesuffix('-sig')} text; "
-            "save the file as UTF-8, or name its encoding with --encoding."
-        )
-
-    def _read(self, encoding: str) -> Iterator[str]:
-        self._stream.seek(0)
-        text = io.TextIOWrapper(_Borrowed(self._stream), encoding, errors="surrogateescape")
-        try:
+        with self._text() as text:
             for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARS + 1), ""), 1):
                 if len(line) > MAX_ROW_CHARS:
                     raise InputError(
                         f"{self.name} line {number}: longer than the limit of "
                         f"{MAX_ROW_CHARS:,} characters; put each row on a line of its own."
                     )
+                if not line.isascii() and _UNDECODED.search(line):
+                    raise self._undecodable(f" line {number}")
                 yield line
-        except UnicodeError as error:
-            raise self._undecodable("") from error
+
+    def start(self) -> str:
+        """As much of the text as one row may hold."""
+        with self._text() as text:
+            return text.read(MAX_ROW_CHARS)
 
     def whole(self) -> str:
-        """All the text, for a format that has no lines."""
-        self._stream.seek(0)
+        """All the text of a JSON document."""
         try:
-            return self._stream.read().decode(self._encoding)
+            return _whole(self._stream, self.name, "save it as JSON Lines").decode(self._encoding)
         except UnicodeError as error:
-            raise self._undecodable("") from error
+            raise self._undecodable() from error
 
-    def _detect(self) -> str:
-        start = peek(self._stream, 4096)
-        if start.count(0) > len(start) // 8:
-            return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-        decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-        text = ""
-        while text.isascii() and (block := self._stream.read(1 << 20)):
-            text = decoder.decode(block, final=len(block) < 1 << 20)
-        # Other encodings seldom form valid UTF-8, so a few bad bytes among good ones are damage.
-        if len(_DECODED.findall(text)) >= len(_UNDECODED.findall(text)):
-            return "utf-8"
-        log.warning(
-            "%s is not UTF-8, so it is read as Windows-1252; --encoding overrides.", self.name
-        )
-        return "cp1252"
+    @contextmanager
+    def _text(self) -> Iterator[TextIOWrapper]:
+        self._stream.seek(0)
+        text = TextIOWrapper(self._stream, self._encoding, errors="surrogateescape")
+        try:
+            yield text
+        except UnicodeError as error:
+            raise self._undecodable() from error
+        finally:
+            if not text.closed:
+                text.detach()  # Or it would close the stream.
 
-
-class _Borrowed(io.RawIOBase):
-    """Lets a text wrapper be dropped without closing the stream beneath it."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self.name = ""
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        return self._stream.read(size)
+    def _undecodable(self, line: str = "") -> InputError:
+        encoding = self._encoding.removesuffix("-sig")
+        return InputError(f"{self.name}{line}: this is not {encoding} text; {_REMEDY}")

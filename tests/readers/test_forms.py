@@ -34,7 +34,7 @@ def texts(path, **options):
     return [entry.text for entry in Reader(ReadOptions(**options)).texts([path])]
 
 
-words = st.text(st.sampled_from("ab é€,;|\t\n\"'=#\\"), max_size=8).map(lambda text: f"x{text}")
+words = st.text(st.sampled_from("ab,;| \t\n\"'=#\\"), max_size=8).map(lambda text: f"café x{text}")
 
 
 @settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -157,17 +157,15 @@ def test_a_bad_row_is_named_or_skipped_and_listed(name, content, message):
     [
         (b"text_a;text_b;score\na;b;1,250\n", "--decimal"),
         (b"one,two,three\na,b,1\n", "--text-a"),
-        (b"text_a,text_b,score,label\na,b,1,2\n", "--label"),
-        (b"text_a,text_b,score,score\na,b,1,2\n", "--label"),
         (b'text_a,text_b,score\n"a,b,1\nc,d,2\n', "--no-quoting"),
-        ("text_a,text_b,score\né,ü,1\n".encode() + b"\xe9,b,1", "line 3: this is not utf-8"),
+        ("text_a,text_b,score\né,ü,1\n".encode() + b"\xe9,b,1", "--encoding"),
         (b"text_a,text_b,score\n" + b"x" * 8_000_001, "longer than the limit"),
         (b"", "holds no rows"),
         (b"\x1f\x8b broken", "gzip"),
         (b"PK\x03\x04 broken", "not a readable workbook"),
         (b"PAR1 broken", "damaged"),
     ],
-    ids=range(11),
+    ids=range(9),
 )
 def test_what_cannot_be_read_safely_names_its_remedy(content, flag):
     Path("a.csv").write_bytes(content)

@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from embedcache import InputError
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), 1.0)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso"), 0.0)
+
+
+def label_parser(
+    cells: list[tuple[str, Any]], decimal: str | None
+) -> Callable[[Any], float | None]:
+    """How to read a file's labels and ratings, each given with its place.
+
+    True and false are 1 and 0, except on a wider scale, where an "n" or "F" means something else.
+    """
+    mark = decimal_mark(cells, decimal)
+    words = _TRUTH if all(to_number(cell, mark) in (None, 0, 1) for _, cell in cells) else {}
+    return lambda cell: words.get(str(cell).strip().casefold(), to_number(cell, mark))
 
 
 def decimal_mark(cells: Iterable[tuple[str, Any]], given: str | None) -> str:
@@ -28,6 +42,7 @@ def decimal_mark(cells: Iterable[tuple[str, Any]], given: str | None) -> str:
 
 
 def to_number(cell: Any, mark: str) -> float | None:
+    """A finite number, or None. `mark` is from `decimal_mark`."""
     if isinstance(cell, int | float):
         return float(cell) if math.isfinite(cell) else None
     text = str(cell).strip().replace("\N{MINUS SIGN}", "-")

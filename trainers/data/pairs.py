@@ -18,8 +18,8 @@ import numpy as np
 from embedcache import InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Text
-from embedcache.tables import Reader, Row
-from trainers.data.numbers import decimal_mark, to_number
+from embedcache.tables import Reader, Row, unreadable
+from trainers.data.numbers import label_parser
 from trainers.data.ratings import TARGETS, infer_target
 
 log = logging.getLogger(__name__)
@@ -130,7 +130,7 @@ def read_pairs(
     reader = reader or Reader()
     parts: list[Pairs] = []
     for source in sources_of(data):
-        rows = list(reader.pairs(source, labels is not False))
+        rows = list(reader.pairs(source, labels))
         labelled = any(row.label is not None or row.ratings for row in rows)
         if labels and rows and not labelled:
             raise InputError(
@@ -216,11 +216,15 @@ def _labelled(rows: list[Row], reader: Reader, target: str | None, source: str) 
         target = target or "mean"
     elif target is None and reader.options.raters:
         log.warning("The labels are those of --label; --target would make them from --raters.")
-    cells = ((row.place, cell) for row in rows for cell in (row.label, *(row.ratings or ())))
-    mark = decimal_mark(cells, reader.options.decimal)
+    cells = [(row.place, cell) for row in rows for cell in (row.label, *(row.ratings or ()))]
+    parse = label_parser(cells, reader.options.decimal)
+    if target is None and all(parse(row.label) is None for row in rows):
+        raise unreadable(
+            rows[0].place, f'score "{rows[0].label}" is not a number', "nor is any other"
+        )
 
     def number(cell: Any, what: str, hint: str = "") -> float:
-        if (value := to_number(cell, mark)) is None:
+        if (value := parse(cell)) is None:
             fault = f'"{cell}" is not a number' if cell != "" else "is empty"
             raise InputError(f"{what} {fault}{hint}")
         return value
@@ -240,6 +244,8 @@ def _labelled(rows: list[Row], reader: Reader, target: str | None, source: str) 
             else:
                 unrated.append(row.place)
         except InputError as error:
+            if all(parse(cell) is None for _, cell in cells):
+                raise unreadable(row.place, str(error), "nor is any other") from None
             reader.reject(row.place, str(error))
     if unrated:
         places = "; ".join(unrated[:5]) + "; ..." * (len(unrated) > 5)

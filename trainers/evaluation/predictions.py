@@ -17,7 +17,16 @@ import numpy as np
 from embedcache import InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import text_of
-from embedcache.tables import Reader, ReadOptions, Row, as_string, defuse, open_table, plain
+from embedcache.tables import (
+    USE_PAIR,
+    Reader,
+    ReadOptions,
+    Row,
+    as_string,
+    defuse,
+    open_table,
+    plain,
+)
 from trainers.data.numbers import decimal_mark, to_number
 from trainers.data.pairs import Data, Pairs, read_pairs
 from trainers.evaluation.metrics import score
@@ -101,7 +110,7 @@ def _file_lines(path: Path, options: ReadOptions, language: str | None) -> Itera
             )
         if len(found) > 1:
             log.info("%s: of its columns of predictions, %r is scored.", table.name, found[-1])
-        ids = [names[name] for name in ("identifier1", "identifier2") if name in names]
+        ids = [names[name] for name in USE_PAIR if name in names]
         ids = (
             ids or [names[name] for name in (plain(options.id) or "-", *_IDS) if name in names][:1]
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import io
 import zipfile
 from collections import defaultdict
@@ -13,16 +12,16 @@ import numpy as np
 
 from embedcache import InputError, UsageError
 from embedcache.files import PathLike, staged
-from embedcache.tables import check_suffix, defuse, write_table
+from embedcache.tables import SUBMISSIONS, check_suffix, write_delimited, write_table
 from trainers.data.pairs import Pairs
 from trainers.data.writing import write_scored
 
 
 def check_format(out: PathLike, form: str | None) -> None:
-    wanted = {"comedi": ".zip", "semrel": ".csv"}.get(form or "")
-    if wanted is None:
+    """Refuse an output whose ending does not suit the submission, or any table."""
+    if form not in SUBMISSIONS:
         check_suffix(out)
-    elif Path(out).suffix.lower() != wanted:
+    elif Path(out).suffix.lower() != (wanted := SUBMISSIONS[form].suffix):
         raise UsageError(f"a {form} submission is a {wanted} file; change --out.")
 
 
@@ -37,24 +36,25 @@ def write_predictions(
         if any(row.id is None for row in pairs.rows):
             raise InputError("a semrel submission needs each pair's id; name the column with --id.")
         both = zip(pairs.rows, scores.tolist(), strict=True)
-        write_table(out, [{"PairID": row.id, "Pred_Score": value} for row, value in both])
+        _, [id], prediction = SUBMISSIONS[form]
+        write_table(out, [{id: row.id, prediction: value} for row, value in both])
     else:
         write_scored(out, [(pairs, {"prediction": scores})])
 
 
 def _write_comedi(out: PathLike, pairs: Pairs, scores: np.ndarray) -> None:
     languages: dict[str, list[list[Any]]] = defaultdict(list)
+    _, ids, prediction = SUBMISSIONS["comedi"]
     whole = (scores == np.round(scores)).all()
     for row, value in zip(
         pairs.rows, (scores.astype(int) if whole else scores).tolist(), strict=True
     ):
-        if not row.group or "identifier1" not in row.cells:
+        if not row.group or not row.cells.keys() >= {*ids}:
             raise InputError(f"{row.place}: a comedi submission needs a CoMeDi folder as its data.")
-        identifiers = [defuse(row.cells[name]) for name in ("identifier1", "identifier2")]
+        identifiers = [row.cells[name] for name in ids]
         languages[Path(row.group).name].append([*identifiers, value])
     with staged(out) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
         for language, rows in languages.items():
             text = io.StringIO()
-            writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-            writer.writerows([["identifier1", "identifier2", "prediction"], *rows])
+            write_delimited(text, [[*ids, prediction], *rows], "\t")
             archive.writestr(f"{language}.tsv", text.getvalue())

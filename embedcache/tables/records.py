@@ -1,0 +1,77 @@
+"""Tables made of Python values, such as JSON's."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from embedcache.errors import InputError
+from embedcache.tables import grids
+from embedcache.tables.rows import ReadOptions, Reject, Table, head
+from embedcache.tables.shapes import flatten, rows_of
+from embedcache.tables.streams import Lines
+
+
+def to_table(name: str, values: Iterable[tuple[str, Any]], reject: Reject) -> Table:
+    """Each value has its place. A dict is a row, a string a text, and a list a pair and a label."""
+
+    def record(value: Any) -> Any:
+        if isinstance(value, list) and len(value) in (2, 3):
+            return dict(zip(("text_a", "text_b", "label"), value, strict=False))
+        return {"text": value} if isinstance(value, str) else value
+
+    def checked(records: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+        for place, value in records:
+            if isinstance(value, dict):
+                yield place, value
+            elif isinstance(value, InputError):
+                reject(place, str(value))
+            else:
+                reject(place, f"expected an object or a string, got {json.dumps(value)[:40]}")
+
+    rest = ((place, record(value)) for place, value in values)
+    if not (first := list(head(rest, 1000))):
+        raise InputError(f"{name} holds no rows; check that it is the right file.")
+    columns = {key: 0 for _, row in first if isinstance(row, dict) for key in flatten(row)}
+    return Table(name, list(columns or ["text_a", "text_b"]), checked(chain(first, rest)))
+
+
+def read_json(
+    lines: Lines, kind: str, options: ReadOptions, recognise: grids.Recognise, reject: Reject
+) -> Table:
+    """A JSON document or JSON Lines: either often has the other's file ending."""
+    first, _, rest = lines.start().lstrip().partition("\n")
+    if kind == "jsonl":
+        by_line = first.strip() != "[" and not first.startswith("[{")
+    else:
+        by_line = bool(rest.strip()) and not isinstance(_parse(first), InputError)
+    if by_line:
+        parsed = ((n, _parse(line)) for n, line in enumerate(lines, 1) if line.strip())
+        return to_table(lines.name, ((f"{lines.name} line {n}", x) for n, x in parsed), reject)
+    if isinstance(data := _parse(lines.whole()), InputError):
+        line = getattr(data.__cause__, "lineno", 1)
+        raise InputError(f"{lines.name} line {line}: {data}; mend it.")
+    rows = rows_of(data, lines.name, recognise)
+    if rows and all(isinstance(row, list) for row in rows):
+        headed = options.no_header or options.header_row or recognise(rows[0]) > 1
+        if headed or len(rows[0]) > 3:
+            return grids.read(lines.name, enumerate(rows, 1), options, recognise)
+    return to_table(
+        lines.name, ((f"{lines.name} row {n}", x) for n, x in enumerate(rows, 1)), reject
+    )
+
+
+def is_container(line: str) -> bool:
+    return isinstance(_parse(line), list | dict)
+
+
+def _parse(text: str) -> Any:
+    """The value, or the error, which is raised only when its row's turn comes."""
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError, MemoryError) as cause:
+        error = InputError(f"this is not JSON ({getattr(cause, 'msg', 'it is too deep or large')})")
+        error.__cause__ = cause
+        return error
