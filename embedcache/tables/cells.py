@@ -62,7 +62,7 @@ def to_rows(table: Table, columns: Columns, options: ReadOptions, reject: Reject
 def _texts(cells: dict[str, Any], columns: Columns) -> tuple[Text, ...]:
     if not columns.joined:
         spans = [":".join(as_string(cells.get(name)) for name in span) for span in columns.spans]
-        offsets = spans or [None] * len(columns.texts)
+        offsets: list[Any] = spans or [None] * len(columns.texts)
         return tuple(map(to_text, map(cells.get, columns.texts), columns.texts, offsets))
     [column] = columns.texts
     for divider in ("\r\n", "\n", "\t", "\\n"):

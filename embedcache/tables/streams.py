@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 MAX_WHOLE_BYTES = 200_000_000
 _BLOCK = 1 << 20
-_WIDE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _REMEDY = "save the file as UTF-8, or name its encoding with --encoding."
 
@@ -84,9 +84,11 @@ class Lines:
         sample = _sample(stream)
         # Left a free choice, the library takes short or damaged UTF-8 for something else.
         utf8 = any(line.decode(errors="ignore").encode() == line for line in sample.splitlines())
-        wide = b"\0" in sample or sample.startswith((codecs.BOM_LE, codecs.BOM_BE))
+        start = sample[:80]
+        wide = start[:2] in (codecs.BOM_LE, codecs.BOM_BE) or start.count(0) > len(start) / 5
         allowed = _WIDE if wide else ["utf_8"] if utf8 else ["utf_8", "cp1252"]
-        found = charset_normalizer.from_bytes(sample, threshold=0.5, cp_isolation=allowed).best()
+        noise = 10 if wide else 0.5  # Only Windows-1252 must look like language to be believed.
+        found = charset_normalizer.from_bytes(sample, threshold=noise, cp_isolation=allowed).best()
         if found and (found.bom or not encoding):  # One --encoding may be serving several files.
             encoding = "utf-8-sig" if found.encoding == "utf_8" else found.encoding
             if encoding == "cp1252":
