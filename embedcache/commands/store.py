@@ -121,7 +121,7 @@ def remove(
     if data or text:
         texts = [*text, *reader.texts(data)]
     elif spaces and not yes:
-        click.echo("\n".join(map(str, spaces)), err=True)
+        shared.echo("\n".join(map(str, spaces)), err=True)
         click.confirm("Delete all these vectors?", abort=True, err=True)
     report = embedcache.remove(picks["shards"], texts=texts, space=spaces)
     shared.show(report, as_json, "{removed:,} vectors erased.".format(**report), reader)

@@ -36,7 +36,7 @@ def sample(
     """The separator that shows a header, else that gives the most even table; and the top rows."""
     declared = _DECLARED.match(start)
     given = given_separator(options) or (declared and declared[1])
-    lines = StringIO(start[:200_000]).readlines()
+    lines = StringIO(start).readlines()
     samples = {
         separator: grids.top(_split(lines, separator, not options.no_quoting), options)
         for separator in given or ",\t;|"

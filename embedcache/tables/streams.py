@@ -23,8 +23,7 @@ from embedcache.tables.rows import MAX_ROW_CHARS
 log = logging.getLogger(__name__)
 
 MAX_WHOLE_BYTES = 200_000_000
-_BLOCK = 1 << 20
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_BLOCK = 1 << 16
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _REMEDY = "save the file as UTF-8, or name its encoding with --encoding."
 
@@ -68,7 +67,7 @@ def _whole(stream: IO[bytes], name: str, remedy: str) -> bytes:
 def _sample(stream: IO[bytes]) -> bytes:
     """The first bytes that are not plain ASCII, since only those tell encodings apart."""
     stream.seek(0)
-    blocks = (stream.read(_BLOCK) for _ in range(100))
+    blocks = (stream.read(_BLOCK) for _ in range(1600))
     data = next((block for block in blocks if b"\0" in block or not block.isascii()), b"")
     if len(data) == _BLOCK:  # End on a whole character, in any of the encodings.
         ends = (n for n in range(_BLOCK, 0, -4) if data[n - 1] < 0x80 and data[n - 2] < 0xD8)
@@ -86,7 +85,10 @@ class Lines:
         utf8 = any(line.decode(errors="ignore").encode() == line for line in sample.splitlines())
         start = sample[:80]
         wide = start[:2] in (codecs.BOM_LE, codecs.BOM_BE) or start.count(0) > len(start) / 5
-        allowed = _WIDE if wide else ["utf_8"] if utf8 else ["utf_8", "cp1252"]
+        order = "utf_16_le" if start[1::2].count(0) > start[::2].count(0) else "utf_16_be"
+        allowed = (
+            ["utf_16", "utf_32", order] if wide else ["utf_8"] if utf8 else ["utf_8", "cp1252"]
+        )
         noise = 10 if wide else 0.5  # Only Windows-1252 must look like language to be believed.
         found = charset_normalizer.from_bytes(sample, threshold=noise, cp_isolation=allowed).best()
         if found and (found.bom or not encoding):  # One --encoding may be serving several files.
@@ -113,9 +115,9 @@ class Lines:
                 yield line
 
     def start(self) -> str:
-        """As much of the text as one row may hold."""
+        """The first lines, and at least two."""
         with self._text() as text:
-            return text.read(MAX_ROW_CHARS)
+            return text.read(_BLOCK) + text.readline(MAX_ROW_CHARS) + text.readline(MAX_ROW_CHARS)
 
     def whole(self) -> str:
         """All the text of a JSON document."""

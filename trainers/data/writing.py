@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from embedcache.files import PathLike, check_output
-from embedcache.tables import SUFFIXES, ReadOptions, suffix_of, write_table, write_tables
+from embedcache.tables import SUFFIXES, USE_PAIR, ReadOptions, suffix_of, write_table, write_tables
 from trainers.data.overlaps import plain_record
 from trainers.data.pairs import Pairs
 
@@ -30,7 +30,7 @@ def write_parts(
     """A table keeps its own columns and file type. Any other layout becomes plain JSON Lines."""
     first, suffix = next(iter(parts.values())).rows[0], suffix_of(source.name)
     # A row of word uses holds only their identifiers, and an STS row lacks its score.
-    own_columns = not source.is_dir() and "identifier1" not in first.cells
+    own_columns = not source.is_dir() and USE_PAIR[0] not in first.cells
     own_columns &= first.label is None or first.scale is None or suffix in SUFFIXES
     ending = f".{form}" if form else suffix if own_columns and suffix in SUFFIXES else ".jsonl"
     paths = {name: out / (name + ending) for name in _PARTS}
