@@ -12,7 +12,7 @@ from embedcache import UsageError
 from trainers.data.pairs import Pairs
 from trainers.features import lexical
 from trainers.features.inputs import Inputs
-from trainers.features.learned import JOINS, Teacher, taught
+from trainers.features.learned import JOINS, LearnedFeature, project
 from trainers.features.vectors import PairedVectors, moments, standardise
 
 NARROW = ("cosine", "standard", "learned", "topic", "overlap", "length")
@@ -69,25 +69,29 @@ class Features:
     def fit(self, inputs: Inputs, weights: np.ndarray, seed: int) -> Sample:
         """Fit, and return these pairs' features; `learned` comes from held-out folds."""
         self.groups = np.unique(inputs.pairs.groups).tolist()
-        return self._sample(inputs, seed, weights)
+        groups, learner = number_groups(inputs.pairs, self.groups), None
+        if {*JOINS} & {*self.names}:
+            learner = LearnedFeature(inputs.pairs, groups, weights, seed)
+        return self._sample(inputs, groups, fitting=True, learner=learner)
 
     def transform(self, inputs: Inputs) -> Sample:
-        return self._sample(inputs, None)
+        return self._sample(inputs, number_groups(inputs.pairs, self.groups), fitting=False)
 
-    def _sample(self, inputs: Inputs, seed: int | None, weights: Any = None) -> Sample:
-        """A seed means that this is the training set."""
-        groups = number_groups(inputs.pairs, self.groups)
-        teacher = None
-        if seed is not None and {*JOINS} & {*self.names}:
-            teacher = Teacher(inputs.pairs, groups, weights, seed)
+    def _sample(
+        self,
+        inputs: Inputs,
+        groups: np.ndarray,
+        fitting: bool,
+        learner: LearnedFeature | None = None,
+    ) -> Sample:
         narrow = [np.empty((len(inputs), 0), np.float32)]
         wide: list[np.ndarray] = []
         kinds: tuple[str, ...] = ()
-        for name, block in self._blocks(inputs, groups, seed is not None, teacher):
+        for name, block in self._blocks(inputs, groups, fitting, learner):
             (wide if name in WIDE else narrow).append(block)
             kinds += () if name in WIDE else (name,) * block.shape[1]
         summaries = np.hstack(narrow, dtype=np.float32)
-        if seed is not None:
+        if fitting:
             self.arrays["centre"] = summaries.mean(axis=0)
             spread = summaries.std(axis=0)
             self.arrays["spread"] = np.where(spread > 1e-6, spread, np.inf).astype(np.float32)
@@ -95,7 +99,7 @@ class Features:
         return Sample(np.hstack([summaries, *wide]), kinds, groups, inputs.pairs, len(self.groups))
 
     def _blocks(
-        self, inputs: Inputs, groups: np.ndarray, fitting: bool, teacher: Teacher | None
+        self, inputs: Inputs, groups: np.ndarray, fitting: bool, learner: LearnedFeature | None
     ) -> Iterator[tuple[str, np.ndarray]]:
         # A text that two groups use is standardised once for each.
         slots = len(self.groups) + 1
@@ -113,7 +117,7 @@ class Features:
                     self.arrays |= {f"mean{space}": mean, f"spread{space}": spread}
                 mean, spread = self.arrays[f"mean{space}"], self.arrays[f"spread{space}"]
                 standardise(vectors, owners, mean, spread)
-                yield from self._standardised(PairedVectors(vectors, sides), space, teacher)
+                yield from self._standardised(PairedVectors(vectors, sides), space, learner)
         texts = [inputs.texts[number] for number in numbers.tolist()]
         if "overlap" in self.names:
             tokens = lexical.tokenise(texts)
@@ -123,16 +127,16 @@ class Features:
             yield "length", lexical.lengths(texts, sides)
 
     def _standardised(
-        self, paired: PairedVectors, space: int, teacher: Teacher | None
+        self, paired: PairedVectors, space: int, learner: LearnedFeature | None
     ) -> Iterator[tuple[str, np.ndarray]]:
         cosines = paired.dots() / paired.vectors.shape[1]
         if "standard" in self.names:
             yield "standard", cosines
         for name in [name for name in JOINS if name in self.names]:
-            if teacher is None:
-                yield name, taught(name, paired, self.arrays[f"{name}{space}"])
+            if learner is None:
+                yield name, project(name, paired, self.arrays[f"{name}{space}"])
             else:
-                self.arrays[f"{name}{space}"], held_out = teacher.teach(name, paired, cosines)
+                self.arrays[f"{name}{space}"], held_out = learner.fit(name, paired, cosines)
                 yield name, held_out
         if "diff" in self.names:
             yield "diff", np.abs(np.subtract(*paired.whole()))

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from operator import add, sub
+from typing import NamedTuple
 
 import numpy as np
 
 Solver = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_TOLERANCE = 1e-6
-_MAX_STEPS = 100
 
-
-@dataclass(frozen=True)
-class Sums:
-    """All that a ridge needs of some rows. Sums add and subtract, which makes folds cheap."""
+class Sums(NamedTuple):
+    """The sufficient statistics of some rows. They add and subtract, which makes folds cheap."""
 
     weight: float
     x: np.ndarray
@@ -30,15 +27,11 @@ class Sums:
         x, y = x * root, y.astype(x.dtype) * root
         return Sums(float(weights.sum()), (root.T @ x)[0], (root.T @ y)[0], x.T @ x, x.T @ y)
 
-    def __add__(self, other: Sums) -> Sums:
-        return Sums(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+    def plus(self, other: Sums) -> Sums:
+        return Sums(*map(add, self, other))
 
-    def __sub__(self, other: Sums) -> Sums:
-        return Sums(
-            *(a - b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+    def minus(self, other: Sums) -> Sums:
+        return Sums(*map(sub, self, other))
 
     def solve(
         self, penalty: float | np.ndarray, solver: Solver = np.linalg.solve
@@ -53,17 +46,10 @@ class Sums:
 
 def conjugate_gradients(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
     """For one target. Under a heavy penalty, a dozen steps do what a factorisation would."""
-    found, rest, direction = np.zeros_like(right), right, right
-    size = start = np.vdot(rest, rest)
-    for _ in range(_MAX_STEPS):
-        if size <= _TOLERANCE**2 * start:
-            return found
-        turned = gram @ direction
-        step = size / np.vdot(direction, turned)
-        found, rest = found + step * direction, rest - step * turned
-        before, size = size, np.vdot(rest, rest)
-        direction = rest + size / before * direction
-    return np.linalg.solve(gram, right)
+    from scipy.sparse.linalg import cg
+
+    found, unfinished = cg(gram, right[:, 0], rtol=1e-6, maxiter=100)
+    return np.linalg.solve(gram, right) if unfinished else found[:, None]
 
 
 def fit(

@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 from tqdm import tqdm
 
 from embedcache import UsageError
@@ -22,18 +23,20 @@ from trainers.models.neural import checkpoints
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_SECONDS = 120
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 @dataclass(frozen=True)
 class Schedule(Settings):
-    epochs: int = 10
-    batch_size: int = 64
-    learning_rate: float = 1e-3
-    weight_decay: float = 0.01  # AdamW's; at 0 the optimiser is Adam.
+    epochs: int = 10  # Passes over the training pairs.
+    batch_size: int = 64  # Pairs in each step.
+    learning_rate: float = 1e-3  # The peak learning rate.
+    weight_decay: float = 0.01  # AdamW's weight decay; at 0 the optimiser is Adam.
     clip: float = 1.0  # The gradient's largest norm; 0 for no limit.
+    # The rate's schedule: warm-up and linear decay, halving when the dev loss stalls, or constant.
     decay: Literal["linear", "plateau", "none"] = "linear"
-    patience: int = 3  # With plateau, the epochs without a better loss before the rate is halved.
-    keep_best: bool = True
+    patience: int = 3  # With `plateau`, the epochs without a better loss before the rate is halved.
+    keep_best: bool = True  # Whether to keep the epoch with the lowest dev loss, or the last.
 
 
 @dataclass
@@ -74,13 +77,14 @@ def run(
     resumable: bool = False,
 ) -> dict[str, list[float]]:
     """Train on batches of the positions below `count`, and return the loss curves."""
-    flat = _flatten(net)
-    optimiser = _AdamW(flat, settings.weight_decay)
+    weights: dict[str, Tensor] = {name: w for name, w in net.named_parameters() if w.requires_grad}
+    optimiser, device = _AdamW(weights, settings), next(net.parameters()).device
+    kept = {f"best.{name}": t.data for name, t in [*weights.items(), *net.named_buffers()]}
     # Even batches, so that batch norm never meets a last one with a single row.
     steps = max(1, min(math.ceil(count / settings.batch_size), count // 2))
-    total, now, best = steps * settings.epochs, Progress(), _snapshot(net, flat)
+    total, now, best = steps * settings.epochs, Progress(), _snapshot(kept)
     path = context.checkpoint if resumable else None
-    live = {"weights": flat.data, **optimiser.state}
+    live = {name: weight.data for name, weight in weights.items()} | optimiser.state
     if path is not None and (stored := checkpoints.restore(path, live | best)):
         now = Progress(**stored)
         log.info("Resuming at step %d of %d.", now.step, total)
@@ -94,16 +98,15 @@ def run(
             net.train()
             for batch in np.array_split(order, steps)[done:]:
                 if resumable:  # So that dropout goes on as if there had been no break.
-                    _seed(context.seed * 1_000_003 + now.step, flat.device)
-                now.loss_sum += optimiser.step(
-                    loss_of(batch), _rate(settings, now, total), settings.clip
-                )
+                    _seed(context.seed * 1_000_003 + now.step, device)
+                now.loss_sum += optimiser.step(loss_of(batch), _rate(settings, now, total))
+                net.zero_grad()
                 now.step += 1
                 bar.update()
                 if now.step % steps == 0:
                     net.eval()
                     if _end_epoch(now, steps, validate, settings):
-                        best = _snapshot(net, flat)
+                        best = _snapshot(kept)
                     bar.set_postfix(
                         {name: curve[-1] for name, curve in now.curves.items() if curve}
                     )
@@ -114,11 +117,8 @@ def run(
                     saved = time.monotonic()
     net.eval()
     if settings.keep_best and validate is not None:
-        for name, tensor in _tensors(net, flat).items():
+        for name, tensor in kept.items():
             tensor.copy_(best[name])
-    net.zero_grad()
-    for parameter in net.parameters():
-        parameter.data = parameter.data.clone() if parameter.requires_grad else parameter.data
     return {name: curve for name, curve in now.curves.items() if curve}
 
 
@@ -150,63 +150,30 @@ def _end_epoch(
     return better
 
 
-def _flatten(net: nn.Module) -> nn.Parameter:
-    """Make the trained weights views of one tensor, so that a clip or a step is one call."""
-    parameters = [parameter for parameter in net.parameters() if parameter.requires_grad]
-    flat = nn.Parameter(torch.cat([parameter.detach().reshape(-1) for parameter in parameters]))
-    flat.grad = torch.zeros_like(flat)
-    sizes = [parameter.numel() for parameter in parameters]
-    for parameter, data, grad in zip(
-        parameters, flat.data.split(sizes), flat.grad.split(sizes), strict=True
-    ):
-        parameter.data, parameter.grad = data.view_as(parameter), grad.view_as(parameter)
-    return flat
-
-
-def _tensors(net: nn.Module, flat: nn.Parameter) -> dict[str, Tensor]:
-    return {"best": flat.data, **{f"best.{name}": buffer for name, buffer in net.named_buffers()}}
-
-
-def _snapshot(net: nn.Module, flat: nn.Parameter) -> dict[str, Tensor]:
-    return {
-        name: t.clone(memory_format=torch.contiguous_format)
-        for name, t in _tensors(net, flat).items()
-    }
+def _snapshot(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: t.clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
 
 
 class _AdamW:
-    """Torch's fused AdamW kernel. Its optimiser class imports the compiler, which takes seconds."""
+    """Torch's functional AdamW. Its optimiser class starts CUDA, even for weights on the CPU."""
 
-    def __init__(self, flat: nn.Parameter, weight_decay: float) -> None:
-        self._flat, self._weight_decay = flat, weight_decay
-        self.state = {
-            "mean": torch.zeros_like(flat.data),
-            "square": torch.zeros_like(flat.data),
-            "steps": torch.zeros((), device=flat.device),
-        }
+    def __init__(self, weights: dict[str, Tensor], settings: Schedule) -> None:
+        self._weights, self._settings = weights, settings
+        self.state: dict[str, Tensor] = {}
+        for name, weight in weights.items():
+            self.state |= {f"{kind}.{name}": torch.zeros_like(weight) for kind in ("m", "v")}
+            self.state[f"step.{name}"] = torch.zeros((), device=weight.device)
 
-    def step(self, loss: Tensor, rate: float, clip: float) -> float:
-        grad: Any = self._flat.grad
-        grad.zero_()
+    def step(self, loss: Tensor, rate: float) -> float:
         loss.backward()
-        if clip and (norm := math.sqrt(torch.dot(grad, grad).item())) > clip:
-            grad.mul_(clip / (norm + 1e-6))
-        mean, square, steps = self.state.values()
-        torch._fused_adamw_(
-            [self._flat.data],
-            [grad],
-            [mean],
-            [square],
-            [],
-            [steps.add_(1)],
-            lr=rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=self._weight_decay,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+        grads = {name: w.grad for name, w in self._weights.items() if w.grad is not None}
+        weights = [self._weights[name] for name in grads]
+        if self._settings.clip:
+            nn.utils.clip_grad_norm_(weights, self._settings.clip, foreach=loss.is_cpu or None)
+        m, v, steps = ([self.state[f"{k}.{name}"] for name in grads] for k in ("m", "v", "step"))
+        options: Any = _ADAM | {"lr": rate, "weight_decay": self._settings.weight_decay}
+        with torch.no_grad():
+            adamw(weights, list(grads.values()), m, v, [], steps, fused=True, **options)
         return loss.item()
 
 
