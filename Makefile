@@ -31,3 +31,4 @@ wheel: install
 
 docs: install
 	$(BIN)/python docs/reference.py > docs/commands.md
+	$(BIN)/python docs/settings.py > docs/settings.md

@@ -3,16 +3,11 @@
 import json
 from pathlib import Path
 
-from common import among, finished, parser, sample_uses, semrel, show, texts_of
+from common import among, finished, parser, sample_uses, semrel, show, texts_of, without_leaks
 
 import embedcache
 import trainers
-from trainers import Scorer, read_pairs
-from trainers.data import overlaps
-from trainers.data.scale import to_levels
-from trainers.evaluation.metrics import score
-from trainers.evaluation.submissions import write_predictions
-from trainers.validation import assign_folds, find_leaks
+from trainers import Scorer, evaluate, read_pairs, write_predictions
 
 BASE, LARGE = "FacebookAI/xlm-roberta-base", "FacebookAI/xlm-roberta-large"
 COMEDI_ENCODERS = {
@@ -66,9 +61,9 @@ def comedi(arguments):
         train = own["train"] if arguments.split == "dev" else own["train"] + own["dev"]
         scorer = fit("ordinal", train, spaces, arguments.shards, out / "run")
         encode(texts_of(asked), arguments.shards, COMEDI_ENCODERS)
-        write_predictions(out / "answer.zip", asked, predict(scorer, asked), "comedi")
+        write_predictions(out / "answer.zip", asked, scorer.score(asked), "comedi")
         if any(folder.glob("*/labels.tsv")):
-            print(f"Subtask {subtask}:", json.dumps(trainers.evaluate(out / "answer.zip", folder)))
+            print(f"Subtask {subtask}:", json.dumps(evaluate(out / "answer.zip", folder)))
 
 
 def fit(trainer, pairs, spaces, shards, out, **settings):
@@ -77,11 +72,6 @@ def fit(trainer, pairs, spaces, shards, out, **settings):
         trainer, pairs, out=out, shards=shards, space=spaces, settings=settings, overwrite=True
     )
     return Scorer.load(out, shards)
-
-
-def predict(scorer, pairs):
-    scores = scorer.score(pairs)
-    return scores if scorer.levels is None else to_levels(scores, scorer.levels)
 
 
 def cross_validate(parts, spaces, metric, arguments, out):
@@ -93,7 +83,7 @@ def cross_validate(parts, spaces, metric, arguments, out):
         "recipe": (spaces, {}),
     }
     pairs, rows = parts["train"] + parts["dev"], []
-    fold = assign_folds(pairs, 5, seed=1).parts
+    fold = trainers.folds(pairs, 5, seed=1)
     for name, (own, settings) in methods.items():
 
         def run(train, held, own=own, settings=settings):
@@ -108,7 +98,7 @@ def cross_validate(parts, spaces, metric, arguments, out):
             ("folds", pairs, scores),
             ("dev", parts["dev"], run(parts["train"], parts["dev"])),
         ):
-            report = score(values, held)
+            report = evaluate(values, held)
             rows.append(
                 [
                     name,
@@ -134,7 +124,7 @@ def relatedness_data(arguments):
         # A language with no training set of its own learns from English.
         train = files.get("train") or semrel(arguments.data)["train"]
     train, asked = read_pairs(train), read_pairs(asked, labels=None)
-    return overlaps.without(train, find_leaks(train, asked)), asked
+    return without_leaks(train, asked), asked
 
 
 def fine_tuned(model, train, out):
@@ -160,7 +150,7 @@ def relatedness(arguments):
         path = arguments.out / f"pred_{arguments.language}_a.csv"
         write_predictions(path, asked, results["their mean"], "semrel")
     if asked.rows[0].label is not None:
-        rows = [[name, score(values, asked)["spearman"]] for name, values in results.items()]
+        rows = [[name, evaluate(values, asked)["spearman"]] for name, values in results.items()]
         title = f"{arguments.task} {arguments.language} {arguments.split}: {len(asked):,} pairs"
         show(title, ["", "Spearman"], rows)
 

@@ -75,6 +75,11 @@ def among(pairs, texts):
     return pairs.take([all(text in texts for text in row.texts) for row in pairs.rows])
 
 
+def without_leaks(train, test):
+    leaked = {at for at, _ in trainers.leaks(train, test)}
+    return train.take([at not in leaked for at in range(len(train))])
+
+
 def finished(out, *arguments, **keywords):
     """A run's metrics. It is trained only if it is not there yet."""
     if not out.exists():

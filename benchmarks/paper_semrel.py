@@ -1,12 +1,9 @@
 """Shanto et al.'s twelve systems on SemRel English, beside their published scores. It resumes."""
 
-from common import finished, parser, semrel, show, texts_of
+from common import finished, parser, semrel, show, texts_of, without_leaks
 
 import embedcache
-from trainers import Scorer, read_pairs
-from trainers.data import overlaps
-from trainers.evaluation.metrics import spearman
-from trainers.validation import find_leaks
+from trainers import Scorer, evaluate, leaks, merge, read_pairs
 
 KINDS = ("word2vec", "fasttext")
 PUBLISHED = {
@@ -61,12 +58,12 @@ def words(data, arguments):
 
 def transformers(data, arguments):
     """One run serves both splits, so the test set is scored only when it is asked for."""
-    train = overlaps.without(data["train"], find_leaks(data["train"], data["test"]))
+    train = without_leaks(data["train"], data["test"])
     asked, title = data[arguments.split], f"Fine-tuned with {SHORT_SCHEDULE}"
     for model, published in TRANSFORMERS.items():
         out = arguments.work / "runs" / model.split("/")[1]
         finished(out, "siamese", train, data["dev"], model=model, settings=SHORT_SCHEDULE)
-        measured = spearman(Scorer.load(out).score(asked), asked.labels)
+        measured = evaluate(Scorer.load(out).score(asked), asked)["spearman"]
         show(title, ["", "published", arguments.split], [[model, published, measured]])
 
 
@@ -77,10 +74,10 @@ def merged(data, arguments):
         *arguments.data.glob("sick/SICK_*"),
         arguments.data / "sts2015",
     ]
-    everything = overlaps.merge(
+    everything = merge(
         {"semrel": data["train"]} | {str(path): read_pairs(path) for path in sorted(sources)}
     )
-    leaked = len({twin for _, twin in find_leaks(everything, data["test"])})
+    leaked = len({twin for _, twin in leaks(everything, data["test"])})
     sets = {
         "SemRel alone": (data["train"], True),
         "merged": (everything, True),

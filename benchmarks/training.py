@@ -11,10 +11,13 @@ from common import parser, race, semrel, show
 from torch.utils.data import DataLoader, TensorDataset
 
 from trainers import Pairs
+from trainers.data.scale import Scale
 from trainers.features.extraction import Sample
 from trainers.models.base import Context
 from trainers.models.neural.mlp import MLP
 from trainers.models.settings import make_settings
+
+CONTEXT = Context(Scale(0, 1, ordinal=False))
 
 
 def commands(arguments, out):
@@ -60,7 +63,7 @@ def loops(count=4400, epochs=2):
     held = slice(count // 4)
 
     def plain():
-        net = MLP(settings, Context()).network(1536)
+        net = MLP(settings, CONTEXT).network(1536)
         optimiser = torch.optim.AdamW(net.parameters(), 1e-4)
         plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=2)
         for _ in range(epochs):
@@ -78,7 +81,7 @@ def loops(count=4400, epochs=2):
                 )
 
     times = race(
-        {"plain": plain, "ours": lambda: MLP(settings, Context()).learn(sample, sample.take(held))},
+        {"plain": plain, "ours": lambda: MLP(settings, CONTEXT).learn(sample, sample.take(held))},
         7,
     )
     print(f"The paper's MLP: {times['plain'] / times['ours']:.2f} times a plain loop's speed.")

@@ -38,6 +38,11 @@ def test_the_command_reference_is_current():
     assert (ROOT / "docs/commands.md").read_text() == generated, "run `make docs`"
 
 
+def test_the_settings_reference_is_current():
+    generated = runpy.run_path(ROOT / "docs/settings.py")["reference"]()
+    assert (ROOT / "docs/settings.md").read_text("utf-8") == generated, "run `make docs`"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):

@@ -7,22 +7,30 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trainers.comparing import compare
+    from trainers.data.describing import stats
+    from trainers.data.merging import merge
     from trainers.data.pairs import Pairs, read_pairs
     from trainers.evaluation.predictions import evaluate
+    from trainers.evaluation.submissions import write_predictions
     from trainers.runs import bundle
     from trainers.scoring import Scorer
     from trainers.training import train
+    from trainers.validation import folds, leaks, split
 
 __all__ = ["Pairs", "Scorer", "bundle", "compare", "evaluate", "read_pairs", "train"]
+__all__ += ["folds", "leaks", "merge", "split", "stats", "write_predictions"]
 
 _HOMES = {
-    "Pairs": "data.pairs",
     "Scorer": "scoring",
     "bundle": "runs",
     "compare": "comparing",
     "evaluate": "evaluation.predictions",
-    "read_pairs": "data.pairs",
+    "merge": "data.merging",
+    "stats": "data.describing",
     "train": "training",
+    "write_predictions": "evaluation.submissions",
+    **dict.fromkeys(("Pairs", "read_pairs"), "data.pairs"),
+    **dict.fromkeys(("folds", "leaks", "split"), "validation"),
 }
 
 

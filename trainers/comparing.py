@@ -1,4 +1,4 @@
-"""`compare`: encoders against trainers, on the same pairs, with honest error bars."""
+"""`compare`: encoders against trainers, on the same pairs, with confidence intervals."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from trainers.features.inputs import Inputs
 from trainers.models.base import Context
 from trainers.models.settings import make_settings, trainer_class
 from trainers.reports import comparison
-from trainers.training import fit, mind_leaks
+from trainers.training import check_held_out, fit
 from trainers.validation import assign_folds, out_of_fold
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ def compare(
         for name, data in (("train", train), ("test", test))
         if data
     }
-    pairs = mind_leaks(parts, drop_leaks)[0]
+    pairs = check_held_out(parts, drop_leaks)[0]
     if test:
         scored, method, split_by = parts["test"], "a test set", "given"
         folds = np.repeat([-1, 0], [len(pairs), len(scored)])
@@ -88,7 +88,9 @@ def compare(
     rows, systems, failed = [], [], []
     for encoder in dict.fromkeys(map(str, encoders)):
         try:
-            inputs, space, costs = _encode(pairs, shards, encoder, device, progress, flags)
+            inputs, space, costs = _encode(
+                pairs, shards, encoder, device, progress=progress, **flags
+            )
         except EmbedcacheError as error:
             log.warning("%s is left out: %s", encoder, error)
             failed.append({"model": encoder, "error": str(error)})
@@ -100,25 +102,15 @@ def compare(
                 continue
             words = model_files.load_words(space.origin, encoder) if reads_words else None
             runs = [
-                _predict(name, chosen, Context(seed, device, words), inputs, folds)
+                _predict(name, chosen, inputs, folds, seed=seed, device=device, words=words)
                 for seed in range(seeds)
             ]
             systems.append(runs)
-            rows.append(
-                {
-                    "model": encoder,
-                    "trainer": name,
-                    "space": space.id,
-                    **_figures(runs, scored),
-                    **costs,
-                }
-            )
+            about: dict[str, Any] = {"model": encoder, "trainer": name, "space": space.id}
+            rows.append(about | _figures(runs, scored) | costs)
     if not rows:
-        raise ModelError(
-            f"nothing could be compared: {failed[0]['error']}"
-            if failed
-            else "no --model was given."
-        )
+        reason = failed[0]["error"] if failed else "no --model was given."
+        raise ModelError(f"nothing could be compared: {reason}")
 
     order = sorted(range(len(rows)), key=lambda number: -rows[number]["spearman"])
     draws, resampled_by = intervals.bootstrap(systems, scored, resamples) or (None, None)
@@ -146,25 +138,15 @@ def compare(
 
 
 def _encode(
-    pairs: Pairs,
-    shards: PathLike | None,
-    encoder: str,
-    device: str,
-    progress: bool,
-    flags: Mapping[str, Any],
+    pairs: Pairs, shards: PathLike | None, encoder: str, device: str, **flags: Any
 ) -> tuple[Inputs, Space, dict[str, Any]]:
     entries = (Entry(text, row.place) for row in pairs.rows for text in row.texts)
-    built = embedcache.build(
-        entries, shards, encoder, device=device, progress=progress, trial=True, **flags
-    )
+    built = embedcache.build(entries, shards, encoder, device=device, trial=True, **flags)
     [space] = embedcache.spaces(shards, space=built.spaces)
     [stored] = [each for each in embedcache.info(shards)["spaces"] if each["id"] == space.id]
     # No text is encoded twice, so a speed is remembered from the time that they were.
-    note = (
-        user_cache()
-        / "speeds"
-        / sha256(repr((space.id, platform.node(), device, pairs.digest)).encode()).hexdigest()
-    )
+    key = repr((space.id, platform.node(), device, pairs.digest))
+    note = user_cache() / "speeds" / sha256(key.encode()).hexdigest()
     speed = None
     with suppress(OSError, ValueError):
         if built.encoded * 2 >= built.unique:
@@ -178,12 +160,13 @@ def _encode(
 
 
 def _predict(
-    name: str, settings: Any, context: Context, inputs: Inputs, folds: np.ndarray
+    name: str, settings: Any, inputs: Inputs, folds: np.ndarray, **given: Any
 ) -> np.ndarray:
     def fit_predict(inside: np.ndarray, held: np.ndarray) -> np.ndarray:
         train = inputs.take(inside)
+        context = Context(Scale.of(train.pairs), **given)
         trainer, _ = fit(trainer_class(name), settings, context, train, None, validate=False)
-        return Scale.of(train.pairs).finish(trainer.predict(inputs.take(held)))
+        return trainer.predict(inputs.take(held))
 
     return out_of_fold(folds, fit_predict)
 

@@ -81,18 +81,16 @@ class Scorer:
         settings = make_settings(record.trainer, None, record.settings)
         spaces, words = record.spaces, None
         if kind.needs(settings) == "words":
-            spaces, words = (
-                [],
-                model_files.load_words(spaces[0].origin, sources.get(spaces[0].spec.model)),
-            )
-        trainer = kind(settings, Context(record.seed, device, words))
+            words = model_files.load_words(spaces[0].origin, sources.get(spaces[0].spec.model))
+            spaces = []
+        trainer = kind(settings, Context(record.scale, record.seed, device, words))
         trainer.load(folder)
         cache = CacheGroup(root, spaces, device=device, models=sources, mmap=mmap)
         return cls(record, trainer, cache, encode, keep, progress)
 
     @property
     def levels(self) -> np.ndarray | None:
-        """The steps of the labels' scale, where the labels were whole numbers."""
+        """The levels of the labels' scale, where the labels were whole numbers."""
         return self._run.scale.levels
 
     def warm_up(self) -> None:
@@ -109,10 +107,10 @@ class Scorer:
         With `cached_only`, a text that is not cached raises `MissingVectors`.
         """
         blocks = [self._trainer.predict(each) for each in self._blocks(pairs, group, cached_only)]
-        return self._run.scale.finish(np.concatenate([np.empty(0), *blocks]))
+        return np.concatenate([np.empty(0), *blocks])
 
     def distribution(self, pairs: PairsLike, group: str | None = None) -> dict[float, np.ndarray]:
-        """For an `ordinal` run: each step of the scale, with every pair's chance of that vote."""
+        """For an `ordinal` run: each level of the scale, with every pair's probability of it."""
         from trainers.models.ordinal import Ordinal
 
         trainer = self._trainer

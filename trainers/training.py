@@ -17,7 +17,6 @@ from embedcache import Cache, InputError, Space, WordVectors
 from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder, staged
 from embedcache.tables import Reader
-from trainers.data import overlaps
 from trainers.data.pairs import Data, Pairs, read_pairs, sources_of, warn_of_other_scale
 from trainers.data.scale import Scale
 from trainers.evaluation.metrics import score
@@ -28,7 +27,7 @@ from trainers.models.base import Context, Trainer
 from trainers.models.settings import make_settings, trainer_class
 from trainers.reports import plots
 from trainers.runs import RUN_FILE, Run, rename_to_free
-from trainers.validation import Split, find_leaks, holdout
+from trainers.validation import Split, holdout, leaks
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +70,7 @@ def train(
     if out:
         check_folder(folder, overwrite, RUN_FILE, [*sources, root, *filter(None, [model])])
     parts = {name: read_pairs(data, reader, target) for name, data in given.items() if data}
-    parts["train"], leaked = mind_leaks(parts, drop_leaks)
+    parts["train"], leaked = check_held_out(parts, drop_leaks)
     scale = Scale.of(parts["train"])
 
     names = [space] if isinstance(space, str | Space) else space
@@ -87,31 +86,31 @@ def train(
         for name, part in parts.items()
     }
     run = Run(
-        trainer,
-        asdict(chosen),
-        preset,
-        seed,
-        spaces,
-        str(root),
-        parts["train"].target,
-        (scale.low, scale.high),
-        scale.ordinal,
-        data,
+        trainer=trainer,
+        settings=asdict(chosen),
+        preset=preset,
+        seed=seed,
+        spaces=spaces,
+        shards=str(root),
+        target=parts["train"].target,
+        label_range=(scale.low, scale.high),
+        whole_labels=scale.ordinal,
+        data=data,
     )
     # Its name stands for all that decides the training, so another run never resumes from it.
     stamp = hashlib.sha256(repr((run.settings, run.signature, data)).encode()).hexdigest()[:12]
     checkpoint = folder.resolve().with_name(f".{folder.resolve().name}-{stamp}.checkpoint")
 
-    context = Context(seed, device, words, checkpoint, progress)
+    context = Context(scale, seed, device, words, checkpoint, progress)
     fitted, validation = fit(kind, chosen, context, inputs["train"], inputs.get("dev"))
     results, split_by = {}, "given"
     if validation:
         held, values, split = validation
-        results["dev"], split_by = (held, scale.finish(values)), split.by
+        results["dev"], split_by = (held, values), split.by
         split.warn("The dev pairs are held out")
     for name in [name for name in ("dev", "test") if name in inputs]:
         fitted.warn_of_unknown_groups(parts[name])
-        results[name] = parts[name], scale.finish(fitted.predict(inputs[name]))
+        results[name] = parts[name], fitted.predict(inputs[name])
     metrics = {name: score(values, pairs) for name, (pairs, values) in results.items()}
     if "dev" in metrics:
         metrics["dev"]["split_by"] = split_by
@@ -158,31 +157,29 @@ def fit(
         return trainer, validation
     trainer.fit(train, dev)
     if dev is None and trainer.out_of_fold:
-        return trainer, (train.pairs, *trainer.out_of_fold)
+        scores, split = trainer.out_of_fold
+        return trainer, (train.pairs, trainer.finish(scores, train.pairs), split)
     return trainer, None
 
 
-def mind_leaks(parts: dict[str, Pairs], drop: bool) -> tuple[Pairs, int]:
-    """Return the training pairs, and how many held-out pairs were found among them."""
+def check_held_out(parts: dict[str, Pairs], drop: bool) -> tuple[Pairs, int]:
+    """Warn of leaks and other scales. Return the training pairs, and the number of leaks."""
     pairs, total = parts["train"], 0
     for name in [name for name in ("test", "dev") if name in parts]:
         warn_of_other_scale(parts[name], f"the {name} set", parts["train"], "the training set")
-        if found := find_leaks(pairs, parts[name]):
+        if found := leaks(pairs, parts[name]):
             number = len({twin for _, twin in found})
             total += number
+            found_in = f"{number} of the {len(parts[name])} {name} pairs are in the training data"
             outcome = (
-                "they are dropped from it"
+                "they are dropped from it" if drop else "that inflates the score; see --drop-leaks"
+            )
+            log.warning("%s; %s.", found_in, outcome)
+            pairs = (
+                pairs.take(np.delete(np.arange(len(pairs)), [at for at, _ in found]))
                 if drop
-                else "that flatters the score, so see --drop-leaks"
+                else pairs
             )
-            log.warning(
-                "%d of the %d %s pairs are in the training data; %s.",
-                number,
-                len(parts[name]),
-                name,
-                outcome,
-            )
-            pairs = overlaps.without(pairs, found) if drop else pairs
     if len(pairs) < MIN_PAIRS:
         raise InputError(f"there are {len(pairs)} training pairs; at least {MIN_PAIRS} are needed.")
     return pairs, total

@@ -15,9 +15,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embedcache import InputError, Span
+from embedcache import InputError, Span, UsageError
 from embedcache.keys import Text, text_of
-from trainers.data.pairs import Pairs
+from embedcache.tables import Reader
+from trainers.data.pairs import Data, Pairs, read_pairs
 
 log = logging.getLogger(__name__)
 
@@ -180,14 +181,32 @@ def out_of_fold(
     return np.concatenate(found)[np.argsort(positions)]
 
 
+def folds(data: Data, count: int = 5, *, seed: int = 0, reader: Reader | None = None) -> np.ndarray:
+    """Each pair's fold, from 0. Linked pairs share a fold, so there may be fewer than `count`."""
+    found = assign_folds(read_pairs(data, reader, labels=None), count, seed)
+    found.warn("The folds are split")
+    return found.parts
+
+
 def split(
-    pairs: Pairs, dev: float, test: float, seed: int = 0, groups: bool = False, texts: bool = True
+    data: Data,
+    *,
+    dev: float = 0.1,
+    test: float = 0.1,
+    seed: int = 0,
+    keep_groups: bool = False,
+    allow_shared_texts: bool = False,
+    reader: Reader | None = None,
 ) -> dict[str, Pairs]:
-    """Train, dev and test sets that share no text and no block; with `groups`, no group either."""
+    """Return train, dev and test sets that share no text or block; with `keep_groups`, no group."""
+    if min(dev, test) < 0 or dev + test >= 1:
+        raise UsageError("--dev and --test must be shares that leave something to train on.")
+    pairs = read_pairs(data, reader, labels=None)
     shares = {"train": 1 - dev - test, "dev": dev, "test": test}
     shares = {name: share for name, share in shares.items() if share > 0}
-    whole = set(pairs.groups.tolist()) if groups else set()
-    units = find_units(pairs, pair_keys(pairs), ("block", "text") if texts else ("block",), whole)
+    whole = set(pairs.groups.tolist()) if keep_groups else set()
+    links = ("block",) if allow_shared_texts else ("block", "text")
+    units = find_units(pairs, pair_keys(pairs), links, whole)
     parts = assign_parts(units, pairs.groups, list(shares.values()), seed)
     result = {name: pairs.take(parts == number) for number, name in enumerate(shares)}
     if empty := [name for name, part in result.items() if not part.rows]:
@@ -198,12 +217,12 @@ def split(
     return result
 
 
-def find_leaks(train: Pairs, test: Pairs) -> list[tuple[int, int]]:
-    """Positions in train and in test of duplicate pairs.
+def leaks(train: Data, test: Data, *, reader: Reader | None = None) -> list[tuple[int, int]]:
+    """Positions in train and in test of pairs that are equal but for case, punctuation and order.
 
     Every such row is listed, with its first duplicate on the other side.
     """
-    ours, theirs = pair_keys(train), pair_keys(test)
+    ours, theirs = (pair_keys(read_pairs(each, reader, labels=None)) for each in (train, test))
     first_ours, first_theirs = (
         {key: index for index, key in reversed(list(enumerate(keys)))} for keys in (ours, theirs)
     )

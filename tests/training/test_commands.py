@@ -41,27 +41,19 @@ def test_a_trainer_never_encodes_by_surprise_and_its_advice_works(bert):
 
 
 @pytest.mark.parametrize(
-    "flags",
+    ("flags", "reason"),
     [
-        "--set nope=1",
-        "--set penalty=x",
-        "--set holdout=1",
-        "--features cosine,x",
-        "--preset comedi-paper",
-        "--target mean",
+        ("--set nope=1", "linear has no setting 'nope'; it has: features, holdout, penalty"),
+        ("--set penalty=x", "penalty is 'x'; it must be a number from 0 up"),
+        ("--set holdout=1", "holdout is '1'; it must be at least 0 and below 1"),
+        ("--features cosine,x", "the features are 'cosine,x'; choose from cosine, standard"),
+        ("--preset comedi-paper", "no preset 'comedi-paper'; it has: semrel-paper"),
+        ("--target mean", "--target needs votes"),
     ],
 )
-def test_wrong_settings_are_a_wrong_call(corpus, flags):
-    cli(
-        "train",
-        "linear",
-        "--train",
-        corpus / "train.csv",
-        "--shards",
-        corpus / "shards",
-        *flags.split(),
-        code=2,
-    )
+def test_wrong_settings_are_a_wrong_call(corpus, flags, reason):
+    data = ["--train", corpus / "train.csv", "--shards", corpus / "shards"]
+    assert reason in cli("train", "linear", *data, *flags.split(), code=2).err
     assert not os.listdir()
 
 
@@ -84,14 +76,15 @@ def test_nothing_is_overwritten_unasked(run, corpus):
     write_csv("data.csv", ROWS)
     train = ["train", "overlap", "--train", "data.csv", "--out"]
     cli(*train, "run")
-    cli(*train, "run", code=2)
+    assert "run exists" in cli(*train, "run", code=2).err
     cli(*train, "run", "--overwrite")
     Path("mine").mkdir(), Path("mine/notes.txt").touch()
-    for precious in ("mine", ".", "data.csv"):
-        cli(*train, precious, "--overwrite", code=2)
-    cli("predict", "run", "data.csv", "--out", "data.csv", "--overwrite", code=2)
+    for precious, reason in (("mine", "other files"), (".", "other files"), ("data.csv", "input")):
+        assert reason in cli(*train, precious, "--overwrite", code=2).err
+    refused = cli("predict", "run", "data.csv", "--out", "data.csv", "--overwrite", code=2)
+    assert "would replace all or part of the input data.csv" in refused.err
     write_csv("bad.csv", [*ROWS, ("x", "", "b", 1)])
-    cli("predict", "run", "bad.csv", "--out", "out.csv", code=1)
+    assert "bad.csv line 32" in cli("predict", "run", "bad.csv", "--out", "out.csv", code=1).err
     assert sorted(os.listdir()) == ["bad.csv", "data.csv", "mine", "run"]
 
 
@@ -229,8 +222,9 @@ def test_compare_ranks_reports_failures_and_escapes_texts(bert, corpus):
 
 def test_a_file_inside_an_input_is_never_replaced(run):
     write_comedi(Path("english"), 0)
-    for out in ("english/labels.tsv", run / "run.json"):
-        cli("predict", run, "english", "--out", out, "--overwrite", code=2)
+    for out, source in (("english/labels.tsv", "english"), (run / "run.json", run)):
+        refused = cli("predict", run, "english", "--out", out, "--overwrite", code=2)
+        assert f"would replace all or part of the input {source}" in refused.err
 
 
 def test_with_one_group_its_name_does_not_change_a_score(corpus):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from helpers import cli, read_csv, write_comedi, write_csv
 
-from embedcache import InputError
+import trainers
+from embedcache import InputError, UsageError
 from trainers import Pairs, read_pairs
 from trainers.validation import assign_folds
 
@@ -38,7 +39,7 @@ def test_split_keeps_linked_rows_on_one_side(flags, column):
     assert list(map(len, parts)) == [140, 20, 40]
     values = [{row[column] for row in part} for part in parts]
     assert sum(map(len, values)) == len(set().union(*values))
-    cli("data", "split", "a.csv", "--out", "parts", code=2)
+    assert "train.csv exists" in cli("data", "split", "a.csv", "--out", "parts", code=2).err
 
 
 def test_split_says_when_everything_is_linked():
@@ -134,3 +135,24 @@ def test_pairs_from_python_values_are_checked():
     for pairs, labels in (([{"a": "x", "b": "y"}], None), ([3], None), ([("a", "b")], [np.nan])):
         with pytest.raises(InputError, match="pair 0"):
             Pairs.of(pairs, labels)
+
+
+def test_the_data_commands_have_python_forms():
+    write_csv("a.csv", [(n, f"a{n}", f"b{n}", n % 5) for n in range(40)])
+    assert trainers.stats("a.csv") == cli("data", "stats", "a.csv", "--json").json
+    parts = trainers.split("a.csv", test=0.25, seed=3)
+    cli("data", "split", "a.csv", "--out", "parts", "--test", 0.25, "--seed", 3)
+    assert parts["test"].digest == read_pairs("parts/test.csv").digest
+    assert trainers.leaks(parts["train"], parts["test"]) == []
+    assert len(trainers.leaks("a.csv", parts["test"])) == 10
+    assert trainers.merge(["a.csv"], scales={"a.csv": (0, 8)}).labels[:3].tolist() == [
+        0,
+        1 / 8,
+        1 / 4,
+    ]
+    assert np.bincount(trainers.folds("a.csv", 4)).tolist() == [10] * 4
+    assert trainers.evaluate(np.arange(40) % 5, "a.csv")["mse"] == 0
+    with pytest.raises(InputError, match="each of the 40 pairs"):
+        trainers.evaluate(np.zeros(3), "a.csv")
+    with pytest.raises(UsageError, match="something to train on"):
+        trainers.split("a.csv", dev=0.5, test=0.5)

@@ -12,6 +12,7 @@ import embedcache
 import trainers
 from embedcache import Cache
 from trainers import Pairs, Scorer
+from trainers.data.scale import Scale
 from trainers.evaluation.metrics import spearman
 from trainers.features import lexical, ridge
 from trainers.features.extraction import Features, Sample
@@ -26,6 +27,7 @@ from trainers.models.settings import make_settings
 
 PRESETS = tomllib.loads((ROOT / "trainers/presets.toml").read_text())
 PAIRS = [row[1:3] for row in related_pairs(60, seed=2)]
+CONTEXT = Context(Scale(0, 1, ordinal=False))
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(80, 5)).astype(np.float32), RNG.normal(size=80)
 
@@ -51,7 +53,7 @@ def test_every_preset_trains(preset, trainer, corpus, bert):
 
 
 def test_the_papers_mlp_has_the_papers_shape():
-    net = MLP(make_settings("mlp", "comedi-paper", {}), Context()).network(1536)
+    net = MLP(make_settings("mlp", "comedi-paper", {}), CONTEXT).network(1536)
     assert [type(layer).__name__ for layer in net[:4]] == [
         "Linear",
         "BatchNorm1d",
@@ -74,7 +76,7 @@ def test_the_loop_equals_torchs_own_adamw_and_halves_on_a_plateau():
         lambda at: (ours(x[at])[:, 0] - y[at]).square().mean(),
         lambda: 1.0,
         settings,
-        Context(),
+        CONTEXT,
     )
     optimiser = torch.optim.AdamW(plain.parameters(), 0.05, weight_decay=0.01)
     for epoch in range(6):
@@ -99,7 +101,7 @@ def test_the_loop_keeps_the_best_epoch():
         lambda at: net(torch.from_numpy(X[at])).mean(),
         validate,
         loop.Schedule(epochs=3),
-        Context(),
+        CONTEXT,
     )
     assert torch.equal(net.weight, seen[1]) and not torch.equal(seen[1], seen[2])
 
@@ -111,7 +113,7 @@ def test_ridge_and_forest_equal_scikit_learns():
     weights = np.linspace(0.5, 2, 80)
     true, (coefficients, intercept) = Ridge(3).fit(X, Y, weights), ridge.fit(X, Y, weights, 3)
     assert np.allclose(X @ coefficients + intercept, true.predict(X), atol=1e-5)
-    forest = Forest(make_settings("forest", "semrel-paper", {}), Context())
+    forest = Forest(make_settings("forest", "semrel-paper", {}), CONTEXT)
     sample = Sample(X, (), np.zeros(80, int), Pairs.of([("a", "b")] * 80, Y))
     forest.learn(sample, None)
     assert np.allclose(
@@ -243,13 +245,20 @@ def comedi(tmp_path_factory, bert):
     return root
 
 
-@pytest.mark.parametrize(
-    ("trainer", "flags"),
-    [("ordinal", ["--set", f"groups={g}"]) for g in ("joint", "separate", "blend")]
-    + [("auto", [])],
-)
+def test_ordinal_fits_groups_together_apart_or_in_between():
+    rows = related_pairs(240, seed=3)
+    labels = [row[3] if n < 120 else 5.2 - row[3] for n, row in enumerate(rows)]
+    pairs, gaps = Pairs.of([row[1:3] for row in rows], labels, "a" * 120 + "b" * 120), {}
+    for mode in ("joint", "blend", "separate"):
+        trainers.train("ordinal", pairs, out=mode, settings={"groups": mode, "features": "overlap"})
+        first, second = (Scorer.load(mode).score(PAIRS, group) for group in "ab")
+        gaps[mode] = np.abs(first - second).mean()
+    assert gaps["joint"] == 0 and 0.3 < gaps["blend"] < gaps["separate"] - 0.3
+
+
+@pytest.mark.parametrize("trainer", ["ordinal", "auto"])
 @pytest.mark.parametrize(("subtask", "metric"), [(1, "alpha"), (2, "spearman")])
-def test_comedi_from_votes_to_a_submission(comedi, trainer, flags, subtask, metric):
+def test_comedi_from_votes_to_a_submission(comedi, trainer, subtask, metric):
     import zipfile
 
     data = comedi / str(subtask)
@@ -265,7 +274,6 @@ def test_comedi_from_votes_to_a_submission(comedi, trainer, flags, subtask, metr
         "--out",
         "run",
         "--json",
-        *flags,
     ).json
     assert report["dev"][metric] > 0.45 and len(report["spaces"]) == 2
     for split in ("dev", "test"):
@@ -304,7 +312,8 @@ def test_ordinal_writes_the_distribution_behind_its_prediction(comedi, run):
     )
     assert np.allclose(table[:, :4].sum(axis=1), 1)
     assert np.allclose(table[:, :4] @ [1, 2, 3, 4], table[:, 4], atol=0.06)
-    cli("predict", run, comedi / "2/dev", "--distribution", "--out", "no.csv", code=2)
+    refused = cli("predict", run, comedi / "2/dev", "--distribution", "--out", "no.csv", code=2)
+    assert "linear gives no distribution" in refused.err
 
 
 def test_auto_shows_what_it_tried_and_keeps_to_its_budget(corpus):

@@ -76,7 +76,7 @@ def test_many_small_groups_are_held_out_whole_with_a_short_message(size):
 def test_leaks_takes_linear_memory_on_a_repeated_pair():
     pairs = Pairs.of([("a", "b")] * 2000)
     tracemalloc.start()
-    found = validation.find_leaks(pairs, pairs)
+    found = validation.leaks(pairs, pairs)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10e6 and len(found) < 4000

@@ -28,19 +28,11 @@ def data() -> None:
 @shared.as_json
 def stats(as_json: bool, **given: Any) -> None:
     """Show sizes, lengths, labels and the raters' agreement."""
-    from trainers.data.describing import describe
-
-    report = describe(trainers.read_pairs(labels=None, **given))
+    report = trainers.stats(trainers.read_pairs(labels=None, **given))
     parts = {**report.get("groups", {}), "all": report}
     header = ["", "pairs", "texts", "median words", "most words"]
     rows = [
-        [
-            name,
-            part["pairs"],
-            part["texts"],
-            f"{part['length']['median']:g}",
-            f"{part['length']['max']:g}",
-        ]
+        [name, part["pairs"], part["texts"], *(f"{part['length'][k]:g}" for k in ("median", "max"))]
         for name, part in parts.items()
     ]
     if "agreement" in report:
@@ -92,17 +84,12 @@ def split(
 
     Rows that agree in the column named by --group or --block stay together too.
     """
-    from trainers import validation
     from trainers.data import writing
 
-    if given["dev"] + given["test"] >= 1:
-        raise click.UsageError("--dev and --test leave nothing to train on; lower them.")
+    form, overwrite = given.pop("form"), given.pop("overwrite")
     pairs = trainers.read_pairs(source, reader, target, labels=None)
-    by_group, by_text = reader.options.group is not None, not given["allow_shared_texts"]
-    parts = validation.split(pairs, given["dev"], given["test"], given["seed"], by_group, by_text)
-    paths = writing.write_parts(
-        parts, Path(source), Path(out), reader.options, given["form"], given["overwrite"]
-    )
+    parts = trainers.split(pairs, keep_groups=reader.options.group is not None, **given)
+    paths = writing.write_parts(parts, Path(source), Path(out), reader.options, form, overwrite)
     text = "\n".join(f"{len(parts[name]):,} pairs are in {path}" for name, path in paths.items())
     report = {name: {"pairs": len(parts[name]), "path": str(path)} for name, path in paths.items()}
     shared.show(report, as_json, text, reader)
@@ -138,21 +125,14 @@ def merge(
 ) -> None:
     """Bring data sets to the scale 0 to 1, and average repeated pairs."""
     from embedcache.tables import write_table
-    from trainers.data import overlaps
 
-    if unknown := set(scale) - set(sources):
-        raise click.UsageError(f"--scale names {unknown.pop()!r}, which is not among the DATA.")
     check_output(out, given["overwrite"], sources)
     read = {source: trainers.read_pairs(source, reader, given["target"]) for source in sources}
-    merged = overlaps.merge(read, scale)
+    merged = trainers.merge(read, scales=scale)
     write_table(out, [row.cells for row in merged.rows])
     report = {"read": sum(map(len, read.values())), "pairs": len(merged), "out": out}
-    shared.show(
-        report,
-        as_json,
-        "{read:,} pairs read; {pairs:,} distinct ones are in {out}".format(**report),
-        reader,
-    )
+    text = "{read:,} pairs read; {pairs:,} distinct ones are in {out}".format(**report)
+    shared.show(report, as_json, text, reader)
 
 
 @data.command()
@@ -162,10 +142,8 @@ def merge(
 @shared.as_json
 def leaks(train: tuple[str, ...], test: str, reader: Any, as_json: bool) -> None:
     """Find test pairs in training data, whatever their case, punctuation or order."""
-    from trainers.validation import find_leaks
-
     ours, held = (trainers.read_pairs(each, reader, labels=None) for each in (train, test))
-    found = find_leaks(ours, held)
+    found = trainers.leaks(ours, held)
     rows = [
         {"test": held.rows[twin].place, "train": ours.rows[index].place} for index, twin in found
     ]

@@ -19,7 +19,7 @@ target = click.option(
 train = click.option("--train", required=True, multiple=True, metavar="DATA", help="Repeats.")
 test = click.option("--test", metavar="DATA", help="Scored once, at the end.")
 drop_leaks = click.option(
-    "--drop-leaks", is_flag=True, help="Do not train on held-out pairs' twins."
+    "--drop-leaks", is_flag=True, help="Do not train on duplicates of held-out pairs."
 )
 
 
@@ -36,8 +36,8 @@ def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
             notes.append(f"{name}: " + ("as given." if by == "given" else f"split by {by}."))
         if "reason" in part:
             notes.append(f"{name}: {part['reason']}.")
-    columns = ["n", "spearman", "pearson", "mse"] + ["alpha"] * any(
-        "alpha" in p for p in parts.values()
-    )
+    columns = ["n", "spearman", "pearson", "mse"]
+    if any("alpha" in part for part in parts.values()):
+        columns.append("alpha")
     body = table(["", *columns], [[name, *map(row.get, columns)] for name, row in rows.items()])
     return "\n".join([body, *notes])

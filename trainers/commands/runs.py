@@ -22,7 +22,7 @@ from trainers.commands import flags as own
 @click.option(
     "--format", "form", type=click.Choice(["comedi", "semrel"]), help="Write a submission."
 )
-@click.option("--distribution", is_flag=True, help="Add each vote's chance; for an ordinal run.")
+@click.option("--distribution", is_flag=True, help="Add each level's probability (ordinal runs).")
 @click.option(
     "--shards", metavar="DIR", help="[default: $EMBEDCACHE_DIR, the run's own, or ./shards]"
 )

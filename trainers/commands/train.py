@@ -51,14 +51,10 @@ def train(
     report = trainers.train(trainer, progress=True, **given, **flags)
     lines = []
     if "tried" in report:
-        rows = [
-            [
-                " ".join([t["trainer"], *(f"{k}={v}" for k, v in t["set"].items())]),
-                t["spearman"],
-                t["weight"],
-            ]
-            for t in report["tried"]
-        ]
+        rows = []
+        for each in report["tried"]:
+            words = [each["trainer"], *(f"{key}={value}" for key, value in each["set"].items())]
+            rows.append([" ".join(words), each["spearman"], each["weight"]])
         lines += [shared.table(["tried", "spearman", "weight"], rows), ""]
     if parts := {name: part for name, part in report.items() if name in ("dev", "test")}:
         lines.append(own.scores(parts))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from embedcache.keys import text_of
-from trainers.data.pairs import Pairs
+from embedcache.tables import Reader
+from trainers.data.pairs import Data, Pairs, read_pairs
 from trainers.evaluation.metrics import ordinal_alpha, spearman
 
 # Chinese and Japanese put no spaces between words, so each character counts as one.
@@ -18,11 +19,9 @@ _WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}{_PUNCTUATION}]+")
 _BINS = 10
 
 
-def words(text: str) -> list[str]:
-    return _WORD.findall(text)
-
-
-def describe(pairs: Pairs) -> dict[str, Any]:
+def stats(data: Data, *, reader: Reader | None = None) -> dict[str, Any]:
+    """Sizes, text lengths, labels and the raters' agreement, overall and in each group."""
+    pairs = read_pairs(data, reader, labels=None)
     groups = sorted(set(pairs.groups.tolist()) - {""})
     by_group = {group: _describe(pairs.take(pairs.groups == group)) for group in groups}
     return _describe(pairs) | ({"groups": by_group} if groups else {})
@@ -30,7 +29,7 @@ def describe(pairs: Pairs) -> dict[str, Any]:
 
 def _describe(pairs: Pairs) -> dict[str, Any]:
     texts = {text for row in pairs.rows for text in row.texts}
-    lengths = np.array([len(words(text_of(text))) for text in texts])
+    lengths = np.array([len(_WORD.findall(text_of(text))) for text in texts])
     report = {"pairs": len(pairs), "texts": len(texts), "length": _summary(lengths)}
     if not np.isnan(pairs.labels).any():
         report["label"] = _summary(pairs.labels)

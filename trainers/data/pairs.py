@@ -76,14 +76,17 @@ class Pairs:
 
     @cached_property
     def labels(self) -> np.ndarray:
+        """Each pair's label, or NaN."""
         return np.array([row.label for row in self.rows], float)
 
     @cached_property
     def groups(self) -> np.ndarray:
+        """Each pair's group, or an empty string."""
         return np.array([row.group or "" for row in self.rows], str)
 
     @cached_property
     def votes(self) -> list[list[float]]:
+        """Each pair's ratings, without abstentions."""
         return [[vote for vote in row.ratings or () if vote is not None] for row in self.rows]
 
     @cached_property

@@ -31,7 +31,7 @@ class Scale:
     def levels(self) -> np.ndarray | None:
         return np.arange(self.low, self.high + 1) if self.ordinal else None
 
-    def finish(self, values: np.ndarray) -> np.ndarray:
+    def squash(self, values: np.ndarray) -> np.ndarray:
         """Squash raw scores into the range, keeping their order. Clipping would make ties."""
         margin = _MARGIN * (self.high - self.low)
         inner = values.clip(self.low + margin, self.high - margin)

@@ -13,7 +13,7 @@ import numpy as np
 
 from embedcache.files import PathLike, check_output
 from embedcache.tables import SUFFIXES, USE_PAIR, ReadOptions, suffix_of, write_table, write_tables
-from trainers.data.overlaps import plain_record
+from trainers.data.merging import plain_record
 from trainers.data.pairs import Pairs
 
 _PARTS = ("train", "dev", "test")

@@ -54,7 +54,7 @@ def score(predictions: np.ndarray, pairs: Pairs) -> dict[str, Any]:
     undefined = [name for name, part in parts.items() if "reason" in part]
     failed = [name for name in undefined if np.ptp(labels[masks[name]])]
     report: dict[str, Any] = {"n": len(labels)}
-    for metric in ("spearman", "pearson", "mse", *["alpha"] * (levels is not None)):
+    for metric in ["spearman", "pearson", "mse"] + ([] if levels is None else ["alpha"]):
         defined = [part[metric] for part in parts.values() if part[metric] is not None]
         zeros = [0.0 for name in failed if parts[name][metric] is None]
         report[metric] = float(np.mean(defined + zeros)) if defined else None

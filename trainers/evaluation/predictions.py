@@ -46,16 +46,24 @@ class _Line(NamedTuple):
 
 
 def evaluate(
-    predictions: PathLike, data: Data, *, reader: Reader | None = None, target: str | None = None
+    predictions: PathLike | np.ndarray,
+    data: Data,
+    *,
+    reader: Reader | None = None,
+    target: str | None = None,
 ) -> dict[str, Any]:
-    """Score a file from `predict`, or a submission, against labelled data.
+    """Score a file from `predict`, a submission, or an array in the data's order, against labels.
 
-    Rows are joined by id where both sides have one, else by their texts, else by their order.
+    A file's rows are joined by id where both sides have one, else by texts, else by order.
     """
     reader = reader or Reader()
     if str(predictions) == "-" == str(data):
         raise UsageError("only one of the two can be standard input; name a file for the other.")
     pairs = read_pairs(data, reader, target)
+    if isinstance(predictions, np.ndarray):
+        if predictions.shape != (len(pairs),) or not np.isfinite(predictions).all():
+            raise InputError(f"give one finite prediction for each of the {len(pairs)} pairs.")
+        return score(predictions.astype(float), pairs)
     lines = list(_lines(Path(predictions), reader.options))
     by_id = all(line.id for line in lines) and all(row.id for row in pairs.rows)
     matched = (_by_id if by_id else _by_texts)(lines, pairs, str(predictions))
@@ -169,9 +177,9 @@ def _by_texts(lines: list[_Line], pairs: Pairs, name: str) -> list[_Line]:
         waiting[texts(line.cells, theirs)].append(line)
     matched = []
     for row in pairs.rows:
-        if not (twins := waiting[texts(row.cells, columns)]):
+        if not (found := waiting[texts(row.cells, columns)]):
             raise InputError(f"{name} lacks the pair at {row.place}; predict on the same data.")
-        matched.append(twins.popleft())
+        matched.append(found.popleft())
     return matched
 
 

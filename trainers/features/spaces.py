@@ -65,7 +65,9 @@ def choose(choice: Choice, pairs: Pairs, many: bool) -> list[Space]:
             raise
         if many and choice.model is None and not choice.flags:
             return [
-                s for model, flags in _sensible(pairs) for s in choice.build(pairs, model, **flags)
+                s
+                for model, flags in _default_encoders(pairs)
+                for s in choice.build(pairs, model, **flags)
             ]
         return choice.build(pairs, choice.model, **choice.flags)
     if many and len(found) > 1 and not names:
@@ -87,7 +89,7 @@ def _usable(choice: Choice, pairs: Pairs, spaces: list[Space]) -> list[Space]:
     return usable
 
 
-def _sensible(pairs: Pairs) -> list[tuple[str, dict[str, Any]]]:
+def _default_encoders(pairs: Pairs) -> list[tuple[str, dict[str, Any]]]:
     texts = [text for row in pairs.rows for text in row.texts]
     if all(isinstance(text, Span) for text in texts):
         return [("FacebookAI/xlm-roberta-base", _FOR_SPANS)]
@@ -112,7 +114,7 @@ def build_arguments(sources: Sequence[PathLike], reader: Reader | None) -> list[
 def gather(
     choice: Choice, pairs: Pairs, spaces: list[Space], data: Sequence[str] = ("DATA",)
 ) -> Inputs:
-    """Read the vectors. A trainer never encodes by surprise, but says how `data` is built."""
+    """Read the vectors. A miss is an error that gives the command to encode `data`."""
     if choice.encode_missing:
         for model in dict.fromkeys(space.spec.model for space in spaces):
             own = [space for space in spaces if space.spec.model == model]

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from trainers.data.scale import Scale
 from trainers.evaluation.metrics import score
 from trainers.features.extraction import Sample
 from trainers.models import thresholds
@@ -44,8 +43,8 @@ _MIN_WEIGHT = 0.02
 
 @dataclass(frozen=True)
 class AutoSettings(FeatureSettings):
-    holdout: float = 0.0  # Its own folds give the validation score.
-    folds: int = 5
+    holdout: float = 0.0  # The share held out with no dev set; at 0, the folds give the dev score.
+    folds: int = 5  # The folds in which the candidates are scored and stacked.
     budget: float = 300.0  # Seconds, after which no further candidate is started.
 
 
@@ -63,7 +62,7 @@ class Auto(OnFeatures):
         ) -> np.ndarray:
             member = self._member(kind, changes)
             member.learn(train.take(inside), None)
-            return _raw(member, train.take(held))
+            return member.apply(train.take(held))
 
         self.tried = []
         columns: list[np.ndarray] = []
@@ -90,43 +89,30 @@ class Auto(OnFeatures):
                 member.learn(train, None)
                 self.arrays |= prefixed(f"member{len(self._members)}", member.arrays)
                 self._members.append(member)
-                about = {
-                    "settings": asdict(member.settings),
-                    "facts": member.facts,
-                    "weight": weight,
-                }
-                self.facts["members"].append({"trainer": tried["trainer"], **about})
+                about = {"settings": asdict(member.settings), "facts": member.facts}
+                self.facts["members"].append(
+                    {"trainer": tried["trainer"], "weight": weight} | about
+                )
         stacked = weights @ columns
-        if pairs.target == "median" and (levels := Scale.of(pairs).levels) is not None:
+        if pairs.target == "median" and (levels := self.context.scale.levels) is not None:
             self.arrays["levels"] = levels
             self.arrays["cuts"] = thresholds.fit(stacked, train, levels)
-        self.out_of_fold = self._cut(stacked, train), split
+        self.out_of_fold = stacked, split
 
     def apply(self, sample: Sample) -> np.ndarray:
         stored = self.facts["members"]
         if self._members is None:
             members = [self._member(about["trainer"], about["settings"]) for about in stored]
             for number, (member, about) in enumerate(zip(members, stored, strict=True)):
-                member.arrays, member.facts = (
-                    unprefixed(f"member{number}", self.arrays),
-                    about["facts"],
-                )
+                member.arrays = unprefixed(f"member{number}", self.arrays)
+                member.facts = about["facts"]
             self._members = members
         weights = np.array([about["weight"] for about in stored])
-        return self._cut(weights @ [_raw(member, sample) for member in self._members], sample)
+        return weights @ [member.apply(sample) for member in self._members]
 
     def _member(self, kind: str, changes: dict[str, Any]) -> OnFeatures:
         changes = {"weighted": self.settings.weighted, **changes}
         return _KINDS[kind](replace(_KINDS[kind].defaults, **changes), self.context)
-
-    def _cut(self, scores: np.ndarray, sample: Sample) -> np.ndarray:
-        if "cuts" not in self.arrays:
-            return scores
-        return thresholds.apply(scores, sample.groups, self.arrays["cuts"], self.arrays["levels"])
-
-
-def _raw(member: OnFeatures, sample: Sample) -> np.ndarray:
-    return member.expected(sample) if isinstance(member, Ordinal) else member.apply(sample)
 
 
 def _stack(columns: np.ndarray, train: Sample, pair_weights: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The contract that every trainer keeps: fit, predict, save, load."""
+"""The interface of every trainer: fit, predict, save, load."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from safetensors.numpy import load_file, save_file
 
 from embedcache import WordVectors
 from trainers.data.pairs import Pairs, listed
+from trainers.data.scale import Scale
 from trainers.features.extraction import OF_TEXTS, Features, Sample, number_groups
 from trainers.features.inputs import Inputs
+from trainers.models import thresholds
 from trainers.validation import Split
 
 log = logging.getLogger(__name__)
@@ -26,14 +28,15 @@ _MAX_WARNED_GROUPS = 100
 
 @dataclass(frozen=True)
 class Settings:
-    holdout: float = 0.1  # The share of train that validates where there is no dev set.
-    weighted: bool = True  # Whether groups count equally, and a large block less than its size.
+    holdout: float = 0.1  # The share of the training pairs held out where there is no dev set.
+    weighted: bool = True  # Whether groups weigh equally, and a block as the root of its size.
 
 
 @dataclass(frozen=True)
 class Context:
     """What a trainer is given besides its settings and its data."""
 
+    scale: Scale  # Of the training labels.
     seed: int = 0
     device: str = "auto"
     words: WordVectors | None = None
@@ -42,7 +45,7 @@ class Context:
 
 
 class Trainer(ABC):
-    """All that is learnt goes into `arrays` and `facts`, which are stored without a pickle."""
+    """All that is learned goes into `arrays` and `facts`, which are stored without a pickle."""
 
     defaults: ClassVar[Any] = Settings()
     watches_dev: ClassVar[bool] = False  # If not, it is fitted again with the held-out pairs.
@@ -84,8 +87,18 @@ class Trainer(ABC):
             )
 
     @abstractmethod
+    def raw_scores(self, inputs: Inputs) -> np.ndarray:
+        """Return float (pairs,), in the labels' units but not bound to their range."""
+
     def predict(self, inputs: Inputs) -> np.ndarray:
-        """Return float (pairs,), on the labels' scale."""
+        return self.finish(self.raw_scores(inputs), inputs.pairs)
+
+    def finish(self, scores: np.ndarray, pairs: Pairs) -> np.ndarray:
+        """Turn raw scores into predictions: apply any thresholds, and keep to the labels' range."""
+        if "cuts" in self.arrays:
+            groups = number_groups(pairs, self.facts["groups"])
+            scores = thresholds.apply(scores, groups, self.arrays["cuts"], self.arrays["levels"])
+        return self.context.scale.squash(scores)
 
     def save(self, folder: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
@@ -99,6 +112,7 @@ class Trainer(ABC):
 
 @dataclass(frozen=True)
 class FeatureSettings(Settings):
+    # The model's inputs; `--features` sets it too.
     features: tuple[str, ...] = ("cosine", "standard", "learned", "topic", "overlap", "length")
 
 
@@ -129,7 +143,7 @@ class OnFeatures(Trainer):
         )
         return features.transform(inputs)
 
-    def predict(self, inputs: Inputs) -> np.ndarray:
+    def raw_scores(self, inputs: Inputs) -> np.ndarray:
         return self.apply(self.sample(inputs))
 
 

@@ -13,11 +13,11 @@ from trainers.models.base import FeatureSettings, OnFeatures
 
 @dataclass(frozen=True)
 class XGBoostSettings(FeatureSettings):
-    trees: int = 200
-    learning_rate: float = 0.04
-    depth: int = 4
-    subsample: float = 0.7  # of the rows and of the features, for each tree
-    min_leaf: float = 0.005  # as a share of the pairs
+    trees: int = 200  # The number of boosting rounds.
+    learning_rate: float = 0.04  # The shrinkage of each tree.
+    depth: int = 4  # A tree's greatest depth.
+    subsample: float = 0.7  # The share of the pairs, and of the features, that each tree sees.
+    min_leaf: float = 0.005  # The smallest leaf, as a share of the pairs.
 
 
 class XGBoost(OnFeatures):

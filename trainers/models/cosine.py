@@ -1,4 +1,4 @@
-"""The cosine of the two vectors, brought to the labels' scale by a straight line."""
+"""The cosine of the two vectors, mapped to the labels' scale by linear regression."""
 
 from __future__ import annotations
 

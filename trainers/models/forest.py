@@ -12,9 +12,9 @@ from trainers.models.base import FeatureSettings, OnFeatures
 
 @dataclass(frozen=True)
 class ForestSettings(FeatureSettings):
-    trees: int = 100
-    min_leaf: int = 5
-    feature_share: float = 0.33
+    trees: int = 100  # The number of trees.
+    min_leaf: int = 5  # The fewest pairs in a leaf.
+    feature_share: float = 0.33  # The share of the features tried at each split.
 
 
 class Forest(OnFeatures):

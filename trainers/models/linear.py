@@ -13,7 +13,7 @@ from trainers.models.base import FeatureSettings, OnFeatures
 
 @dataclass(frozen=True)
 class LinearSettings(FeatureSettings):
-    penalty: float = 10.0
+    penalty: float = 10.0  # The L2 penalty; 0 gives ordinary least squares.
 
 
 class Linear(OnFeatures):
@@ -22,7 +22,7 @@ class Linear(OnFeatures):
     def learn(self, train: Sample, dev: Sample | None) -> None:
         labels, weights, width = train.pairs.labels, self.weights(train.pairs), train.x.shape[1]
         if self.settings.penalty:
-            # Each of hundreds of raw dimensions deserves far less trust than a summary does.
+            # The hundreds of per-dimension features get a far larger penalty than the summaries.
             factor = np.where(np.arange(width) < train.narrow, 1.0, (width - train.narrow) / 2)
             x = train.x.astype(float) if width == train.narrow else train.x
             fitted = ridge.fit(x, labels, weights, self.settings.penalty * factor)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy.special import softmax
 
 from trainers.data.pairs import Pairs
-from trainers.data.scale import MAX_LEVELS, Scale
+from trainers.data.scale import MAX_LEVELS
 from trainers.features import ridge
 from trainers.features.extraction import Sample
 from trainers.models import thresholds
@@ -21,10 +22,10 @@ _KNOTS = (-1.5, -0.5, 0.5, 1.5)
 
 @dataclass(frozen=True)
 class OrdinalSettings(FeatureSettings):
-    # Where there are groups: one model, one for each, or one that each may bend a little.
+    # One model for all groups, one for each, or one for each that is shrunk towards the joint one.
     groups: Literal["joint", "separate", "blend"] = "blend"
-    penalty: float = 0.03
-    group_penalty: float = 1.0
+    penalty: float = 0.03  # The L2 penalty, against the mean cross-entropy.
+    group_penalty: float = 1.0  # With `blend`, how strongly each group's model is shrunk.
 
 
 def vote_shares(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
@@ -44,7 +45,7 @@ def vote_shares(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Ordinal(OnFeatures):
-    """Multinomial logistic regression, on the features and on a bent line through them."""
+    """Multinomial logistic regression, on the features and on sigmoids of a ridge fit to them."""
 
     defaults = OrdinalSettings()
     many_spaces = True
@@ -53,7 +54,7 @@ class Ordinal(OnFeatures):
         pairs, weights = train.pairs, self.weights(train.pairs)
         steps, shares = vote_shares(pairs)
         self.facts["target"] = pairs.target
-        x = self._voting_columns(train).astype(float)
+        x = self._vote_features(train).astype(float)
         line, intercept = ridge.fit(x, shares @ steps, weights, 0.01 * len(weights))
         trend = x @ line + intercept
         spread = trend.std() or 1.0
@@ -64,55 +65,50 @@ class Ordinal(OnFeatures):
         }
         self.arrays["logits"] = self._solve(self._basis(train), shares, train)
         if pairs.target == "disagreement":
-            signs = self._signs_of_division(train)
-            penalty = np.where(np.arange(signs.shape[1]) < 2, 1e-4, _TOPIC_PENALTY) * len(signs)
-            self.arrays["division"] = np.r_[ridge.fit(signs, pairs.labels, weights, penalty)]
-        elif pairs.target in ("median", None) and (levels := Scale.of(pairs).levels) is not None:
+            features = self._disagreement_features(train)
+            penalty = np.where(np.arange(features.shape[1]) < 2, 1e-4, _TOPIC_PENALTY) * len(
+                features
+            )
+            self.arrays["division"] = np.r_[ridge.fit(features, pairs.labels, weights, penalty)]
+        elif pairs.target in ("median", None) and (levels := self.context.scale.levels) is not None:
             self.arrays["levels"] = levels
-            self.arrays["cuts"] = thresholds.fit(self.expected(train), train, levels)
+            self.arrays["cuts"] = thresholds.fit(self.apply(train), train, levels)
 
     def distribution(self, sample: Sample) -> np.ndarray:
-        """Return (pairs, steps): the chance that a rater gives each step."""
+        """Return (pairs, steps): the probability that a rater gives each step."""
         logits, basis = self.arrays["logits"], self._basis(sample)
         values = np.empty((len(basis), logits.shape[2]))
         for group in np.unique(sample.groups):
             values[sample.groups == group] = basis[sample.groups == group] @ logits[group]
-        return _softmax(values)
+        return softmax(values, axis=1)
 
-    def expected(self, sample: Sample) -> np.ndarray:
-        """The target before any cutting into steps."""
+    def apply(self, sample: Sample) -> np.ndarray:
+        """The expected vote, or the expected disagreement."""
         if self.facts["target"] != "disagreement":
             return self.distribution(sample) @ self.arrays["steps"]
         line = self.arrays["division"]
-        return self._signs_of_division(sample) @ line[:-1] + line[-1]
+        return self._disagreement_features(sample) @ line[:-1] + line[-1]
 
-    def _signs_of_division(self, sample: Sample) -> np.ndarray:
+    def _disagreement_features(self, sample: Sample) -> np.ndarray:
         """The expected disagreement, and what corrects it.
 
-        Alone, it counts the model's own doubt as the raters', and knows nothing of hard topics.
+        Alone, it counts the model's uncertainty as the raters', and knows nothing of hard topics.
         """
         shares, steps = self.distribution(sample), self.arrays["steps"]
         mean = shares @ steps
         middle = (mean - steps[0]) * (steps[-1] - mean) / (np.ptp(steps) or 1)
         return np.c_[expected_disagreement(shares, steps), middle, sample.x[:, _is_topic(sample)]]
 
-    def _voting_columns(self, sample: Sample) -> np.ndarray:
+    def _vote_features(self, sample: Sample) -> np.ndarray:
         return (
             sample.x[:, ~_is_topic(sample)] if self.facts["target"] == "disagreement" else sample.x
         )
 
-    def apply(self, sample: Sample) -> np.ndarray:
-        if "cuts" not in self.arrays:
-            return self.expected(sample)
-        return thresholds.apply(
-            self.expected(sample), sample.groups, self.arrays["cuts"], self.arrays["levels"]
-        )
-
     def _basis(self, sample: Sample) -> np.ndarray:
-        x = self._voting_columns(sample)
+        x = self._vote_features(sample)
         trend = (x @ self.arrays["line"] + self.arrays["intercept"])[:, None]
-        bends = np.tanh(trend - _KNOTS)
-        return np.hstack([np.full_like(trend, 5.0), 3 * trend, 3 * bends, x])
+        sigmoids = np.tanh(trend - _KNOTS)
+        return np.hstack([np.full_like(trend, 5.0), 3 * trend, 3 * sigmoids, x])
 
     def _solve(self, basis: np.ndarray, shares: np.ndarray, train: Sample) -> np.ndarray:
         """Return (groups + 1, basis, steps); the last is for groups that were not seen."""
@@ -146,11 +142,6 @@ def expected_disagreement(shares: np.ndarray, steps: np.ndarray) -> np.ndarray:
     return ((shares @ np.abs(steps[:, None] - steps)) * shares).sum(axis=1)
 
 
-def _softmax(values: np.ndarray) -> np.ndarray:
-    powers = np.exp(values - values.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
-
-
 def _logistic(
     basis: np.ndarray, shares: np.ndarray, weights: np.ndarray, centre: np.ndarray, penalty: float
 ) -> np.ndarray:
@@ -159,20 +150,23 @@ def _logistic(
     from threadpoolctl import threadpool_limits
 
     weights = weights[:, None] / weights.sum()
-    penalty += 1 / len(basis)  # Few pairs need more restraint.
-    # In these coordinates the problem is nearly round, and needs ten times fewer steps.
+    penalty += 1 / len(basis)  # Small samples need more regularisation.
+    # Precondition with an approximate Hessian, which takes ten times fewer iterations.
     values, vectors = np.linalg.eigh(
         basis.T @ (basis * weights) / 4 + penalty * np.eye(len(centre))
     )
-    turn = vectors / np.sqrt(values)
-    turned, start = basis @ turn, basis @ centre
+    preconditioner = vectors / np.sqrt(values)
+    whitened, start = basis @ preconditioner, basis @ centre
 
     def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        move = flat.reshape(centre.shape)
-        predicted, pull = _softmax(start + turned @ move), penalty * move / values[:, None]
-        loss = -(weights * shares * np.log(predicted + 1e-12)).sum() + (pull * move).sum() / 2
-        return loss, (turned.T @ (weights * (predicted - shares)) + pull).ravel()
+        offset = flat.reshape(centre.shape)
+        predicted, shrink = (
+            softmax(start + whitened @ offset, axis=1),
+            penalty * offset / values[:, None],
+        )
+        loss = -(weights * shares * np.log(predicted + 1e-12)).sum() + (shrink * offset).sum() / 2
+        return loss, (whitened.T @ (weights * (predicted - shares)) + shrink).ravel()
 
     with threadpool_limits(1):  # NumPy's and SciPy's threads fight over such small products.
         found = minimize(cost, np.zeros(centre.size), jac=True, method="L-BFGS-B", tol=1e-7)
-    return centre + turn @ found.x.reshape(centre.shape)
+    return centre + preconditioner @ found.x.reshape(centre.shape)

@@ -19,7 +19,7 @@ class Overlap(Trainer):
     def fit(self, train: Inputs, dev: Inputs | None) -> None:
         self.arrays["line"] = fit_line(_dice(train), train.pairs.labels, self.weights(train.pairs))
 
-    def predict(self, inputs: Inputs) -> np.ndarray:
+    def raw_scores(self, inputs: Inputs) -> np.ndarray:
         return np.polyval(self.arrays["line"], _dice(inputs))
 
 

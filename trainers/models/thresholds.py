@@ -1,4 +1,4 @@
-"""Cutting a continuous score into a scale's steps, where Krippendorff's alpha is highest."""
+"""Thresholds that turn scores into a scale's levels, fitted for Krippendorff's alpha."""
 
 from __future__ import annotations
 

@@ -20,9 +20,9 @@ _PREDICTION_BATCH = 256
 
 @dataclass(frozen=True)
 class LSTMSettings(loop.Schedule):
-    layers: tuple[int, ...] = (100, 50)
-    dropout: float = 0.1
-    max_words: int = 64
+    layers: tuple[int, ...] = (100, 50)  # Each layer's hidden size.
+    dropout: float = 0.1  # The dropout rate before each layer.
+    max_words: int = 64  # Texts are cut after this many words.
     epochs: int = 5
     batch_size: int = 32
     learning_rate: float = 2e-3
@@ -46,15 +46,17 @@ class _Network(nn.Module):
         """`words` is (2 * pairs, longest, width), with a pair's texts next to each other."""
         places = torch.arange(words.shape[1])
         real = (places < lengths[:, None])[..., None]
-        # Turning each text round within its own length is much faster than packed sequences.
-        turned = (lengths[:, None] - 1 - places).clamp(min=0)[..., None]
+        # Reversing each text within its own length is much faster than packed sequences.
+        reverse = (lengths[:, None] - 1 - places).clamp(min=0)[..., None]
         states = words
         layers: Any = self.layers
         for forward, *backward in layers:
             states = self.dropout(states)
             outputs = [forward(states)[0]]
             for lstm in backward:
-                outputs.append(lstm(states.take_along_dim(turned, 1))[0].take_along_dim(turned, 1))
+                outputs.append(
+                    lstm(states.take_along_dim(reverse, 1))[0].take_along_dim(reverse, 1)
+                )
             states = torch.cat(outputs, dim=2)
         u, v = ((states * real).sum(dim=1) / lengths[:, None]).unflatten(0, (-1, 2)).unbind(1)
         cosine = nn.functional.cosine_similarity(u, v)[:, None]
@@ -100,7 +102,7 @@ class LSTM(Trainer):
         self.curves["train"] = [loss * self.arrays["line"][0] ** 2 for loss in self.curves["train"]]
         self.arrays |= prefixed("net", loop.to_arrays(net))
 
-    def predict(self, inputs: Inputs) -> np.ndarray:
+    def raw_scores(self, inputs: Inputs) -> np.ndarray:
         if self._net is None:
             with loop.seeded(0):
                 net = _Network(len(self.arrays["mean"]), self.settings, self.directions)

@@ -1,4 +1,4 @@
-"""A multilayer perceptron over a pair's features."""
+"""Ridge regression on the summary features, plus an MLP trained on its residuals."""
 
 from __future__ import annotations
 
@@ -11,26 +11,18 @@ from torch import Tensor, nn
 
 from trainers.features import ridge
 from trainers.features.extraction import Sample
-from trainers.models.base import OnFeatures, prefixed, unprefixed
+from trainers.models.base import FeatureSettings, OnFeatures, prefixed, unprefixed
 from trainers.models.neural import loop
 from trainers.models.neural.heads import squared_error
 
 
 @dataclass(frozen=True)
 class MLPSettings(loop.Schedule):
-    features: tuple[str, ...] = (
-        "cosine",
-        "standard",
-        "learned",
-        "topic",
-        "overlap",
-        "length",
-        "diff",
-        "product",
-    )
-    layers: tuple[int, ...] = (256, 64)
-    dropout: float = 0.3
-    residual: bool = True  # Learn only what a ridge over the summary features leaves.
+    # The model's inputs; `--features` sets it too.
+    features: tuple[str, ...] = (*FeatureSettings.features, "diff", "product")
+    layers: tuple[int, ...] = (256, 64)  # The hidden layers' widths.
+    dropout: float = 0.3  # The dropout rate after each hidden layer.
+    residual: bool = True  # Whether the MLP fits a ridge regression's residuals, or the labels.
     epochs: int = 4
     learning_rate: float = 1e-4
 

@@ -27,12 +27,13 @@ _SCALE_PAIRS = 500
 
 @dataclass(frozen=True)
 class SiameseSettings(loop.Schedule):
-    model: str = DEFAULT_MODEL
-    max_tokens: int = 128
+    model: str = DEFAULT_MODEL  # The transformer to fine-tune; `--model` sets it too.
+    max_tokens: int = 128  # Texts are cut after this many tokens.
     freeze: int = 0  # Lower layers that are not trained; below 0, all but that many.
+    # Squared error on labels scaled to 0-1, the correlation in each batch, or a pairwise rank loss.
     loss: Literal["mse", "pearson", "rank"] = "mse"
     alignment: float = 0.0  # The share of the score that comes from matching tokens.
-    dropout: float = 0.1
+    dropout: float = 0.1  # The transformer's dropout rate. At 0, a step on a CPU is quicker.
     epochs: int = 2
     batch_size: int = 32
     learning_rate: float = 5e-5
@@ -101,7 +102,7 @@ class Siamese(Trainer):
             self.arrays |= prefixed("head", loop.to_arrays(self._head))
             tower.forget()
 
-    def predict(self, inputs: Inputs) -> np.ndarray:
+    def raw_scores(self, inputs: Inputs) -> np.ndarray:
         with self._lock:
             return np.polyval(self.arrays["line"], self._raw(self._tokens(inputs)))
 

@@ -144,7 +144,7 @@ class Tower:
 
 
 def _lay_out(lengths: list[int]) -> tuple[Tensor, Tensor]:
-    """Deal texts, each to the emptiest row.
+    """Assign each text to the emptiest row.
 
     Return every token's place in the flattened rows, and (rows, width) of the text in each place.
     """

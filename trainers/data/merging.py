@@ -1,32 +1,40 @@
-"""Pairs that stand in two data sets: finding leaks, and merging sources."""
+"""Merging data sets."""
 
 from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
-from embedcache import InputError, Span
+from embedcache import InputError, Span, UsageError
+from embedcache.files import PathLike
 from embedcache.keys import Text, text_of
-from embedcache.tables import Row
-from trainers.data.pairs import Pairs
+from embedcache.tables import Reader, Row
+from trainers.data.pairs import Data, Pairs, read_pairs, sources_of
 
 log = logging.getLogger(__name__)
 
 
-def without(pairs: Pairs, found: list[tuple[int, int]]) -> Pairs:
-    return pairs.take(~np.isin(np.arange(len(pairs)), [index for index, _ in found]))
+def merge(
+    sources: Mapping[str, Data] | Sequence[PathLike],
+    *,
+    scales: Mapping[str, tuple[float, float]] | None = None,
+    reader: Reader | None = None,
+) -> Pairs:
+    """Rescale each data set's labels to 0-1, and average the pairs that recur, in either order.
 
-
-def merge(sources: Mapping[str, Pairs], scales: Mapping[str, tuple[float, float]] = {}) -> Pairs:
-    """Bring each source to the scale 0 to 1, and average pairs that recur, in either order."""
+    `sources` are paths, or data sets by name. `scales` gives a source's lowest and highest label.
+    """
+    named = sources if isinstance(sources, Mapping) else {str(p): p for p in sources_of(sources)}
+    scales = scales or {}
+    if unknown := set(scales) - set(named):
+        raise UsageError(f"--scale names {unknown.pop()!r}, which is not among the DATA.")
     merged: dict[frozenset[Text], list[tuple[str, Row, float]]] = defaultdict(list)
-    for name, pairs in sources.items():
+    for name, data in named.items():
+        pairs = read_pairs(data, reader)
         known = pairs.rows[0].scale
         if known is not None and pairs.target == "disagreement":
             known = (0.0, known[1] - known[0])
@@ -43,10 +51,12 @@ def merge(sources: Mapping[str, Pairs], scales: Mapping[str, tuple[float, float]
                 )
             merged[frozenset(row.texts)].append((name, row, (row.label - low) / (high - low)))
     rows = []
-    for twins in merged.values():
-        row, label = twins[0][1], fmean(value for *_, value in twins)
+    for duplicates in merged.values():
+        row, label = duplicates[0][1], fmean(value for *_, value in duplicates)
         row = replace(row, label=label, ratings=None, scale=(0.0, 1.0), id=None)
-        cells = plain_record(row) | {"origin": "; ".join(dict.fromkeys(name for name, *_ in twins))}
+        cells = plain_record(row) | {
+            "origin": "; ".join(dict.fromkeys(name for name, *_ in duplicates))
+        }
         rows.append(replace(row, cells=cells))
     return Pairs(rows)
 
