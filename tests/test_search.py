@@ -8,7 +8,7 @@ from helpers import cli, flip, hashed_cache, hasher, numbered, true_vectors, wri
 import embedcache
 from embedcache import Cache, Index
 from embedcache.encoders.base import unit
-from embedcache.search import neighbours
+from embedcache.search import joins, neighbours
 
 
 def nearest(query, texts, k):
@@ -96,3 +96,40 @@ def test_query_vectors_of_another_shape_are_refused():
     cache = hashed_cache("shards")
     with pytest.raises(embedcache.InputError, match=r"\(queries, 8\), got \(8,\)"):
         Index(cache).search_vectors(cache.encode("a"))
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_removal_does_not_build_the_index_again(exact, monkeypatch):
+    cache, texts = hashed_cache("shards"), numbered(0, 2000)
+    cache.encode(texts)
+    index = Index(cache, exact=exact)
+    index.update()
+    monkeypatch.setattr(neighbours.Neighbours, "build", None)
+    embedcache.remove("shards", texts=texts[::3])
+    cache.encode("new")
+    assert index.update() | {"kind": 0} == {"kind": 0, "vectors": 1334, "added": 1}
+    left = ["new", *texts[1::3], *texts[2::3]]
+    assert [hits[0].text for hits in index.search(left, 1)] == left
+    assert Path(f"shards/{cache.space.id}/index").exists() == exact
+
+
+@pytest.mark.parametrize("across", [False, True])
+def test_approximate_duplicates_find_nearly_all_pairs_and_no_false_one(across, monkeypatch):
+    monkeypatch.setattr(joins, "_LEAF_ROWS", 32)
+    rng = np.random.default_rng(0)
+    base = rng.standard_normal((2000, 32))
+    vectors = np.concatenate([base, base + 0.3 * rng.standard_normal(base.shape)])
+    model = embedcache.CustomEncoder(
+        lambda texts: vectors[list(map(int, texts))], name="rows", version="1", dim=32
+    )
+    texts, cosines = list(map(str, range(4000))), unit(vectors) @ unit(vectors).T
+    true = {(str(a), str(b)) for a, b in np.argwhere(cosines >= 0.95) if a < b}
+    sets = (texts[:2000], texts[2000:]) if across else (texts,)
+    exact, approximate = (
+        {
+            (pair.first.text, pair.second.text)
+            for pair in Index(Cache("shards", model), exact=exact).duplicates(*sets)
+        }
+        for exact in (True, False)
+    )
+    assert exact == true and approximate < true and len(approximate) > 0.98 * len(true)

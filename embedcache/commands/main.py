@@ -40,7 +40,8 @@ COMMANDS = {
     "duplicates": "embedcache.commands.search:duplicates",
     "serve": "embedcache.commands.serve:serve",
 }
-SCORING_FUNCTION = "trainers.commands.runs:scoring_function"
+SCORER = "trainers:Scorer"
+SERVED_SCORER = "trainers.commands.runs:served_scorer"
 
 
 class _Table(click.Group):

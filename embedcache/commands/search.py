@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,7 @@ import click
 
 import embedcache
 from embedcache.commands import flags as shared
+from embedcache.commands.main import SCORER
 
 _space = click.option(
     "--space", metavar="S", help="A space's id (or its start), or a model's name."
@@ -33,6 +35,19 @@ def _cache(flags: dict[str, Any], texts: Iterable[Any] = (), **picks: Any) -> An
     return embedcache.Cache(**picks, **flags)
 
 
+def _reranker(run: str, cache: Any, picks: dict[str, Any]) -> Any:
+    """It keeps no vectors, or the query would become a hit."""
+    load = pkgutil.resolve_name(SCORER).load
+    api = picks["model"] if isinstance(picks["model"], embedcache.Upstream) else None
+    return load(run, cache.shards, model=api, device=picks["device"], keep=False)
+
+
+def _rerank_scores(scorer: Any, query: Any, hits: list[Any]) -> list[float]:
+    if any(hit.text is None for hit in hits):
+        raise click.UsageError("a run needs the hits' texts, which this cache lacks; add --data.")
+    return list(scorer.score([(query, hit.text) for hit in hits]).tolist())
+
+
 @click.command()
 @shared.shards
 @_space
@@ -54,6 +69,13 @@ def index(exact: bool | None, as_json: bool, **picks: Any) -> None:
     "-k", type=click.IntRange(1), default=10, show_default=True, metavar="N", help="Hits."
 )
 @click.option("--data", multiple=True, metavar="DATA", help="Search only this, and give its ids.")
+@click.option("--run", metavar="RUN", help="Reorder the hits by this run's score of query and hit.")
+@click.option(
+    "--candidates",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Hits for --run to choose from.  [default: -k]",
+)
 @click.option("--query-prompt", metavar="TEXT", help="The queries' prompt, if it differs.")
 @click.option("--query-prompt-name", metavar="NAME", help="The same, by the model's name for it.")
 @shared.shards
@@ -69,6 +91,8 @@ def search(
     queries: str | None,
     k: int,
     data: tuple[str, ...],
+    run: str | None,
+    candidates: int | None,
     query_prompt: str | None,
     query_prompt_name: str | None,
     reader: Any,
@@ -77,18 +101,22 @@ def search(
 ) -> None:
     """Find the cached texts nearest to a query."""
     from embedcache.keys import text_of
-    from embedcache.search.index import hit_json
+    from embedcache.search.subsets import hit_json
     from embedcache.tables import Reader
 
     if (query is None) == (queries is None):
         raise click.UsageError("give one QUERY, or a file of them with --queries.")
+    if candidates and not run:
+        raise click.UsageError("--candidates are for a run to reorder; add --run.")
     # The reader's flags describe --data where it is given, and otherwise the queries.
     entries = (Reader() if data else reader).texts([queries] if queries else [])
     asked = [entry.text for entry in entries] if query is None else [query]
     among = list(reader.texts(data))
-    found = embedcache.Index(_cache(texts=among, **picks)).search(
+    cache = _cache(texts=among, **picks)
+    scorer = _reranker(run, cache, picks) if run else None
+    found = embedcache.Index(cache).search(
         asked,
-        k,
+        max(k, candidates or k),
         among=among if data else None,
         prompt=query_prompt,
         prompt_name=query_prompt_name,
@@ -97,7 +125,14 @@ def search(
         {"query": text_of(text), "hits": list(map(hit_json, hits))}
         for text, hits in zip(asked, found, strict=True)
     ]
-    columns = ["query"] * bool(queries) + ["score"] + ["ids"] * bool(data) + ["text"]
+    if scorer is not None:
+        for text, hits, result in zip(asked, found, results, strict=True):
+            scores = _rerank_scores(scorer, text, hits)
+            for hit, score in zip(result["hits"], scores, strict=True):
+                hit.update(cosine=hit["score"], score=score)
+            result["hits"] = sorted(result["hits"], key=lambda hit: -hit["score"])[:k]
+    columns = ["query"] * bool(queries) + ["score"] + ["cosine"] * bool(run)
+    columns += ["ids"] * bool(data) + ["text"]
     rows = [
         {**hit, "query": result["query"], "ids": ", ".join(hit.get("ids", ()))}
         | ({"text": f"(key {hit['key']})"} if hit["text"] is None else {})

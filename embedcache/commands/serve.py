@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import pkgutil
-import re
+from functools import partial
 from typing import Any
 
 import click
 
 from embedcache.commands import flags as shared
-from embedcache.commands.main import SCORING_FUNCTION
+from embedcache.commands.main import SERVED_SCORER
 from embedcache.errors import require
 from embedcache.service.limits import Limits
-
-
-def _bytes(_: click.Context, __: click.Parameter, value: str | None) -> int | None:
-    if value is None:
-        return None
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", value.lower())):
-        raise click.BadParameter("write a size such as 500MB or 2GiB.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
 @click.command(context_settings={"show_default": True})
@@ -31,7 +23,11 @@ def _bytes(_: click.Context, __: click.Parameter, value: str | None) -> int | No
     callback=shared.assignments,
     help="Another name. Repeats.",
 )
-@click.option("--run", metavar="RUN", help="Score pairs with this run, at /score.")
+@shared.upstream
+@click.option("--run", metavar="RUN", help="Answer /score, /rerank and /predict with this run.")
+@click.option(
+    "--corpus", multiple=True, metavar="DATA", help="All that /search may return. Repeats."
+)
 @shared.shards
 @shared.spaces
 @shared.revision
@@ -46,11 +42,20 @@ def _bytes(_: click.Context, __: click.Parameter, value: str | None) -> int | No
 @click.option("--read-only", is_flag=True, help="Load no model, and answer only what is cached.")
 @shared.no_texts
 @click.option(
-    "--max-size", metavar="SIZE", callback=_bytes, help="Stop the cache growing past this."
+    "--no-keep", is_flag=True, help="Store nothing of callers' texts: no hash, no vector."
 )
-@click.option("--max-body", metavar="SIZE", default="8MiB", callback=_bytes)
+@click.option(
+    "--max-size",
+    metavar="SIZE",
+    callback=shared.byte_count,
+    help="Stop the cache growing past this.",
+)
+@click.option("--evict", is_flag=True, help="At --max-size, erase the oldest vectors to make room.")
+@click.option("--no-auto-truncate", is_flag=True, help="Refuse a text past the token limit.")
+@click.option("--max-body", metavar="SIZE", default="8MiB", callback=shared.byte_count)
 @click.option("--max-inputs", type=click.IntRange(1), default=Limits.inputs, metavar="N")
 @click.option("--max-queue", type=click.IntRange(1), default=Limits.queue, metavar="N")
+@shared.reading(labels=False)
 def serve(
     flags: dict[str, Any], host: str, port: int, api_key: str | None, run: str | None, **given: Any
 ) -> None:
@@ -58,34 +63,45 @@ def serve(
     from embedcache.service import server
 
     server.check_exposure(host, api_key, given["no_auth"])
+    if given["evict"] and given["max_size"] is None:
+        raise click.UsageError("--evict keeps the cache under a size; add --max-size.")
     for module in ("fastapi", "uvicorn", "prometheus_client", "orjson"):
         require(module, "service")
     from embedcache.service.app import create_app
+    from embedcache.service.corpus import Corpus
+    from embedcache.service.runs import ServedRun
     from embedcache.service.state import Service
     from embedcache.spec import Options
     from embedcache.store.catalog import cache_root
 
     root = cache_root(given["shards"])
-    score = run and pkgutil.resolve_name(SCORING_FUNCTION)(
-        run,
-        root,
-        device=given["device"],
-        encode=not given["read_only"],
-        keep=given["max_size"] is None and not given["no_texts"],
+    corpus = Corpus(given["reader"]._text_rows(given["corpus"])) if given["corpus"] else None
+    limits = Limits(
+        body_bytes=given["max_body"],
+        inputs=given["max_inputs"],
+        queue=given["max_queue"],
+        cache_bytes=given["max_size"],
+        evict=given["evict"],
+        auto_truncate=not given["no_auto_truncate"],
     )
+    served_run = None
+    if run:
+        load = pkgutil.resolve_name(SERVED_SCORER)
+        served_run = ServedRun(partial(load, run, root, given["device"]))
     service = Service(
         root,
         models=given["model"],
         spaces=given["space"],
         options=Options(**flags),
         aliases=given["alias"],
-        limits=Limits(
-            given["max_body"], given["max_inputs"], given["max_queue"], given["max_size"]
-        ),
+        limits=limits,
         revision=given["revision"],
         device=given["device"],
         read_only=given["read_only"],
         keep_texts=not given["no_texts"],
-        score=score or None,
+        keep=not given["no_keep"],
+        run=served_run,
+        corpus=corpus,
     )
-    server.run(create_app(service, api_key or None), host, port)
+    app = create_app(service, api_key or None)
+    server.run(app, host, port, app.drain)

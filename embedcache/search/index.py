@@ -6,43 +6,30 @@ import json
 import logging
 import threading
 import zipfile
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from embedcache import lookup
 from embedcache.cache import Cache
 from embedcache.encoders.base import unit
 from embedcache.encoders.keywords import as_list
 from embedcache.errors import InputError, MissingVectors, StoreError, UsageError
 from embedcache.files import staged
-from embedcache.keys import Entry, Span, Text, as_entries, comparable, deserialise, keys_of
+from embedcache.keys import Entry, Text, deserialise, prefixes
 from embedcache.search import neighbours
+from embedcache.search.joins import join
 from embedcache.search.neighbours import Neighbours
+from embedcache.search.subsets import Hit, Subset
 from embedcache.store.catalog import INDEX_FOLDER
 from embedcache.store.lock import maintenance
+from embedcache.store.shard import Shard
 
 log = logging.getLogger(__name__)
 
 _VERSION = 1
 _RETRAIN_AT_GROWTH = 4
-_QUANTISATION_MARGIN = 0.02
-
-
-@dataclass(frozen=True)
-class Hit:
-    text: Text | None  # None where the cache keeps no texts.
-    score: float
-    key: str
-    ids: tuple[str, ...] = ()
-
-
-def hit_json(hit: Hit) -> dict[str, Any]:
-    text = vars(hit.text) if isinstance(hit.text, Span) else {"text": hit.text}
-    return {**text, "score": hit.score, "key": hit.key} | ({"ids": hit.ids} if hit.ids else {})
 
 
 @dataclass(frozen=True)
@@ -78,7 +65,8 @@ class Index:
             if current is None or shards != self._shards:
                 current, added = self._catch_up(current)
                 self._shards = shards
-                if self._save:
+                # Centroids keep a trace of the vectors that trained them, removed ones too.
+                if self._save and not (current.trained_on and current.removed):
                     self._write(current)
             self._neighbours = current
             kind = "approximate" if current.trained_on else "exact"
@@ -100,15 +88,8 @@ class Index:
         vectors = self._cache.encode(as_list(queries), prompt_name, prompt, keep=False)
         if among is None:
             return self.search_vectors(vectors, k)
-        rows, chosen = self._subset(among, exact=True)
-        results: list[list[Hit]] = []
-        for hits in chosen.search(self._store, unit(vectors), _checked(k)):
-            results.append([])
-            for position, score in hits:
-                key = chosen.keys[position].tobytes()
-                ids = dict.fromkeys(entry.id or entry.place for entry in rows[key])
-                results[-1].append(Hit(rows[key][0].text, score, key.hex(), tuple(ids)))
-        return results
+        subset = Subset(self._store, among, self._cache._model, exact=True)
+        return subset.search(unit(vectors), _checked(k))
 
     def search_vectors(self, vectors: np.ndarray, k: int = 10) -> list[list[Hit]]:
         """As `search`, for queries that are vectors of this space already: (queries, dim)."""
@@ -134,57 +115,56 @@ class Index:
         """Pairs at or above a cosine, best first: within `texts`, or between them and `others`.
 
         Within one set, each repeat of a text is paired with its first occurrence only.
+        Past 50,000 texts it is approximate, and aims to find 99% of the pairs at the threshold.
         """
-        rows, own = self._subset(texts, self._exact)
-        other_rows, other = (rows, own) if others is None else self._subset(others, self._exact)
+        own = Subset(self._store, texts, self._cache._model)
+        other = own if others is None else Subset(self._store, others, self._cache._model)
+        split = None if others is None else len(own.keys)
+        entries = own.entries + (other.entries if others is not None else [])
+        vectors = np.zeros((len(entries), self._store.spec.dim), np.float32)
+        own.read_into(vectors)
         pairs = []
-        if others is None:
-            pairs = [
-                Duplicate(first, again, 1.0) for first, *rest in rows.values() for again in rest
-            ]
-        radius = threshold - (_QUANTISATION_MARGIN if other.trained_on else 1e-5)
-        for positions, vectors in neighbours.blocks(self._store, own.keys):
-            bounds, _, partners = other.index.range_search(vectors, radius)
-            local = np.repeat(np.arange(len(vectors)), np.diff(bounds.astype(np.int64)))
-            if others is None:
-                later = positions[local] < partners
-                local, partners = local[later], partners[later]
-            for start in range(0, len(local), step := 16384):
-                ours, theirs = local[start : start + step], partners[start : start + step]
-                scores = other.cosines(self._store, vectors[ours], theirs)
-                for at in np.flatnonzero(scores >= threshold - 1e-6):
-                    first = rows[own.keys[positions[ours[at]]].tobytes()][0]
-                    second = other_rows[other.keys[theirs[at]].tobytes()][0]
-                    pairs.append(Duplicate(first, second, float(scores[at])))
+        if split is None:
+            pairs = [Duplicate(first, again, 1.0) for first, *rest in entries for again in rest]
+        else:
+            other.read_into(vectors[split:])
+        exact = len(other.keys) <= neighbours.EXACT_UP_TO if self._exact is None else self._exact
+        found = (part.tolist() for part in join(vectors, threshold, split, exact))
+        for first, second, cosine in zip(*found, strict=True):
+            pairs.append(Duplicate(entries[first][0], entries[second][0], cosine))
         return sorted(pairs, key=lambda pair: -pair.score)
-
-    def _subset(
-        self, texts: Iterable[Text | Entry], exact: bool | None
-    ) -> tuple[dict[bytes, list[Entry]], Neighbours]:
-        entries = list(as_entries(texts))
-        plain: Sequence[Text] = [entry.text for entry in entries]
-        own = keys_of(plain, self._store.spec.spans)
-        lacking = np.flatnonzero(~self._store.read(own, vectors=False).hit)
-        lookup.vectors([self._store], [plain[i] for i in lacking.tolist()], self._cache._model)
-        rows = defaultdict(list)
-        for key, entry in zip(own, entries, strict=True):
-            rows[key.tobytes()].append(entry)
-        keys = np.frombuffer(b"".join(rows), np.uint8).reshape(-1, 16)
-        return rows, Neighbours.build(self._store, keys, exact)
 
     def _listing(self) -> list[str]:
         return [shard.path.name for shard in self._store.listing.complete()]
 
     def _catch_up(self, current: Neighbours | None) -> tuple[Neighbours, int]:
-        keys = self._store.keys()
         if current is not None:
-            new = keys[~np.isin(comparable(keys), comparable(current.keys))]
+            new, gone = self._store.with_shards(lambda shards: self._changes(current, shards))
+            size = len(current.keys) + len(new) - gone.sum()
             limit = current.trained_on * _RETRAIN_AT_GROWTH or neighbours.EXACT_UP_TO
-            none_gone = len(current.keys) + len(new) == len(keys)
-            if none_gone and (len(keys) <= limit or self._exact):
+            # Removed vectors count too: under eviction, the data changes though it never grows.
+            if (
+                self._exact
+                or size + (current.removed + gone.sum()) * bool(current.trained_on) <= limit
+            ):
+                current.remove(gone)
                 current.add(self._store, new)
                 return current, len(new)
+        keys = self._store.keys()
         return Neighbours.build(self._store, keys, self._exact), len(keys)
+
+    def _changes(self, current: Neighbours, shards: list[Shard]) -> tuple[np.ndarray, np.ndarray]:
+        """The keys that the index lacks, and which of its own are gone."""
+        known = {*self._shards}
+        if only_added := known <= {shard.path.name for shard in shards}:
+            shards = [shard for shard in shards if shard.path.name not in known]
+        keys = np.concatenate([current.keys[:0], *(shard.keys() for shard in shards)])
+        # Eight bytes sort many times faster than sixteen, and a collision could only hide a hit.
+        held, (stored, first) = prefixes(current.keys), np.unique(prefixes(keys), return_index=True)
+        gone = (
+            np.zeros(len(held), bool) if only_added else ~np.isin(held, stored, assume_unique=True)
+        )
+        return keys[first[~np.isin(stored, held, assume_unique=True)]], gone
 
     def _load(self) -> Neighbours | None:
         import faiss

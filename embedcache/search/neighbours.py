@@ -31,6 +31,7 @@ class Neighbours:
     index: Any
     keys: np.ndarray  # in the index's order
     trained_on: int  # 0 for an exact index
+    removed: int = 0
 
     @staticmethod
     def build(store: SpaceStore, keys: np.ndarray, exact: bool | None = None) -> Neighbours:
@@ -60,6 +61,22 @@ class Neighbours:
             self.index.add(vectors)
             added.append(keys[positions])
         self.keys = np.concatenate(added)
+
+    def remove(self, gone: np.ndarray) -> None:
+        """Drop the marked keys without training again, and number the rest from 0."""
+        import faiss
+
+        if not gone.any():
+            return
+        self.index.remove_ids(np.flatnonzero(gone))
+        numbers = np.cumsum(~gone) - 1
+        # A flat index closes its gaps by itself; an inverted file keeps the old numbers.
+        for number in range(self.index.nlist if self.trained_on else 0):
+            if size := self.index.invlists.list_size(number):
+                ids = faiss.rev_swig_ptr(self.index.invlists.get_ids(number), size)
+                ids[:] = numbers[ids]
+        self.keys = self.keys[~gone]
+        self.removed += int(gone.sum())
 
     def _tune(self, queries: np.ndarray) -> None:
         """Probe as few lists as give the recall that we want on this data."""

@@ -13,6 +13,13 @@ class Limits:
     inputs: int = 2048
     queue: int = 8192  # Texts that wait for the encoder.
     cache_bytes: int | None = None
+    evict: bool = False  # At `cache_bytes`, erase the oldest vectors to make room.
+    auto_truncate: bool = True  # Cut a text at the token limit, unless the request says otherwise.
+
+    @property
+    def queue_bytes(self) -> int:
+        """The texts and vectors that the requests in the queue may hold together."""
+        return max(32 << 20, 4 * self.body_bytes)
 
 
 class Refusal(Exception):

@@ -1,171 +1,150 @@
-"""What each POST route does with its JSON body."""
+"""What each POST route does with its request."""
 
 from __future__ import annotations
 
 import asyncio
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from embedcache.encoders.base import unit
-from embedcache.errors import MissingVectors
-from embedcache.keys import Span, Text
-from embedcache.search.index import hit_json
+from embedcache.service import schemas
 from embedcache.service.limits import Refusal
-from embedcache.service.state import Service
+from embedcache.service.state import Served, Service
 from embedcache.spec import prompt_roles
 
-Body = dict[str, Any]
-_MAX_HITS = 1000
+
+class Reply(NamedTuple):
+    body: Any
+    truncated: int = 0  # How many texts were cut at the token limit.
 
 
-def _field(body: Body, name: str, kind: type, default: Any = None) -> Any:
-    if (value := body.get(name)) is None:
-        return default
-    if type(value) is not kind:
-        raise Refusal(400, f"{name} must be of the type {kind.__name__}.", name)
-    return value
-
-
-def _list(service: Service, value: Any, name: str) -> list[Any]:
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list) or not items:
-        raise Refusal(400, f"{name} must be a list that is not empty.", name)
-    if len(items) > service.limits.inputs:
-        message = f"{name} has more than {service.limits.inputs} entries; split it."
-        raise Refusal(400, message, name, "too_many_inputs")
-    return items
-
-
-def _strings(service: Service, body: Body, name: str) -> list[str]:
-    items = _list(service, body.get(name), name)
-    for index, item in enumerate(items):
-        if type(item) is int or (type(item) is list and item and type(item[0]) is int):
-            raise Refusal(
-                400,
-                f"{name} holds token ids, which belong to another model; send strings. "
-                "In LangChain, set check_embedding_ctx_length=False.",
-                name,
-            )
-        if type(item) is not str or not item:
-            raise Refusal(400, f"text {index}: expected a string that is not empty.", name)
-    return items
-
-
-def _text(item: Any, name: str) -> Text:
-    if isinstance(item, str):
-        return item
-    if isinstance(item, dict):
-        parts: list[Any] = [item.get(field) for field in ("text", "start", "end")]
-        if list(map(type, parts)) == [str, int, int]:
-            return Span(*parts)
-    raise Refusal(400, f"each text in {name} must be a string, or hold text, start and end.", name)
-
-
-def _width(body: Body, most: int) -> int:
-    if not 1 <= (width := _field(body, "dimensions", int, most)) <= most:
+def _width(dimensions: int | None, most: int) -> int:
+    if dimensions is not None and not 1 <= dimensions <= most:
         raise Refusal(400, f"dimensions must be from 1 to {most}.", "dimensions")
-    return int(width)
+    return dimensions or most
 
 
-async def embeddings(service: Service, body: Body) -> Any:
+def _check_truncation(
+    service: Service, truncated: int, truncate: bool | None, limit: int | None, field: str
+) -> None:
+    if truncated and not (service.limits.auto_truncate if truncate is None else truncate):
+        most = f"more than {limit} tokens" if limit else "more tokens than the model takes"
+        raise Refusal(413, f"a text has {most}; set truncate to true.", field)
+
+
+async def embeddings(service: Service, request: schemas.EmbeddingsRequest) -> Reply:
     """OpenAI's embeddings: unit vectors, as floats or as base64 of little-endian float32."""
-    served = service.find(body.get("model"))
-    texts, spec = _strings(service, body, "input"), served.space.spec
-    width, form = _width(body, spec.dim), _field(body, "encoding_format", str, "float")
-    if form not in ("float", "base64"):
-        raise Refusal(400, "encoding_format must be float or base64.", "encoding_format")
-    vectors, tokens, _ = await served.lane(texts).vectors(texts)
+    served = service.find(request.model)
+    texts, spec = request.input, served.space.spec
+    width = _width(request.dimensions, spec.dim)
+    vectors, tokens, truncated = await served.lane(texts).vectors(texts)
+    if truncated and not service.limits.auto_truncate:
+        message = f"{truncated} of the texts have more than {spec.max_tokens} tokens; split them."
+        raise Refusal(400, message, "input", "context_length_exceeded")
     if width < spec.dim or not spec.normalize or spec.store_dtype != "fp32":
         vectors = unit(vectors[:, :width])
-    rows: Any = vectors.astype("<f4", copy=False)
-    if form == "base64":
-        rows = [b64encode(row).decode() for row in rows]
-    return {
-        "object": "list",
-        "data": [
-            {"object": "embedding", "index": i, "embedding": row} for i, row in enumerate(rows)
-        ],
-        "model": body.get("model") or served.name,
-        "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
-    }
+    vectors = vectors.astype("<f4", copy=False)
+    data = [
+        {
+            "object": "embedding",
+            "index": index,
+            "embedding": b64encode(vectors[index]).decode()
+            if request.encoding_format == "base64"
+            else vectors[index],
+        }
+        for index in range(len(texts))
+    ]
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    name = request.model or served.name
+    return Reply({"object": "list", "data": data, "model": name, "usage": usage}, truncated)
 
 
-async def embed(service: Service, body: Body) -> Any:
+async def embed(service: Service, request: schemas.EmbedRequest) -> Reply:
     """Text Embeddings Inference's embed: a bare array of arrays."""
-    served = service.find(body.get("model"))
-    texts, width = _strings(service, body, "inputs"), _width(body, served.space.spec.dim)
-    normalize, truncate = (_field(body, name, bool, True) for name in ("normalize", "truncate"))
-    if _field(body, "truncation_direction", str, "right").lower() != "right":
-        raise Refusal(400, "texts can only be truncated on the right.", "truncation_direction")
-    vectors, _, truncated = await served.lane(texts, body.get("prompt_name")).vectors(texts)
-    if truncated and not truncate:
-        limit = served.space.spec.max_tokens
-        raise Refusal(413, f"a text has more than {limit} tokens; set truncate to true.", "inputs")
-    return unit(vectors[:, :width]) if normalize else np.ascontiguousarray(vectors[:, :width])
+    served = service.find(request.model)
+    texts, spec = request.inputs, served.space.spec
+    width = _width(request.dimensions, spec.dim)
+    vectors, _, truncated = await served.lane(texts, request.prompt_name).vectors(texts)
+    _check_truncation(service, truncated, request.truncate, spec.max_tokens, "inputs")
+    cut = np.ascontiguousarray(vectors[:, :width])
+    return Reply(cut if request.normalize is False else unit(cut), truncated)
 
 
-async def vectors(service: Service, body: Body) -> Any:
+async def vectors(service: Service, request: schemas.VectorsRequest) -> Reply:
     """The vectors just as they are stored, as one base64 block. Texts may be spans."""
-    served = service.find(body.get("model"))
-    items = [] if body.get("texts") == [] else _list(service, body.get("texts"), "texts")
-    texts = [_text(item, "texts") for item in items]
-    lane = served.lane(texts, body.get("prompt_name"))
-    answer = await lane.vectors(texts, encode=not _field(body, "cached_only", bool, False))
+    served = service.find(request.model)
+    lane = served.lane(request.texts, request.prompt_name)
+    answer = await lane.vectors(request.texts, encode=not request.cached_only)
     data = b64encode(answer.vectors.astype("<f4", copy=False).tobytes()).decode()
     spec, roles = lane.store.spec, prompt_roles(served.space.spec, served.space.origin)
-    return {"space": spec.id, "dim": spec.dim, "prompt_roles": roles, "vectors": data}
+    body = {"space": spec.id, "dim": spec.dim, "prompt_roles": roles, "vectors": data}
+    return Reply(body, answer.truncated)
 
 
-async def search(service: Service, body: Body) -> Any:
-    """The cached texts nearest to a query, by cosine. The query is not stored."""
-    served = service.find(body.get("model"))
-    if not 1 <= (k := _field(body, "k", int, 10)) <= _MAX_HITS:
-        raise Refusal(400, f"k must be from 1 to {_MAX_HITS}.", "k")
-    query = _text(body.get("query"), "query")
-    answer = await served.lane([query], body.get("prompt_name")).vectors([query], keep=False)
-    try:
-        [hits] = await asyncio.to_thread(served.index.search_vectors, answer.vectors, k)
-    except MissingVectors:
-        hits = []
-    return {"hits": list(map(hit_json, hits))}
+async def search(service: Service, request: schemas.SearchRequest) -> Reply:
+    """The corpus's texts nearest to a query, or else the cache's. The query is not stored."""
+    served, query = service.find(request.model), [request.query]
+    answer = await served.lane(query, request.prompt_name).vectors(query, keep=False)
+    hits = await asyncio.get_running_loop().run_in_executor(
+        service.search_thread, served.search, answer.vectors, request.k or 10
+    )
+    return Reply({"hits": hits}, answer.truncated)
 
 
-async def score(service: Service, body: Body) -> Any:
+async def score(service: Service, request: schemas.ScoreRequest) -> Reply:
     """Score pairs of texts with the run that the service was started with."""
-    if service.score is None:
-        raise Refusal(404, "no run is served; start the service with --run.")
-    items = _list(service, body.get("pairs"), "pairs")
-    if not all(isinstance(item, list) and len(item) == 2 for item in items):
-        raise Refusal(400, "each entry of pairs must be a list of two texts.", "pairs")
-    pairs = [(_text(first, "pairs"), _text(second, "pairs")) for first, second in items]
-    group = _field(body, "group", str)
-    with suppress(MissingVectors):
-        return {"scores": (await asyncio.to_thread(service.score, pairs, group, True)).tolist()}
-    queue, loop = service.queue, asyncio.get_running_loop()
-    queue.admit(2 * len(pairs))
-    try:
-        scores = await loop.run_in_executor(queue.scoring, service.score, pairs, group, False)
-    except MissingVectors:
-        raise Refusal(404, "some of the texts are not cached.", code="not_cached") from None
-    finally:
-        queue.queued -= 2 * len(pairs)
-    return {"scores": scores.tolist()}
+    scores, truncated = await service.the_run().score(request.pairs, request.group)
+    return Reply({"scores": scores.tolist()}, truncated)
+
+
+async def rerank(service: Service, request: schemas.RerankRequest) -> Reply:
+    """Text Embeddings Inference's rerank, best first: by the served run, or else by cosine."""
+    if service.run is not None and request.model is None:
+        scores, truncated = await service.run.rank(request.query, request.texts, request.group)
+        (low, high), limit = service.run.score_range, None
+    else:
+        served = service.find(request.model)
+        scores, truncated = await _cosines(served, request.query, request.texts)
+        (low, high), limit = (-1, 1), served.space.spec.max_tokens
+    _check_truncation(service, truncated, request.truncate, limit, "texts")
+    if not request.raw_scores:
+        scores = ((scores - low) / (high - low or 1)).clip(0, 1)
+    ranks = [
+        {"index": index, "score": float(scores[index])}
+        | ({"text": request.texts[index]} if request.return_text else {})
+        for index in np.argsort(-scores, kind="stable").tolist()
+    ]
+    return Reply(ranks, truncated)
+
+
+async def _cosines(served: Served, query: str, texts: list[str]) -> tuple[np.ndarray, int]:
+    """Each side takes the model's own prompt for its role. The query is not stored."""
+    roles = {role: role for role in prompt_roles(served.space.spec, served.space.origin)}
+    asked, documents = await asyncio.gather(
+        served.lane([query], roles.get("query")).vectors([query], keep=False),
+        served.lane(texts, roles.get("document")).vectors(texts),
+    )
+    cosines = unit(documents.vectors) @ unit(asked.vectors[0])
+    return cosines.clip(-1, 1), asked.truncated + documents.truncated
 
 
 class Route(NamedTuple):
-    answer: Callable[[Service, Body], Awaitable[Any]]
-    example: Body
+    answer: Callable[[Service, Any], Awaitable[Reply]]
+    request: type[schemas.Request]
+    tei: bool = False  # Its errors take Text Embeddings Inference's form, not OpenAI's.
+    invalid: int = 400  # The status of a request that is not valid.
 
 
 ROUTES = {
-    "/v1/embeddings": Route(embeddings, {"input": ["a text"], "encoding_format": "float"}),
-    "/embed": Route(embed, {"inputs": ["a text"], "normalize": True, "truncate": True}),
-    "/": Route(embed, {"inputs": ["a text"]}),
-    "/vectors": Route(vectors, {"texts": ["a text"], "cached_only": False}),
-    "/search": Route(search, {"query": "a text", "k": 10}),
-    "/score": Route(score, {"pairs": [["a text", "another"]]}),
+    "/v1/embeddings": Route(embeddings, schemas.EmbeddingsRequest),
+    "/embeddings": Route(embeddings, schemas.EmbeddingsRequest),
+    "/embed": Route(embed, schemas.EmbedRequest, tei=True),
+    "/": Route(embed, schemas.EmbedRequest, tei=True),
+    "/vectors": Route(vectors, schemas.VectorsRequest),
+    "/search": Route(search, schemas.SearchRequest),
+    "/score": Route(score, schemas.ScoreRequest),
+    "/rerank": Route(rerank, schemas.RerankRequest, tei=True, invalid=422),
 }

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-
-import numpy as np
 
 from embedcache.cache import Cache
 from embedcache.encoders.hub import repositories
@@ -17,14 +19,19 @@ from embedcache.keys import Text
 from embedcache.lookup import Writing
 from embedcache.search.index import Index
 from embedcache.selection import fitting, for_encoding, held, prefer
-from embedcache.service.lanes import EncoderQueue, Lane
+from embedcache.service.batching import Batcher, EncoderQueue
+from embedcache.service.corpus import Corpus, Search, search_cache
+from embedcache.service.lanes import Lane
 from embedcache.service.limits import Limits, Refusal
 from embedcache.service.metrics import Metrics
-from embedcache.spec import DEFAULT_MODEL, Options, with_prompt_name
+from embedcache.service.quota import DiskQuota
+from embedcache.service.runs import ServedRun
+from embedcache.spec import DEFAULT_MODEL, Options, Origin, with_prompt_name
 from embedcache.store.catalog import Space, catalog
 
-# Takes pairs, their group if the caller names one, and whether to use cached vectors only.
-Score = Callable[[Sequence[tuple[Text, Text]], str | None, bool], np.ndarray]
+log = logging.getLogger(__name__)
+
+_LAST_BATCH_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,7 @@ class Served:
     name: str
     space: Space
     lanes: dict[str | None, list[Lane]]  # by prompt name; several differ only in precision
-    index: Index
+    search: Search
 
     def lane(self, texts: Sequence[Text], prompt_name: object = None) -> Lane:
         if not isinstance(prompt_name, str | None) or prompt_name not in self.lanes:
@@ -56,14 +63,22 @@ class Service:
         device: str = "auto",
         read_only: bool = False,
         keep_texts: bool = True,
-        score: Score | None = None,
+        keep: bool = True,
+        run: ServedRun | None = None,
+        corpus: Corpus | None = None,
     ) -> None:
-        self.limits, self.score = limits, score
+        self.limits, self.run = limits, run
         self.metrics = Metrics()
-        self.queue = EncoderQueue(root, limits, self.metrics)
-        self._root, self._read_only, self._writing = root, read_only, Writing(keep_texts)
-        self._lanes: dict[str, Lane] = {}
+        self.queue = EncoderQueue(limits)
+        self.metrics.queue.set_function(lambda: self.queue.texts)
+        self.search_thread = ThreadPoolExecutor(1, "embedcache-search")
         self.models: dict[str, Served] = {}
+        self._root, self._read_only, self._writing = root, read_only, Writing(keep_texts)
+        self._corpus = corpus
+        protected = [entry.text for entry in corpus.entries] if corpus else []
+        self._quota = DiskQuota(root, limits, self.metrics, protected) if keep else None
+        self._lanes: dict[str, Lane] = {}
+        self._batchers: dict[str, Batcher] = {}  # By the model's content, so that it loads once.
 
         if revision and not models:
             raise UsageError("--revision is that of a --model; name one.")
@@ -72,7 +87,7 @@ class Service:
             # With nothing named, serve what the cache holds; an empty one takes the default.
             if read_only or catalog(root):
                 chosen = _without_prompted_twins(fitting(root, options))
-            elif score is None:
+            elif run is None:
                 models = [DEFAULT_MODEL]
         for name in models:
             model = Model(name, revision, device)
@@ -82,11 +97,21 @@ class Service:
             else:
                 [found] = for_encoding(root, [options], model)
             self._add(given, found, model)
-        loaded: dict[str, Model] = {}
+        if run is not None:
+            for content, (model, _) in run.group._groups.items():
+                self._load([s for s in run.group.spaces if s.spec.model == content], model)
+            run.lanes = [self._lane(space) for space in run.group.spaces]
         for space in chosen:
-            model = loaded.setdefault(space.spec.model, Model.of(space.origin, device))
             twins = sum(other.spec.model == space.spec.model for other in chosen) > 1
-            self._add(space.id if twins else space.origin.name, [space], model)
+            shown = space.id if twins else space.origin.name
+            self._add(shown, [space], Model.of(space.origin, device))
+        if self._quota:
+            self._quota.measure()  # The corpus may have added to the cache.
+        if corpus is None and self.models and keep and keep_texts and not read_only:
+            log.warning(
+                "Every text that a caller sends is stored, and any caller can find it with "
+                "/search. --corpus DATA limits what is searched, and --no-keep stores nothing."
+            )
 
         # The first that was named answers a request that names none. A cache's order means nothing.
         ordered = models or spaces or len(self.models) == 1
@@ -104,20 +129,45 @@ class Service:
                 )
             self.models[alias] = self._names[alias] = self._names[name]
 
+    def _load(self, spaces: list[Space], model: Model) -> Origin:
+        """Load the spaces' model, unless the service has it already or may not."""
+        content = spaces[0].spec.model
+        if content not in self._batchers and model.can_load and not self._read_only:
+            self._batchers[content] = Batcher(model, self.queue)
+        if batcher := self._batchers.get(content):
+            return batcher.model.load([space.spec for space in spaces]).origin
+        return spaces[0].origin
+
+    def _lane(self, space: Space) -> Lane:
+        if space.id not in self._lanes:
+            store = self._writing.open(self._root, space)
+            batcher = self._batchers.get(space.spec.model)
+            store.accept((batcher and batcher.model.origin) or space.origin)
+            store.read_one(bytes(16))  # Loads the keys now, so that no request waits for them.
+            self._lanes[space.id] = Lane(
+                store, batcher=batcher, queue=self.queue, quota=self._quota, metrics=self.metrics
+            )
+        return self._lanes[space.id]
+
     def _add(self, name: str, spaces: list[Space], model: Model) -> None:
-        space, encodes = spaces[0], not self._read_only and model.can_load
-        origin = model.load([each.spec for each in spaces]).origin if encodes else space.origin
+        space, origin = spaces[0], self._load(spaces, model)
         lanes: dict[str | None, list[Lane]] = {}
         for prompt_name, each in product([None, *origin.prompts], spaces):
             spec = with_prompt_name(each.spec, origin, prompt_name) if prompt_name else each.spec
-            if spec.id not in self._lanes:
-                store = self._writing.open(self._root, Space(spec, each.origin))
-                store.accept(origin)
-                store.read_one(bytes(16))  # Loads the keys now, so that no request waits for them.
-                self._lanes[spec.id] = Lane(store, model if encodes else None, self.queue)
-            lanes.setdefault(prompt_name, []).append(self._lanes[spec.id])
-        index = Index(Cache(self._root, space=space, mmap=False), save=False)
-        self.models[name] = Served(name, space, lanes, index)
+            lanes.setdefault(prompt_name, []).append(self._lane(Space(spec, each.origin)))
+        if self._corpus is None:
+            search = search_cache(Index(Cache(self._root, space=space, mmap=False), save=False))
+        else:
+            texts = [entry.text for entry in self._corpus.entries]
+            batcher = self._batchers.get(space.spec.model)
+            store = max((lane.store for lane in lanes[None]), key=lambda each: held(each, texts))
+            search = self._corpus.search_in(store, batcher.model if batcher else None)
+        self.models[name] = Served(name, space, lanes, search)
+
+    def the_run(self) -> ServedRun:
+        if self.run is None:
+            raise Refusal(404, "no run is served; start the service with --run.")
+        return self.run
 
     def find(self, name: object) -> Served:
         """A name is only ever looked up, so a request cannot load a model or reach a path."""
@@ -134,10 +184,14 @@ class Service:
         )
 
     async def close(self) -> None:
+        """Give up the misses that still wait, and commit what was encoded."""
+        self.queue.closed = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_BATCH_SECONDS):
+                for batcher in self._batchers.values():
+                    await batcher.finish()
         for lane in self._lanes.values():
             await lane.close()
-        self.queue.thread.shutdown()
-        self.queue.scoring.shutdown()
 
 
 def _without_prompted_twins(spaces: list[Space]) -> list[Space]:

@@ -63,17 +63,16 @@ class WriteBuffer:
 
     def _run(self) -> None:
         while (taken := self._take())[0]:
-            parts, pending = taken
+            rows, pending = Rows.join(taken[0]), taken[1]
             try:
                 if not self._error:
-                    self._store.write(Rows.join(parts))
+                    self._store.write(rows)
             except Exception as error:
                 with self._changed:
                     self._error, self._closing = error, True
                     self._changed.notify_all()
             if self._settled and pending:
-                for rows in parts:
-                    self._settled(rows)
+                self._settled(rows)
                 pending.close()
 
     def _take(self) -> tuple[list[Rows], Pending | None]:

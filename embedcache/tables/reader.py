@@ -39,11 +39,14 @@ class Reader:
 
     def texts(self, sources: PathLike | Iterable[PathLike]) -> Iterator[Entry]:
         """Stream every text of every source, both texts of a pair."""
+        for row in self._text_rows(sources):
+            for text in row.texts:
+                yield Entry(text, row.place, row.id)
+
+    def _text_rows(self, sources: PathLike | Iterable[PathLike]) -> Iterator[Row]:
         sources = [sources] if isinstance(sources, str | os.PathLike) else sources
         for part in [part for source in sources for part in folders.parts(source)]:
-            for row in self._rows(part, pairs=False, labels=False):
-                for text in row.texts:
-                    yield Entry(text, row.place, row.id)
+            yield from self._rows(part, pairs=False, labels=False)
 
     def pairs(self, source: PathLike, labels: bool | None = True) -> Iterator[Row]:
         """Stream one data set's pairs. `labels=None` takes labels only if their column is clear.

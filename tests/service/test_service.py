@@ -1,11 +1,9 @@
 """Real clients against a real server on loopback."""
 
-import re
 import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -13,14 +11,13 @@ import numpy as np
 import openai
 import pytest
 import toy_models
-import uvicorn
-from helpers import DIM, assert_sound, cli, hashed_cache, numbered, spawn, true_vectors, wait_for
+from helpers import assert_sound, cli, hashed_cache, numbered, true_vectors, wait_for
 from huggingface_hub import InferenceClient
+from servers import command, in_thread
 
 import embedcache
-from embedcache import Cache, Client, CustomEncoder, MissingVectors, Span
+from embedcache import Cache, Client, MissingVectors, Span
 from embedcache.encoders.base import unit
-from embedcache.service.app import create_app
 from embedcache.service.limits import Limits
 from embedcache.service.state import Service
 from embedcache.spec import Options
@@ -28,42 +25,6 @@ from trainers import Scorer
 
 TEXTS = ["ban kol", "mis tut sar"]
 KEY = {"authorization": "Bearer key"}
-
-
-@contextmanager
-def command(*flags):
-    process = spawn("-m", "embedcache", "serve", "--port", 0, *flags)
-    try:
-        lines = []
-        while not (match := re.search(r"http://\S+", "".join(lines))):
-            lines.append(process.stderr.readline())
-            assert lines[-1], lines
-        yield match[0], process
-    finally:
-        process.kill()
-        process.communicate()
-
-
-@contextmanager
-def in_thread(function=true_vectors, **limits):
-    """A server whose encoder the test controls."""
-    model = CustomEncoder(function, name="hasher", version="1", dim=DIM)
-    service = Service(
-        Path("shards").absolute(),
-        models=[model],
-        options=Options(),
-        aliases={},
-        limits=Limits(**limits),
-    )
-    server = uvicorn.Server(uvicorn.Config(create_app(service), log_level="error"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}", service
-        finally:
-            server.should_exit = True
-            thread.join()
 
 
 @pytest.fixture(scope="module")
@@ -296,3 +257,32 @@ def test_langchain_over_a_client_uses_the_models_prompts(served, prompted):
     assert np.allclose(
         remote, CacheEmbeddings(Cache("shards", prompted)).embed_query("tut"), atol=1e-5
     )
+
+
+def test_both_protocols_routes(served, prompted):
+    client = openai.OpenAI(base_url=served[0], api_key="key")
+    assert len(client.embeddings.create(model=str(prompted), input="ban").data[0].embedding) == 32
+    assert client.models.retrieve(str(prompted)).id == client.models.list().data[0].id
+    with httpx.Client(base_url=served[0]) as http:
+        assert [http.get(path).status_code for path in ("/", "/ping", "/info")] == [200, 200, 401]
+        assert http.post("/", json={"inputs": "ban"}).status_code == 401
+        http.headers["authorization"] = "bearer key"
+        info, unknown = http.get("/info").json(), http.get("/nothing")
+        assert http.get("/v1/models/nothing").json()["error"]["code"] == "model_not_found"
+        nulls = dict.fromkeys(("model", "dimensions", "normalize", "truncation_direction", "more"))
+        [vector] = http.post("/embed", json={"inputs": "ban", **nulls}).json()
+    assert np.linalg.norm(vector) == pytest.approx(1)
+    assert info["model_type"] == {"embedding": {"pooling": "mean"}}
+    assert (info["model_dtype"], info["max_input_length"]) == ("float32", 32)
+    assert unknown.status_code == 404 and "POST /v1/embeddings" in unknown.text
+
+
+def test_the_openapi_page_has_schemas_whose_examples_work(served):
+    page = httpx.get(served[0] + "/openapi.json").json()
+    for path, verbs in page["paths"].items():
+        if "post" in verbs and path != "/predict":
+            name = verbs["post"]["requestBody"]["content"]["application/json"]["schema"]["$ref"]
+            schema = page["components"]["schemas"][name.rpartition("/")[2]]
+            [example] = schema["examples"]
+            assert {*schema["required"]} <= {*example} <= {*schema["properties"]}
+            assert httpx.post(served[0] + path, json=example, headers=KEY).is_success

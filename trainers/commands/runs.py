@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -80,12 +79,8 @@ def bundle(run: str, out: str, overwrite: bool, as_json: bool) -> None:
     shared.show({"run": out}, as_json, f"Saved {out}")
 
 
-def scoring_function(
-    run: str, shards: Any, device: str, encode: bool, keep: bool
-) -> Callable[..., Any]:
-    """What `serve --run` is handed."""
-    scorer = trainers.Scorer.load(
-        run, shards, device=device, encode=encode, keep=keep and None, mmap=False
-    )
-    scorer.warm_up()
-    return scorer.score
+def served_scorer(run: str, shards: Any, device: str, vectors: Any) -> tuple[Any, Any, Any]:
+    """For `serve --run`: a scorer that reads from `vectors`, its own cache, and its range."""
+    scorer = trainers.Scorer.load(run, shards, device=device, mmap=False)
+    cache, scorer._cache = scorer._cache, vectors
+    return scorer, cache, tuple(scorer._run.label_range)

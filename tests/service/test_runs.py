@@ -1,0 +1,130 @@
+"""A trained run behind /score, /rerank and /predict, and behind `search --run`."""
+
+import shutil
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+from helpers import cli, read_csv, true_vectors
+from servers import command, in_thread
+
+from embedcache import Cache
+from embedcache.encoders import model as models
+from embedcache.encoders.base import unit
+from embedcache.errors import StoreError
+from embedcache.service.runs import ServedRun
+from embedcache.store.space import SpaceStore
+from trainers import Scorer
+from trainers.commands.runs import served_scorer
+
+QUERY, TEXTS = "ban kol mis tut", ["sar ren", "ban kol mis", "ban sal"]
+
+
+@contextmanager
+def serving(run, models=(), **limits):
+    served = ServedRun(partial(served_scorer, run, "shards", "cpu"))
+    with (
+        in_thread(options={"run": served, "models": models}, **limits) as (url, service),
+        httpx.Client(base_url=url, timeout=60) as http,
+    ):
+        yield http, service
+
+
+@pytest.fixture
+def cached_pairs(corpus):
+    shutil.copytree(corpus / "shards", "shards")
+    return [[row["text_a"], row["text_b"]] for row in read_csv(corpus / "train.csv")]
+
+
+def scores_of(run, pairs):
+    return Scorer.load(run, keep=False).score(pairs)
+
+
+def test_only_misses_count_against_the_queue(run, cached_pairs):
+    pairs = [*cached_pairs, ["new one", "new two"]]
+    with serving(run, queue=2) as (http, _):
+        scores = http.post("/score", json={"pairs": pairs}).json()["scores"]
+        assert http.post("/score", json={"pairs": [["a", "b"], ["c", "d"]]}).status_code == 429
+        assert http.post("/score", json={"pairs": pairs, "group": "x" * 100_000}).status_code == 400
+    assert scores == pytest.approx(scores_of(run, pairs), abs=1e-4)
+    assert Cache("shards").contains(pairs[-1]).all()
+
+
+def test_scoring_goes_on_with_a_full_disk(run, cached_pairs, monkeypatch):
+    def full(*_):
+        raise StoreError("No space left on device")
+
+    monkeypatch.setattr(SpaceStore, "write", full)
+    monkeypatch.setattr("embedcache.service.lanes.FLUSH_SECONDS", 0)
+    with serving(run) as (http, _):
+        for text in TEXTS:
+            scores = http.post("/score", json={"pairs": [[QUERY, text]]}).json()["scores"]
+            assert scores == pytest.approx(scores_of(run, [(QUERY, text)]), abs=1e-4)
+
+
+def test_a_run_and_the_same_model_load_it_once(run, bert, cached_pairs, monkeypatch):
+    loads, real = [], models.load_encoder
+    monkeypatch.setattr(models, "load_encoder", lambda *given: loads.append(given) or real(*given))
+    with serving(run, [bert]) as (http, service):
+        assert http.post("/score", json={"pairs": [TEXTS[:2]]}).is_success
+        assert http.post("/embed", json={"inputs": TEXTS}).is_success
+        assert (len(loads), service.metrics.encoded) == (1, 3)
+
+
+def test_no_keep_leaves_the_disk_as_it_was(run, cached_pairs):
+    before = sorted(Path().rglob("*"))
+    with command("--run", run, "--no-keep") as (url, process):
+        assert "any caller" not in process.greeting
+        for path, body in [
+            ("/score", {"pairs": [TEXTS[:2]]}),
+            ("/embed", {"inputs": TEXTS}),
+            ("/rerank", {"query": QUERY, "texts": TEXTS}),
+            ("/search", {"query": QUERY}),
+        ]:
+            assert httpx.post(url + path, json=body, timeout=60).is_success
+        process.terminate()
+        assert process.wait(60) == 0
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_rerank_by_the_run(run, cached_pairs):
+    true = scores_of(run, [(QUERY, text) for text in TEXTS])
+    with serving(run) as (http, _):
+        body = {"query": QUERY, "texts": TEXTS}
+        raw = http.post("/rerank", json=body | {"raw_scores": True, "return_text": True}).json()
+        scaled = http.post("/rerank", json=body).json()
+        long = http.post("/rerank", json=body | {"query": "ban " * 40, "truncate": False})
+        bad = http.post("/rerank", json={"query": QUERY, "texts": []})
+    assert raw == [
+        {"index": i, "score": pytest.approx(true[i], abs=1e-4), "text": TEXTS[i]}
+        for i in np.argsort(-true)
+    ]
+    assert [(each["index"], 0 <= each["score"] <= 1, len(each)) for each in scaled] == [
+        (each["index"], True, 2) for each in raw
+    ]
+    assert (long.status_code, bad.status_code, bad.json()["error_type"]) == (413, 422, "validation")
+    assert Cache("shards").contains([QUERY, *TEXTS]).tolist() == [False, True, True, True]
+
+
+def test_rerank_by_cosine():
+    true = unit(true_vectors(TEXTS)) @ unit(true_vectors([QUERY]))[0]
+    with in_thread() as (url, _):
+        for raw, wanted in ((True, true), (False, (true + 1) / 2)):
+            body = {"query": QUERY, "texts": TEXTS, "raw_scores": raw}
+            assert httpx.post(url + "/rerank", json=body).json() == [
+                {"index": i, "score": pytest.approx(wanted[i], abs=1e-6)} for i in np.argsort(-true)
+            ]
+
+
+def test_search_reorders_its_hits_by_a_run(run, cached_pairs):
+    plain = cli("search", QUERY, "-k", 20, "--json").json["hits"]
+    true = scores_of(run, [(QUERY, hit["text"]) for hit in plain])
+    hits = cli("search", QUERY, "-k", 5, "--candidates", 20, "--run", run, "--json").json["hits"]
+    assert [(hit["text"], hit["cosine"], hit["score"]) for hit in hits] == [
+        (plain[i]["text"], plain[i]["score"], pytest.approx(true[i], abs=1e-4))
+        for i in np.argsort(-true)[:5]
+    ]
+    assert not Cache("shards").contains([QUERY]).any()
