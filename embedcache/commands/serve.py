@@ -65,7 +65,7 @@ def serve(
     server.check_exposure(host, api_key, given["no_auth"])
     if given["evict"] and given["max_size"] is None:
         raise click.UsageError("--evict keeps the cache under a size; add --max-size.")
-    for module in ("fastapi", "uvicorn", "prometheus_client", "orjson"):
+    for module in ("fastapi", "uvicorn", "prometheus_client", "orjson", "pybase64"):
         require(module, "service")
     from embedcache.service.app import create_app
     from embedcache.service.corpus import Corpus

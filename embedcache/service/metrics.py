@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client import CollectorRegistry, Gauge, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.utils import floatToGoString
 
-_BUCKETS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30)
+_BUCKETS = (0.0005, 0.002, 0.01, 0.05, 0.25, 1, 5, 30, math.inf)
 _COUNTERS = {
     "hits": "Texts found in the cache",
     "misses": "Texts not found in the cache",
@@ -32,22 +37,23 @@ class Metrics:
         self.queue = Gauge(
             "embedcache_queue", "Texts that wait to be encoded", registry=self.registry
         )
-        self._latency = Histogram(
-            "embedcache_request_seconds",
-            "Time to answer",
-            ("route", "status"),
-            buckets=_BUCKETS,
-            registry=self.registry,
-        )
-        self._series: dict[tuple[str, int], Any] = {}
+        self._counts: dict[tuple[str, int], list[int]] = defaultdict(lambda: [0] * len(_BUCKETS))
+        self._seconds: dict[tuple[str, int], float] = defaultdict(float)
 
     def observe(self, route: str, status: int, seconds: float) -> None:
-        if (route, status) not in self._series:
-            self._series[route, status] = self._latency.labels(route, status)
-        self._series[route, status].observe(seconds)
+        """The library's own histogram takes locks, which slow a hit."""
+        self._counts[route, status][bisect_left(_BUCKETS, seconds)] += 1
+        self._seconds[route, status] += seconds
 
     def collect(self) -> Iterator[Any]:
         for name, meaning in _COUNTERS.items():
             yield CounterMetricFamily(f"embedcache_{name}", meaning, getattr(self, name))
         rate = self.hits / max(1, self.hits + self.misses)
         yield GaugeMetricFamily("embedcache_hit_rate", "Share of hits since the start", rate)
+        latency = HistogramMetricFamily(
+            "embedcache_request_seconds", "Time to answer", labels=("route", "status")
+        )
+        for (route, status), counts in self._counts.items():
+            buckets = zip(map(floatToGoString, _BUCKETS), accumulate(counts), strict=True)
+            latency.add_metric((route, str(status)), list(buckets), self._seconds[route, status])
+        yield latency

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from pybase64 import b64encode_as_string
 
 from embedcache.encoders.base import unit
 from embedcache.service import schemas
@@ -47,16 +47,10 @@ async def embeddings(service: Service, request: schemas.EmbeddingsRequest) -> Re
     if width < spec.dim or not spec.normalize or spec.store_dtype != "fp32":
         vectors = unit(vectors[:, :width])
     vectors = vectors.astype("<f4", copy=False)
-    data = [
-        {
-            "object": "embedding",
-            "index": index,
-            "embedding": b64encode(vectors[index]).decode()
-            if request.encoding_format == "base64"
-            else vectors[index],
-        }
-        for index in range(len(texts))
-    ]
+    as_base64, data = request.encoding_format == "base64", []
+    for index in range(len(texts)):
+        row = b64encode_as_string(vectors[index].tobytes()) if as_base64 else vectors[index]
+        data.append({"object": "embedding", "index": index, "embedding": row})
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
     name = request.model or served.name
     return Reply({"object": "list", "data": data, "model": name, "usage": usage}, truncated)
@@ -78,7 +72,7 @@ async def vectors(service: Service, request: schemas.VectorsRequest) -> Reply:
     served = service.find(request.model)
     lane = served.lane(request.texts, request.prompt_name)
     answer = await lane.vectors(request.texts, encode=not request.cached_only)
-    data = b64encode(answer.vectors.astype("<f4", copy=False).tobytes()).decode()
+    data = b64encode_as_string(answer.vectors.astype("<f4", copy=False).tobytes())
     spec, roles = lane.store.spec, prompt_roles(served.space.spec, served.space.origin)
     body = {"space": spec.id, "dim": spec.dim, "prompt_roles": roles, "vectors": data}
     return Reply(body, answer.truncated)
@@ -136,6 +130,7 @@ class Route(NamedTuple):
     request: type[schemas.Request]
     tei: bool = False  # Its errors take Text Embeddings Inference's form, not OpenAI's.
     invalid: int = 400  # The status of a request that is not valid.
+    failed: int = 500  # The status when the model or the run fails.
 
 
 ROUTES = {
@@ -146,5 +141,5 @@ ROUTES = {
     "/vectors": Route(vectors, schemas.VectorsRequest),
     "/search": Route(search, schemas.SearchRequest),
     "/score": Route(score, schemas.ScoreRequest),
-    "/rerank": Route(rerank, schemas.RerankRequest, tei=True, invalid=422),
+    "/rerank": Route(rerank, schemas.RerankRequest, tei=True, invalid=422, failed=424),
 }
