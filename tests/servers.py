@@ -17,8 +17,8 @@ from embedcache.spec import Options
 
 
 @contextmanager
-def command(*flags):
-    process = spawn("-m", "embedcache", "serve", "--port", 0, *flags)
+def command(*flags, program=("-m", "embedcache")):
+    process = spawn(*program, "serve", "--port", 0, *flags)
     try:
         lines = []
         while not (match := re.search(r"http://\S+", "".join(lines))):

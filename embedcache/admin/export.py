@@ -15,7 +15,7 @@ from embedcache.keys import Entry, Span, Text, as_entries, keys_of, text_of
 from embedcache.lookup import Writing
 from embedcache.selection import fitting, prefer
 from embedcache.store import compaction
-from embedcache.store.catalog import Space, cache_root
+from embedcache.store.catalog import Space, cache_root, refuse_url
 from embedcache.store.rewrite import copy_rows
 from embedcache.store.shard import Shard
 from embedcache.store.space import SpaceStore, locate_exactly
@@ -40,6 +40,8 @@ def export(
     root, out = cache_root(shards), Path(out)
     spaces = space or fitting(root)
     kind = out.suffix.lower() if out.suffix.lower() in (".npy", ".parquet") else None
+    if not kind:
+        refuse_url(out.as_posix())
     if not kind and out.is_dir() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty; export to a new folder, then `embedcache merge`.")
     check_output(out, overwrite, [root], folder=not kind)

@@ -21,7 +21,7 @@ from embedcache.selection import fitting, prefer
 from embedcache.store import audit, compaction, removal
 from embedcache.store.catalog import Space, cache_root, space_folders
 from embedcache.store.listing import Listing
-from embedcache.store.lock import maintenance, wait_for_writers
+from embedcache.store.lock import QUEUED, UNSAVED, maintenance, wait_for_writers
 from embedcache.store.rewrite import copy_rows
 from embedcache.store.shard import Shard
 from embedcache.store.space import SpaceStore
@@ -147,7 +147,7 @@ def remove(
     if texts is None and not space:
         raise UsageError("say what to remove: texts, or a space.")
     doomed = None if texts is None else [e.text for e in as_entries(texts)]
-    wait_for_writers(root)
+    wait_for_writers(root, QUEUED, UNSAVED)
     with maintenance(root):
         folders = [root / each.id for each in space] or space_folders(root)
         if doomed is None:

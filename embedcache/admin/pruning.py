@@ -17,7 +17,7 @@ from embedcache.files import PathLike
 from embedcache.keys import Entry, Text, as_entries, comparable
 from embedcache.store import compaction, layout, removal
 from embedcache.store.catalog import Space, space_folders
-from embedcache.store.lock import maintenance, wait_for_writers
+from embedcache.store.lock import UNSAVED, maintenance, wait_for_writers
 from embedcache.store.shard import Shard
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def prune(
     texts = None if keep is None else [entry.text for entry in as_entries(keep)]
     only_kept = older_than is None and max_size is None
     if not dry_run:
-        wait_for_writers(root)
+        wait_for_writers(root, UNSAVED)  # Queued texts may be waiting for this very eviction.
     with nullcontext() if dry_run else maintenance(root):
         folders = [root / each.id for each in space] or space_folders(root)
         stored = [(folder, removal.sound_shards(folder)) for folder in dict.fromkeys(folders)]

@@ -152,19 +152,22 @@ class Front:
         """Wait for the requests being worked on. After a while, refuse the misses that remain."""
         deadline = time.monotonic() + _GRACE_SECONDS
         while self._answering:
-            self._service.queue.closed |= time.monotonic() > deadline
+            if time.monotonic() > deadline:
+                self._service.refuse_misses()
             await asyncio.sleep(0.05)
 
     async def _read(self, scope: Scope, receive: Receive) -> dict[str, Any]:
         limit = self._service.limits.body_bytes
-        data, more = bytearray(), True
         declared = int(dict(scope["headers"]).get(b"content-length", 0))
-        while more and max(declared, len(data)) <= limit:
+        parts, size, more = [], 0, declared <= limit
+        while more and size <= limit:
             message = await receive()
-            data += message.get("body", b"")
+            parts.append(message.get("body", b""))
+            size += len(parts[-1])
             more = message.get("more_body", False)
-        if max(declared, len(data)) > limit:
+        if declared > limit or size > limit:
             raise Refusal(413, f"the body is larger than {limit} bytes; send fewer texts.")
+        data = b"".join(parts)
         try:
             body = orjson.loads(data)
         except ValueError:
@@ -194,7 +197,9 @@ def _refuse(route: Route | None, error: Exception) -> tuple[int, bytes]:
         if isinstance(error, UpstreamError):
             error = Refusal(424 if tei else 502, "the upstream API failed; see the service's log.")
         else:
-            error = Refusal(500, "the service could not answer; see its log.")
+            error = Refusal(
+                route.failed if route else 500, "the service could not answer; see its log."
+            )
     status = route.invalid if route and error.status == 400 else error.status
     payload: dict[str, Any]
     if tei:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import heapq
+import threading
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,6 +80,23 @@ class EncoderQueue:
             self._bytes -= size
 
 
+class _DaemonThreads(Executor):
+    """A pool's threads are joined at exit, which an API that hangs would put off for minutes."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                future.set_result(function(*args, **kwargs))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name="embedcache-upstream", daemon=True).start()
+        return future
+
+
 class Batcher:
     """One model's misses. A text that several spaces lack takes one forward pass.
 
@@ -93,11 +111,11 @@ class Batcher:
         self._served, self._arrivals = 0, count()
         self._workers: set[asyncio.Task[None]] = set()
         self._most_workers, self._most_texts, self._most_chars = 1, BATCH_TEXTS, BATCH_CHARS
-        self._threads = queue.thread
+        self._threads: Executor = queue.thread
         if api := model.upstream:
             self._most_workers, self._most_texts = api.concurrency, api.batch_size
             self._most_chars = _UPSTREAM_BATCH_CHARS
-            self._threads = ThreadPoolExecutor(api.concurrency, "embedcache-upstream")
+            self._threads = _DaemonThreads()
 
     def count_new(self, misses: Sequence[Miss]) -> int:
         return len({miss.text for miss in misses if miss.text not in self._waiting})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import closing
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -12,12 +13,13 @@ import numpy as np
 
 from embedcache.errors import EmbedcacheError, TextError
 from embedcache.keys import KEY_BYTES, Text, hash_blobs, serialise
-from embedcache.service.batching import Batcher, EncoderQueue, Miss, Outcome, Vector
+from embedcache.service.batching import Batcher, EncoderQueue, Miss, Outcome, Vector, stopping
 from embedcache.service.limits import FLUSH_SECONDS, Refusal
 from embedcache.service.metrics import Metrics
 from embedcache.service.quota import DiskQuota
 from embedcache.store import layout
 from embedcache.store.buffer import WriteBuffer
+from embedcache.store.lock import QUEUED, Pending
 from embedcache.store.space import Rows, SpaceStore
 
 log = logging.getLogger(__name__)
@@ -47,6 +49,8 @@ class Lane:
         self._unsaved: dict[bytes, Vector] = {}
         self._buffer: WriteBuffer | None = None
         self._saving = asyncio.Lock()
+        self._notices: set[asyncio.Task[None]] = set()
+        self._noticed = False  # Whether the newest notice will cover a miss that comes now.
 
     async def vectors(
         self, texts: Sequence[Text], encode: bool = True, keep: bool = True
@@ -87,6 +91,10 @@ class Lane:
                 awaited = {index: self._misses[key] for index, key in lacking.items()}
                 for miss in awaited.values():
                     miss.keep |= keep
+                if keep and self._quota and not self._noticed:
+                    self._notices.add(notice := asyncio.create_task(self._hold_notice()))
+                    notice.add_done_callback(self._notices.discard)
+                    self._noticed = True
                 self._batcher.submit(new, list(awaited.values()))
                 for index, miss in awaited.items():
                     found.vectors[index], tokens[index], truncated[index] = await _wait(index, miss)
@@ -95,7 +103,13 @@ class Lane:
         metrics.truncated += answer.truncated
         return answer
 
+    def refuse_waiting(self) -> None:
+        for miss in self._misses.values():
+            _resolve(miss, stopping())
+
     async def close(self) -> None:
+        for notice in self._notices:
+            notice.cancel()
         async with self._saving:
             buffer, self._buffer = self._buffer, None
             try:
@@ -103,6 +117,14 @@ class Lane:
                     await asyncio.to_thread(buffer.close)
             except EmbedcacheError as error:
                 log.error("%s", error)
+
+    async def _hold_notice(self) -> None:
+        """Make a removal wait for this second's misses, until the write buffer has them."""
+        with closing(Pending(self.store.folder.parent, QUEUED)):
+            await asyncio.sleep(FLUSH_SECONDS)
+            self._noticed = False
+            if waiting := [miss.result for miss in self._misses.values()]:
+                await asyncio.wait(waiting)
 
     async def _deliver(self, outcomes: dict[Miss, Outcome]) -> None:
         kept = {}
@@ -113,7 +135,7 @@ class Lane:
                 if miss.keep and self._quota:
                     kept[miss] = outcome
             if miss not in kept:
-                self._misses.pop(miss.key).result.set_result(outcome)
+                _resolve(self._misses.pop(miss.key), outcome)
         # Saved before they are answered, so that a removal that follows the answer finds them.
         try:
             if kept:
@@ -122,7 +144,7 @@ class Lane:
         except Exception as error:  # A failing disk must not stop the answers.
             log.error("New vectors were not kept: %s", error)
         for miss, vector in kept.items():
-            self._misses.pop(miss.key).result.set_result(vector)
+            _resolve(self._misses.pop(miss.key), vector)
 
     async def _save(self, new: dict[Miss, Vector]) -> None:
         assert self._quota is not None
@@ -150,6 +172,11 @@ class Lane:
         for key in rows.keys:
             self._unsaved.pop(key.tobytes(), None)
         self._quota.release(self.store.spec.id, sum(map(self._size, rows.texts)))
+
+
+def _resolve(miss: Miss, outcome: Outcome) -> None:
+    if not miss.result.done():  # It was refused, as the service stops.
+        miss.result.set_result(outcome)
 
 
 async def _wait(index: int, miss: Miss) -> Vector:

@@ -183,6 +183,12 @@ class Service:
             404, f"no such model; these are served: {served}.", "model", "model_not_found"
         )
 
+    def refuse_misses(self) -> None:
+        """Those that wait, those being encoded, and all that come later."""
+        self.queue.closed = True
+        for lane in self._lanes.values():
+            lane.refuse_waiting()
+
     async def close(self) -> None:
         """Give up the misses that still wait, and commit what was encoded."""
         self.queue.closed = True

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from embedcache.store.lock import Pending
+from embedcache.store.lock import UNSAVED, Pending
 from embedcache.store.space import Rows, SpaceStore
 
 _COMMIT_BYTES = 1 << 24
@@ -46,7 +46,8 @@ class WriteBuffer:
                 raise self._error
             if not self._parts:
                 self._due = time.monotonic() + self._delay
-                self._pending = Pending(self._store.folder.parent) if self._settled else None
+                root = self._store.folder.parent
+                self._pending = Pending(root, UNSAVED) if self._settled else None
             self._parts.append(rows)
             text_bytes = sum(map(len, rows.texts))
             self._load += max(len(rows.keys) / self._most_rows, text_bytes / _COMMIT_TEXT_BYTES)

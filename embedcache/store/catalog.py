@@ -53,12 +53,16 @@ class Space:
 
 def cache_root(shards: PathLike | None) -> Path:
     name = os.fspath(shards or os.environ.get("EMBEDCACHE_DIR") or "shards")
+    refuse_url(name)
+    return Path(name).expanduser().absolute()
+
+
+def refuse_url(name: str) -> None:
     if scheme := _URL.match(name):
         raise UsageError(
-            f"a cache is a folder, not a URL ({scheme[0]}/...); sync it to a folder with rsync or "
-            "your object store's own tool, and give that as --shards."
+            f"a cache is a folder, not a URL ({scheme[0]}/...); give a folder, and sync it with "
+            "rsync or your object store's own tool."
         )
-    return Path(name).expanduser().absolute()
 
 
 def space_folders(root: Path) -> list[Path]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,8 @@ log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 600
 _WRITER_SECONDS = 15.0
-_PENDING = ".pending-"
+# The kinds of notice: for texts that wait for the encoder, and for rows that wait for the disk.
+QUEUED, UNSAVED = ".queued-", ".pending-"
 
 
 @contextmanager
@@ -44,12 +46,12 @@ def maintenance(root: Path, wait: bool = True) -> Iterator[None]:
 
 
 class Pending:
-    """A locked file that tells a removal to wait, for rows that were served but not committed."""
+    """A locked file that tells a removal to wait, for rows that are on their way to the disk."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, kind: str) -> None:
         import filelock
 
-        self._path = root / (_PENDING + secrets.token_hex(8))
+        self._path = root / (kind + secrets.token_hex(8))
         self._lock = filelock.FileLock(self._path, thread_local=False, fallback_to_soft=False)
         # Where no file can be made or locked, no commit or no removal can succeed either.
         with suppress(OSError, NotImplementedError):
@@ -61,20 +63,25 @@ class Pending:
             self._path.unlink()
 
 
-def wait_for_writers(root: Path) -> None:
-    """Wait until all that a service has answered so far is on disk, where a removal can find it."""
+def wait_for_writers(root: Path, *kinds: str) -> None:
+    """Wait for the notices of each kind in turn, so that a removal can find their rows."""
     import filelock
 
-    for path in list(root.glob(_PENDING + "*")):
-        try:
-            with filelock.FileLock(path, timeout=_WRITER_SECONDS, fallback_to_soft=False):
-                pass
-        except (OSError, NotImplementedError):  # A time-out too.
-            log.warning(
-                "A service on %s has not committed all that it has answered, so it is not sure "
-                "that every vector is gone. Run this again when it has, or stop it first.",
-                root,
-            )
-        else:
-            with suppress(OSError):
-                path.unlink()
+    deadline, sure = time.monotonic() + _WRITER_SECONDS, True
+    for kind in kinds:
+        for path in list(root.glob(kind + "*")):
+            seconds = max(0.0, deadline - time.monotonic())
+            try:
+                with filelock.FileLock(path, timeout=seconds, fallback_to_soft=False):
+                    pass
+            except (OSError, NotImplementedError):  # A time-out too.
+                sure = False
+            else:
+                with suppress(OSError):
+                    path.unlink()
+    if not sure:
+        log.warning(
+            "A service on %s has not committed all that it was sent, so it is not sure that "
+            "every vector is gone. Run this again when it has, or stop it first.",
+            root,
+        )

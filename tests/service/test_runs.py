@@ -1,6 +1,8 @@
-"""A trained run behind /score, /rerank and /predict, and behind `search --run`."""
+"""A trained run behind /score and /rerank, and behind `search --run`."""
 
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -8,7 +10,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
-from helpers import cli, read_csv, true_vectors
+from helpers import cli, read_csv, true_vectors, wait_for
 from servers import command, in_thread
 
 from embedcache import Cache
@@ -117,6 +119,29 @@ def test_rerank_by_cosine():
             assert httpx.post(url + "/rerank", json=body).json() == [
                 {"index": i, "score": pytest.approx(wanted[i], abs=1e-6)} for i in np.argsort(-true)
             ]
+
+
+def test_a_failing_model_is_a_424_on_rerank_and_still_a_500_on_embed():
+    with in_thread(lambda _: 1 / 0) as (url, _):
+        failed = httpx.post(url + "/rerank", json={"query": QUERY, "texts": TEXTS})
+        assert (failed.status_code, failed.json()["error_type"]) == (424, "backend")
+        assert httpx.post(url + "/embed", json={"inputs": TEXTS}).status_code == 500
+
+
+def test_a_cached_score_passes_busy_searches_and_a_busy_encoder(run, bert, cached_pairs):
+    gate = threading.Event()
+    with serving(run, [bert]) as (http, service):
+        for thread in (service.search_thread, service.queue.thread):
+            thread.submit(gate.wait, 60)
+        with ThreadPoolExecutor(9) as pool:
+            query, hits = {"query": cached_pairs[0][0]}, service.metrics.hits
+            calls = [pool.submit(http.post, "/search", json=query) for _ in range(8)]
+            calls.append(pool.submit(http.post, "/score", json={"pairs": [["new", "texts"]]}))
+            wait_for(lambda: service.metrics.hits == hits + 8 and service.metrics.misses)
+            assert http.post("/score", json={"pairs": cached_pairs[:2]}, timeout=20).is_success
+            assert not any(call.done() for call in calls)
+            gate.set()
+        assert all(call.result().is_success for call in calls)
 
 
 def test_search_reorders_its_hits_by_a_run(run, cached_pairs):

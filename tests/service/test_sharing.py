@@ -150,7 +150,28 @@ def test_a_removal_straight_after_the_answer_finds_the_text(monkeypatch, caplog)
         embedcache.remove("shards", texts=["another"])
         assert "not sure" in caplog.text
     assert not any(b"secret" in path.read_bytes() for path in shard_files("shards"))
-    assert not list(Path("shards").glob(".pending*"))
+    assert not list(Path("shards").glob(".*-*"))
+
+
+def test_a_removal_waits_for_a_text_that_is_still_being_encoded(monkeypatch, caplog):
+    gate, entered = threading.Event(), threading.Event()
+    hashed_cache("shards").encode("another")
+
+    def slow(texts):
+        entered.set()
+        assert gate.wait(60)
+        return true_vectors(texts)
+
+    with in_thread(slow) as (url, _), ThreadPoolExecutor(1) as pool:
+        pool.submit(Client(url).encode, "secret")
+        assert entered.wait(60)
+        with monkeypatch.context() as patch:
+            patch.setattr(lock, "_WRITER_SECONDS", 1.2)
+            assert embedcache.remove("shards", texts=["secret"])["removed"] == 0
+        assert "not sure" in caplog.text
+        threading.Timer(0.3, gate.set).start()
+        assert embedcache.remove("shards", texts=["secret"])["removed"] == 1
+    assert not Cache("shards").contains(["secret"]).any()
 
 
 def test_a_short_text_goes_before_long_ones_and_the_queue_is_bounded_by_size():
@@ -215,6 +236,24 @@ def test_sigterm_drops_a_stalled_client_quietly(corpus):
         httpx.get(url + "/health"), time.sleep(0.1)
         process.terminate()
         assert process.wait(10) == 0 and process.stderr.read() == ""
+
+
+def test_sigterm_does_not_wait_for_an_upstream_that_hangs():
+    impatient = (
+        "from embedcache.service import app, state; "
+        "app._GRACE_SECONDS = state._LAST_BATCH_SECONDS = 0.1; "
+        "from embedcache.commands.main import main; main()"
+    )
+    gate = threading.Event()
+    with mock_api(lambda _: str(gate.wait(60))) as api, ThreadPoolExecutor(1) as pool:
+        flags = ("--upstream", api.url, "--model", "paid", "--upstream-dimensions", 8)
+        with command(*flags, program=("-c", impatient)) as (url, process):
+            call = pool.submit(httpx.post, url + "/embed", json={"inputs": "a"}, timeout=60)
+            wait_for(lambda: api.requests)
+            process.terminate()
+            assert process.wait(20) == 0 and process.stderr.read() == ""
+        gate.set()
+    assert call.result().status_code == 503
 
 
 def test_truncation_is_marked_counted_and_can_be_refused(bert):

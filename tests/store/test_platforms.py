@@ -82,7 +82,10 @@ def test_macos_flushes_the_drives_cache(monkeypatch):
 
 
 def test_a_url_is_no_cache_folder():
-    assert "sync it to a folder" in cli("info", "--shards", "s3://bucket/shards", code=2).err
+    assert "sync it with rsync" in cli("info", "--shards", "s3://bucket/shards", code=2).err
     with pytest.raises(embedcache.UsageError, match="not a URL"):
         Cache(Path("gs://bucket/shards"))
     assert not list(Path().iterdir())
+    hashed_cache("shards").encode("a")
+    with pytest.raises(embedcache.UsageError, match="not a URL"):
+        embedcache.export(["a"], "s3://bucket/shards", "shards")
