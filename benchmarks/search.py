@@ -1,45 +1,57 @@
-"""Approximate against exact search, on the real vectors of a cache, with queries held out of it."""
+"""Approximate against exact `search` and `duplicates`, on the real vectors of a cache."""
 
 import random
 import tempfile
+import time
 
 import numpy as np
-from common import parser, race, show
+from common import parser, race, seconds, show
 
 from embedcache import Cache, Index, export
 from embedcache.readers import Reader
 
+
+def search(source, texts, _):
+    """The queries are held out of the cache."""
+    queries, rows, found = source.get(texts[:500]), [], {}
+    with tempfile.TemporaryDirectory() as folder:
+        export(texts[500:], folder, source.shards, space=[source.space])
+        for name in ("exact", "approximate"):
+            index = Index(Cache(folder), exact=name == "exact", save=False)
+            building = seconds(index.update)
+            found[name] = [{hit.key for hit in hits} for hits in index.search_vectors(queries)]
+            shared = [len(a & b) for a, b in zip(found[name], found["exact"], strict=True)]
+            took = race({name: lambda i=index: [i.search_vectors(q[None]) for q in queries]}, 1)
+            rows.append([name, np.mean(shared) / 10, f"{500 / took[name]:,.0f}", f"{building:.1f}"])
+    title = f"{len(texts) - 500:,} vectors of {source.space}"
+    show(title, ["", "recall at 10", "queries/s", "s to build"], rows)
+
+
+def duplicates(source, texts, threshold):
+    rows = []
+    for count in (len(texts) // 4, len(texts) // 2, len(texts)):
+        found, took = {}, {}
+        for exact in (True, False):
+            started = time.perf_counter()
+            pairs = Index(source, exact=exact).duplicates(texts[:count], threshold=threshold)
+            took[exact] = f"{time.perf_counter() - started:.2f}"
+            found[exact] = {(pair.first.text, pair.second.text) for pair in pairs}
+        recall = len(found[True] & found[False]) / len(found[True])
+        rows.append([f"{count:,}", f"{len(found[True]):,}", recall, took[False], took[True]])
+    header = ["texts", "true pairs", "recall", "approximate s", "exact s"]
+    show(f"Duplicates at a cosine of {threshold}", header, rows)
+
+
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (search, duplicates)}
     options = parser(__doc__, data=False, work=False)
     options.add_argument("texts", nargs="+", help="data whose vectors are cached")
     options.add_argument("--shards", required=True)
     options.add_argument("--space")
+    options.add_argument("--threshold", type=float, default=0.95)
+    options.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = options.parse_args()
-    source = Cache(arguments.shards, space=arguments.space)
-    texts = sorted({entry.text for entry in Reader().texts(arguments.texts)})
-    random.Random(0).shuffle(texts)
-    queries = source.get(texts[:500])
-    with tempfile.TemporaryDirectory() as folder:
-        export(texts[500:], folder, arguments.shards, space=[source.space])
-        indexes = {
-            name: Index(Cache(folder), exact=name == "exact", save=False)
-            for name in ("exact", "approximate")
-        }
-        found = {
-            name: [{hit.key for hit in hits} for hits in index.search_vectors(queries)]
-            for name, index in indexes.items()
-        }
-        one_by_one = {
-            name: lambda i=index: [i.search_vectors(q[None]) for q in queries]
-            for name, index in indexes.items()
-        }
-        rows = [
-            [
-                name,
-                np.mean([len(a & b) for a, b in zip(found[name], found["exact"], strict=True)])
-                / 10,
-                f"{len(queries) / t:,.0f}",
-            ]
-            for name, t in race(one_by_one, 3).items()
-        ]
-    show(f"{len(texts) - 500:,} vectors of {source.space}", ["", "recall at 10", "queries/s"], rows)
+    distinct = sorted({entry.text for entry in Reader().texts(arguments.texts)})
+    random.Random(0).shuffle(distinct)
+    for name in arguments.only:
+        parts[name](Cache(arguments.shards, space=arguments.space), distinct, arguments.threshold)

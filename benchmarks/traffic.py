@@ -27,6 +27,10 @@ def server(*words):
         process.communicate()
 
 
+def serve(shards, *flags):
+    return server("-m", "embedcache", "serve", "--shards", shards, "--port", 0, *flags)
+
+
 def request(body, path="/v1/embeddings"):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
