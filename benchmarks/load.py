@@ -88,6 +88,7 @@ class Load:
 
         def note(_, status, __):
             statuses.append(status)
+            self.answers["/vectors", status] += 1
 
         async def probe():  # An evicted text is no hit, until a client has sent it again.
             while process.poll() is None:
@@ -138,6 +139,6 @@ def main(arguments, scratch):
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--model", default="all-MiniLM-L6-v2")
-    options.add_argument("--seconds", type=float, default=15, help="before and after the SIGKILL")
+    options.add_argument("--seconds", type=float, default=60, help="before and after the SIGKILL")
     with tempfile.TemporaryDirectory() as folder:
         main(options.parse_args(), Path(folder))

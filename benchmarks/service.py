@@ -36,7 +36,8 @@ async def hits(folder, model, texts):
     with serve(folder / "shards") as (_, port), server("-c", EMPTY) as (_, empty_port):
         print(f"Batches of 256: {256 * await rate(port, cycle(batches), 4, 4):,.0f} vectors/s")
         ports = (port, empty_port)
-        rounds = [[await rate(at, cycle(singles), 1, 8) for at in ports] for _ in range(7)]
+        # Many short turns, since a shared machine's speed changes within seconds.
+        rounds = [[await rate(at, cycle(singles), 0.1, 8) for at in ports] for _ in range(70)]
     ours, empty = np.median(rounds, axis=0)
     print(f"Single texts: {ours:,.0f}/s, {ours / empty:.0%} of an empty route's {empty:,.0f}/s")
 

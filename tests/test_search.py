@@ -133,3 +133,17 @@ def test_approximate_duplicates_find_nearly_all_pairs_and_no_false_one(across, m
         for exact in (True, False)
     )
     assert exact == true and approximate < true and len(approximate) > 0.98 * len(true)
+
+
+@pytest.mark.parametrize("split", [None, 2000])
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_a_cluster_of_duplicates_that_is_larger_than_a_leaf_is_found_whole(
+    noise, split, monkeypatch
+):
+    monkeypatch.setattr(joins, "_LEAF_ROWS", 32)
+    rng = np.random.default_rng(0)
+    vectors = rng.standard_normal((4000, 32), np.float32)
+    vectors[::10] = vectors[0] + noise * vectors[::10]
+    first, second, _ = joins.join(unit(vectors), 0.95, split, exact=False)
+    assert not (first % 10).any() and not (second % 10).any()
+    assert len(first) == (200 * 200 if split else 400 * 399 // 2)

@@ -2,11 +2,12 @@
 
 A large join compares only the vectors that share a leaf of a random projection tree. It grows
 trees until probe pairs, made to lie exactly at the threshold, have nearly all shared a leaf.
+A cluster of near-duplicates can be larger than any leaf, so each is then compared in full.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -17,6 +18,7 @@ _BLOCK_ROWS = 2048
 _PROBES = 1000
 _RECALL = 0.99  # Of pairs at the threshold. Closer pairs are found more surely.
 _ROUNDING = 1e-6
+_COMPARISONS_PER_PAIR = 256  # The most that a cluster may cost, for each pair found in it so far.
 
 Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # rows, later rows, and their cosines
 
@@ -28,17 +30,41 @@ def join(vectors: np.ndarray, threshold: float, split: int | None, exact: bool) 
     trees = (
         None if exact else _forest(vectors, threshold, comparisons // max(1, count * _LEAF_ROWS))
     )
-    leaves = [np.arange(count)] if trees is None else [leaf for tree in trees for leaf in tree]
+    if trees is None:
+        return _within(vectors, [np.arange(count)], threshold, split)
+    found = _within(vectors, (leaf for tree in trees for leaf in tree), threshold, split)
+    return _distinct([found, _within(vectors, _clusters(found, count), threshold, split)], count)
+
+
+def _within(
+    vectors: np.ndarray, groups: Iterable[np.ndarray], threshold: float, split: int | None
+) -> Pairs:
+    """The pairs that lie within any of the groups of rows."""
     found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0, np.float32))]
     size = limit = 1 << 20
-    for leaf in leaves:
-        for pairs in _compare(vectors, leaf, threshold - _ROUNDING, split):
+    for rows in groups:
+        for pairs in _compare(vectors, rows, threshold - _ROUNDING, split):
             found.append(pairs)
             size += len(pairs[0])
         if size > 2 * limit:  # Most trees find a close pair again.
-            found = [_distinct(found, count)]
+            found = [_distinct(found, len(vectors))]
             size = limit = max(limit, len(found[0][0]))
-    return _distinct(found, count)
+    return _distinct(found, len(vectors))
+
+
+def _clusters(pairs: Pairs, count: int) -> Iterator[np.ndarray]:
+    """The rows of each connected component that may hide a pair, unless it is large and sparse."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    first, second, _ = pairs
+    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    total, labels = connected_components(graph, directed=False)
+    sizes, found = np.bincount(labels), np.bincount(labels[first], minlength=total)
+    possible = sizes * (sizes - 1) // 2
+    rows, ends = labels.argsort(kind="stable"), sizes.cumsum()
+    for label in np.flatnonzero((found < possible) & (possible <= _COMPARISONS_PER_PAIR * found)):
+        yield rows[ends[label] - sizes[label] : ends[label]]
 
 
 def _distinct(parts: list[Pairs], count: int) -> Pairs:
@@ -88,20 +114,21 @@ def _forest(vectors: np.ndarray, threshold: float, most: int) -> list[list[np.nd
         if len(trees) == most:
             return None
         directions = differences(depth)
-        leaves, together = _tree(directions @ vectors.T, directions @ probes.T, anchors)
+        leaves, together = _tree(directions @ vectors.T, directions @ probes.T, anchors, rng)
         trees.append(leaves)
         met |= together
     return trees
 
 
 def _tree(
-    projections: np.ndarray, probes: np.ndarray, anchors: np.ndarray
+    projections: np.ndarray, probes: np.ndarray, anchors: np.ndarray, rng: np.random.Generator
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Halve every node at its median, a level for each projection.
 
     Return the leaves' rows, and which probes stay on their anchor's side of every cut.
     """
-    nodes = [np.arange(projections.shape[1], dtype=np.int32)]
+    # Shuffled, so that equal vectors fall differently in each tree.
+    nodes = [rng.permutation(projections.shape[1]).astype(np.int32)]
     together = np.ones(len(anchors), bool)
     cuts = np.empty(projections.shape[1], np.float32)
     for values, probed in zip(projections, probes, strict=True):
