@@ -12,12 +12,13 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from trainers import Pairs
 from trainers.data.scale import Scale
-from trainers.features.extraction import Sample
+from trainers.features.sample import Sample
 from trainers.models.base import Context
 from trainers.models.neural.mlp import MLP
 from trainers.models.settings import make_settings
+from trainers.tasks import Scores
 
-CONTEXT = Context(Scale(0, 1, ordinal=False))
+CONTEXT = Context(Scores(Scale(0, 1, ordinal=False)))
 
 
 def commands(arguments, out):

@@ -1,4 +1,4 @@
-"""Trainers that turn cached vectors into scores for pairs of texts."""
+"""Trainers that turn cached vectors into scores or classes, for single texts or pairs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from trainers.data.describing import stats
     from trainers.data.merging import merge
     from trainers.data.pairs import Pairs, read_pairs
-    from trainers.evaluation.predictions import evaluate
+    from trainers.evaluation.evaluating import evaluate
     from trainers.evaluation.submissions import write_predictions
     from trainers.runs import bundle
     from trainers.scoring import Scorer
@@ -24,7 +24,7 @@ _HOMES = {
     "Scorer": "scoring",
     "bundle": "runs",
     "compare": "comparing",
-    "evaluate": "evaluation.predictions",
+    "evaluate": "evaluation.evaluating",
     "merge": "data.merging",
     "stats": "data.describing",
     "train": "training",

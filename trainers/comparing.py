@@ -18,16 +18,16 @@ from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder, staged, user_cache
 from embedcache.keys import Entry, text_of
 from embedcache.tables import Reader
-from trainers.data.pairs import Data, Pairs, read_pairs, sources_of
-from trainers.data.scale import Scale
+from trainers.data.pairs import Data, Pairs, is_given, sources_of, take_reader
 from trainers.evaluation import intervals
-from trainers.evaluation.metrics import score
 from trainers.features import spaces as choosing
 from trainers.features.inputs import Inputs
+from trainers.models import suits
 from trainers.models.base import Context
-from trainers.models.settings import make_settings, trainer_class
+from trainers.models.settings import check_suits, make_settings, trainer_class
 from trainers.reports import comparison
-from trainers.training import check_held_out, fit
+from trainers.tasks import Task, task_of
+from trainers.training import check_held_out, fit, read_parts
 from trainers.validation import assign_folds, out_of_fold
 
 log = logging.getLogger(__name__)
@@ -47,6 +47,7 @@ def compare(
     seeds: int = 1,
     resamples: int = 1000,
     shards: PathLike | None = None,
+    task: str | None = None,
     target: str | None = None,
     reader: Reader | None = None,
     drop_leaks: bool = False,
@@ -58,24 +59,28 @@ def compare(
     """Score every encoder with every trainer, and write report.json and report.html to `out`.
 
     Without `test`, the training pairs are scored in `cv` folds. An encoder that fails is listed
-    under `failed`, and the rest go on.
+    under `failed`, and the rest go on. With no `trainers`, they are `linear` and, where it suits
+    the task, `cosine`.
     """
-    if test and cv:
+    if is_given(test) and cv:
         raise UsageError("give --test or --cv, not both.")
-    settings = {name: make_settings(name, None, {}) for name in trainers}
-    if "siamese" in settings:
+    if "siamese" in trainers:
         raise UsageError(
             "compare keeps encoders frozen; fine-tune first, then give it as a --model."
         )
     kept = [*sources_of(train), *sources_of(test), embedcache.Cache(shards).shards]
     check_folder(out, overwrite, _REPORT, kept)
-    parts = {
-        name: read_pairs(data, reader, target)
-        for name, data in (("train", train), ("test", test))
-        if data
-    }
+    parts = read_parts({"train": train, "test": test}, take_reader(reader, flags), target, task)
     pairs = check_held_out(parts, drop_leaks)[0]
-    if test:
+    kind = task_of(pairs)
+    usual = [
+        n for n in ("cosine", "linear") if suits(n, kind.name, len(kind.classes), pairs.paired)
+    ]
+    settings = {name: make_settings(name, None, {}, pairs) for name in trainers or usual}
+    for name in settings:
+        check_suits(name, kind, pairs.paired)
+    if "test" in parts:
+        kind.warn_of_unseen(parts["test"], "the test set")
         scored, method, split_by = parts["test"], "a test set", "given"
         folds = np.repeat([-1, 0], [len(pairs), len(scored)])
         pairs = Pairs(pairs.rows + scored.rows, pairs.target)
@@ -102,18 +107,18 @@ def compare(
                 continue
             words = model_files.load_words(space.origin, encoder) if reads_words else None
             runs = [
-                _predict(name, chosen, inputs, folds, seed=seed, device=device, words=words)
+                _predict(name, chosen, inputs, folds, Context(kind, seed, device, words))
                 for seed in range(seeds)
             ]
             systems.append(runs)
             about: dict[str, Any] = {"model": encoder, "trainer": name, "space": space.id}
-            rows.append(about | _figures(runs, scored) | costs)
+            rows.append(about | _figures(kind, runs, scored) | costs)
     if not rows:
         reason = failed[0]["error"] if failed else "no --model was given."
         raise ModelError(f"nothing could be compared: {reason}")
 
-    order = sorted(range(len(rows)), key=lambda number: -rows[number]["spearman"])
-    draws, resampled_by = intervals.bootstrap(systems, scored, resamples) or (None, None)
+    order = sorted(range(len(rows)), key=lambda number: -rows[number][kind.metric])
+    draws, resampled_by = intervals.bootstrap(kind, systems, scored, resamples) or (None, None)
     for number, row in enumerate(rows):
         row["interval"] = row["p_vs_best"] = None
         if draws is not None:
@@ -121,6 +126,8 @@ def compare(
             if number != order[0]:
                 row["p_vs_best"] = intervals.p_value(draws[order[0]], draws[number])
     result = {
+        "task": kind.name,
+        "metric": kind.metric,
         "method": method,
         "split_by": split_by,
         "resampled_by": resampled_by,
@@ -129,7 +136,7 @@ def compare(
         "resamples": resamples,
         "results": [rows[number] for number in order],
         "failed": failed,
-        "worst": _worst(np.mean(systems[order[0]], axis=0), scored),
+        "worst": _worst(kind, np.mean(systems[order[0]], axis=0), scored),
     }
     with staged(out, folder=True) as draft:
         (draft / _REPORT).write_text(json.dumps(result, indent=1) + "\n")
@@ -160,38 +167,38 @@ def _encode(
 
 
 def _predict(
-    name: str, settings: Any, inputs: Inputs, folds: np.ndarray, **given: Any
+    name: str, settings: Any, inputs: Inputs, folds: np.ndarray, context: Context
 ) -> np.ndarray:
     def fit_predict(inside: np.ndarray, held: np.ndarray) -> np.ndarray:
         train = inputs.take(inside)
-        context = Context(Scale.of(train.pairs), **given)
         trainer, _ = fit(trainer_class(name), settings, context, train, None, validate=False)
         return trainer.predict(inputs.take(held))
 
     return out_of_fold(folds, fit_predict)
 
 
-def _figures(runs: list[np.ndarray], pairs: Pairs) -> dict[str, Any]:
-    scores = [score(values, pairs) for values in runs]
+def _figures(task: Task, runs: list[np.ndarray], pairs: Pairs) -> dict[str, Any]:
+    scores = [task.score(values, pairs) for values in runs]
 
-    def mean(parts: Sequence[Mapping[str, Any]]) -> float:
-        return float(np.mean([part["spearman"] or 0.0 for part in parts]))
+    def mean(parts: Sequence[Mapping[str, Any]], metric: str = task.metric) -> float:
+        return float(np.mean([part[metric] or 0.0 for part in parts]))
 
     groups = {
         name: mean([each["groups"][name] for each in scores])
-        if np.ptp(pairs.labels[pairs.groups == name])
+        if task.classes or np.ptp(pairs.labels[pairs.groups == name])
         else None
         for name in scores[0].get("groups", ())
     }
+    others = [name for name, value in scores[0].items() if task.classes and type(value) is float]
     return {
-        "spearman": mean(scores),
-        "by_seed": [each["spearman"] for each in scores],
+        **{metric: mean(scores, metric) for metric in [task.metric, *others]},
+        "by_seed": [each[task.metric] for each in scores],
         "groups": groups,
     }
 
 
-def _worst(values: np.ndarray, pairs: Pairs) -> list[dict[str, Any]]:
-    order = np.argsort(-np.abs(values - pairs.labels), kind="stable")[:_WORST]
+def _worst(task: Task, values: np.ndarray, pairs: Pairs) -> list[dict[str, Any]]:
+    order = np.argsort(-task.losses(values, task.truth(pairs)), kind="stable")[:_WORST]
     return [
         {
             "id": row.id or row.place,
@@ -199,5 +206,5 @@ def _worst(values: np.ndarray, pairs: Pairs) -> list[dict[str, Any]]:
             "label": row.label,
             "prediction": value,
         }
-        for row, value in zip(pairs.take(order).rows, values[order].tolist(), strict=True)
+        for row, value in zip(pairs.take(order).rows, task.decide(values[order]), strict=True)
     ]

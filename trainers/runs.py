@@ -15,6 +15,7 @@ from embedcache import InputError, Space, UsageError
 from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder, staged
 from trainers.data.scale import Scale
+from trainers.tasks import CLASS_TASKS, Scores, Task
 
 VERSION = 1
 RUN_FILE = "run.json"
@@ -37,10 +38,15 @@ class Run:
     curves: dict[str, list[float]] = field(default_factory=dict)
     tried: list[dict[str, Any]] = field(default_factory=list)
     version: str = embedcache.__version__
+    task: str = "score"
+    paired: bool = True  # Whether it reads pairs of texts, or single ones.
+    classes: tuple[str, ...] = ()
+    threshold: float | None = None
 
-    @property
-    def scale(self) -> Scale:
-        return Scale(*self.label_range, self.whole_labels)
+    def make_task(self) -> Task:
+        if self.task == "score":
+            return Scores(Scale(*self.label_range, self.whole_labels))
+        return CLASS_TASKS[self.task](tuple(self.classes), self.threshold)
 
     @property
     def signature(self) -> str:
@@ -98,6 +104,10 @@ def _checksum(fields: dict[str, Any]) -> str:
 
 def _files(folder: Path) -> list[Path]:
     return sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+
+
+def read_files(folder: Path) -> dict[str, bytes]:
+    return {path.as_posix(): (folder / path).read_bytes() for path in _files(folder)}
 
 
 def rename_to_free(folder: Path, name: Path) -> Path:

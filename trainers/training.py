@@ -1,4 +1,4 @@
-"""`train`: from labelled pairs and cached vectors to a run."""
+"""`train`: from labelled rows and cached vectors to a run."""
 
 from __future__ import annotations
 
@@ -17,16 +17,24 @@ from embedcache import Cache, InputError, Space, WordVectors
 from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder, staged
 from embedcache.tables import Reader
-from trainers.data.pairs import Data, Pairs, read_pairs, sources_of, warn_of_other_scale
+from trainers.data.pairs import (
+    Data,
+    Pairs,
+    check_alike,
+    is_given,
+    read_pairs,
+    sources_of,
+    take_reader,
+)
 from trainers.data.scale import Scale
-from trainers.evaluation.metrics import score
 from trainers.features import spaces as choosing
 from trainers.features.inputs import Inputs
 from trainers.features.spaces import Choice
 from trainers.models.base import Context, Trainer
-from trainers.models.settings import make_settings, trainer_class
+from trainers.models.settings import check_suits, make_settings, trainer_class
 from trainers.reports import plots
 from trainers.runs import RUN_FILE, Run, rename_to_free
+from trainers.tasks import Scores, task_of
 from trainers.validation import Split, holdout, leaks
 
 log = logging.getLogger(__name__)
@@ -43,10 +51,11 @@ def train(
     out: PathLike | None = None,
     shards: PathLike | None = None,
     space: Sequence[str | Space] = (),
-    model: PathLike | None = None,
+    model: Any = None,
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
+    task: str | None = None,
     target: str | None = None,
     reader: Reader | None = None,
     drop_leaks: bool = False,
@@ -56,22 +65,31 @@ def train(
     progress: bool = False,
     **flags: Any,
 ) -> dict[str, Any]:
-    """Train, score the dev and test pairs, save the run, and return a report of it.
+    """Train, score the dev and test rows, save the run, and return a report of it.
 
-    `space`, `model` and `Cache`'s keywords pick the spaces. `out` defaults to a folder in runs/.
+    The data are paths, DataFrames or lists of dicts; keywords such as `text` and `label` name their
+    columns. `space`, `model` and `Cache`'s keywords pick the spaces. `out` defaults to a folder in
+    runs/. Without `task`, numbers are scores, words are classes, and lists are multi-label.
     """
     started, kind = time.perf_counter(), trainer_class(trainer)
     base = {"model": str(model)} if model and hasattr(kind.defaults, "model") else {}
-    chosen = make_settings(trainer, preset, {**base, **(settings or {})})
+    changes, reader = {**base, **(settings or {})}, take_reader(reader, flags)
+    make_settings(trainer, preset, changes)  # A wrong setting is refused before any reading.
     given = {"train": train, "dev": dev, "test": test}
     sources = [source for data in given.values() for source in sources_of(data)]
     folder = Path(out) if out else Path("runs", trainer)
     root = Cache(shards).shards
     if out:
-        check_folder(folder, overwrite, RUN_FILE, [*sources, root, *filter(None, [model])])
-    parts = {name: read_pairs(data, reader, target) for name, data in given.items() if data}
+        local = [model] if model and isinstance(model, str | Path) else []
+        check_folder(folder, overwrite, RUN_FILE, [*sources, root, *local])
+    parts = read_parts(given, reader, target, task)
     parts["train"], leaked = check_held_out(parts, drop_leaks)
-    scale = Scale.of(parts["train"])
+    chosen = make_settings(trainer, preset, changes, parts["train"])
+    context = Context(task_of(parts["train"], chosen), seed, device, progress=progress)
+    check_suits(trainer, context.task, parts["train"].paired)
+    scale = context.task.scale if isinstance(context.task, Scores) else Scale(0, 1, False)
+    if task is None and scale == Scale(0, 1, True):
+        log.info("The labels 0 and 1 are taken as scores. For a classifier, pass --task class.")
 
     names = [space] if isinstance(space, str | Space) else space
     choice = Choice(shards, names, model, flags, encode_missing, device, progress)
@@ -96,12 +114,15 @@ def train(
         label_range=(scale.low, scale.high),
         whole_labels=scale.ordinal,
         data=data,
+        task=context.task.name,
+        paired=parts["train"].paired,
+        classes=context.task.classes,
     )
     # Its name stands for all that decides the training, so another run never resumes from it.
     stamp = hashlib.sha256(repr((run.settings, run.signature, data)).encode()).hexdigest()[:12]
     checkpoint = folder.resolve().with_name(f".{folder.resolve().name}-{stamp}.checkpoint")
 
-    context = Context(scale, seed, device, words, checkpoint, progress)
+    context = replace(context, words=words, checkpoint=checkpoint)
     fitted, validation = fit(kind, chosen, context, inputs["train"], inputs.get("dev"))
     results, split_by = {}, "given"
     if validation:
@@ -110,26 +131,37 @@ def train(
         split.warn("The dev pairs are held out")
     for name in [name for name in ("dev", "test") if name in inputs]:
         fitted.warn_of_unknown_groups(parts[name])
+        fitted.task.warn_of_unseen(parts[name], f"the {name} set")
         results[name] = parts[name], fitted.predict(inputs[name])
-    metrics = {name: score(values, pairs) for name, (pairs, values) in results.items()}
+    metrics = {name: fitted.task.score(values, pairs) for name, (pairs, values) in results.items()}
     if "dev" in metrics:
         metrics["dev"]["split_by"] = split_by
-    run = replace(run, metrics=metrics, curves=fitted.curves, tried=fitted.tried)
+        if not is_given(dev) and not chosen.holdout and getattr(chosen, "min_precision", None):
+            metrics["dev"]["reason"] = (
+                "these rows chose the threshold, which flatters the precision"
+            )
+    threshold = fitted.task.threshold
+    run = replace(
+        run, metrics=metrics, curves=fitted.curves, tried=fitted.tried, threshold=threshold
+    )
     saved = folder if out else folder.with_name(f".new-{secrets.token_hex(6)}")
     check_folder(saved, overwrite, RUN_FILE)  # Another command may have written there meanwhile.
     with staged(saved, folder=True) as draft:
         fitted.save(draft)
-        plots.save_plots(draft, fitted.curves, results)
+        plots.save_plots(draft, fitted.task, fitted.curves, results)
         run.write(draft)
     folder = saved if out else rename_to_free(saved, folder)
     checkpoint.unlink(missing_ok=True)
     return {
         "run": str(folder),
         "trainer": trainer,
+        "task": run.task,
         "signature": run.signature,
         "spaces": [each.id for each in spaces],
         "pairs": len(parts["train"]),
         "leaks": leaked,
+        **({"classes": list(run.classes), "threshold": threshold} if run.classes else {}),
+        **({"chosen": fitted.facts["chosen"]} if fitted.facts.get("chosen") else {}),
         **metrics,
         **({"tried": fitted.tried} if fitted.tried else {}),
         "seconds": round(time.perf_counter() - started, 2),
@@ -144,7 +176,7 @@ def fit(
     dev: Inputs | None,
     validate: bool = True,
 ) -> tuple[Trainer, tuple[Pairs, np.ndarray, Split] | None]:
-    """Return the fitted trainer and, with no `dev`, any held-out pairs and their predictions."""
+    """Return the fitted trainer and, with no `dev`, any held-out pairs and their outputs."""
     trainer = kind(settings, context)
     if dev is None and settings.holdout and (validate or trainer.watches_dev):
         split = holdout(train.pairs, settings.holdout, context.seed)
@@ -158,15 +190,28 @@ def fit(
     trainer.fit(train, dev)
     if dev is None and trainer.out_of_fold:
         scores, split = trainer.out_of_fold
-        return trainer, (train.pairs, trainer.finish(scores, train.pairs), split)
+        scored = train.pairs.take(split.parts >= 0)
+        return trainer, (scored, trainer.finish(scores, scored), split)
     return trainer, None
+
+
+def read_parts(
+    given: Mapping[str, Data], reader: Reader, target: str | None, task: str | None
+) -> dict[str, Pairs]:
+    """The parts that are given. The training labels decide how the others are read."""
+    first = read_pairs(given["train"], reader, target, task=task)
+    return {
+        name: first if name == "train" else read_pairs(data, reader, target, task=first.task)
+        for name, data in given.items()
+        if name == "train" or is_given(data)
+    }
 
 
 def check_held_out(parts: dict[str, Pairs], drop: bool) -> tuple[Pairs, int]:
     """Warn of leaks and other scales. Return the training pairs, and the number of leaks."""
     pairs, total = parts["train"], 0
     for name in [name for name in ("test", "dev") if name in parts]:
-        warn_of_other_scale(parts[name], f"the {name} set", parts["train"], "the training set")
+        check_alike(parts[name], f"the {name} set", parts["train"], "the training set")
         if found := leaks(pairs, parts[name]):
             number = len({twin for _, twin in found})
             total += number

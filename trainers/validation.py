@@ -10,14 +10,17 @@ from __future__ import annotations
 import logging
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from embedcache import InputError, Span, UsageError
 from embedcache.keys import Text, text_of
 from embedcache.tables import Reader
+from trainers.data.classes import names_in
 from trainers.data.pairs import Data, Pairs, read_pairs
 
 log = logging.getLogger(__name__)
@@ -96,13 +99,24 @@ def find_strata(units: np.ndarray, groups: np.ndarray, shares: Sequence[float]) 
     return np.unique(np.where((few_units | few_pairs)[group], -1, group), return_inverse=True)[1]
 
 
-def assign_parts(
-    units: np.ndarray, groups: np.ndarray, shares: Sequence[float], seed: int
-) -> np.ndarray:
-    """Each pair's part. Units stay whole, and a part gets about its share of every stratum."""
-    sizes, strata = np.bincount(units), find_strata(units, groups, shares)
+def _class_numbers(pairs: Pairs) -> np.ndarray:
+    """Each row's class, or its rarest one, numbered from the rarest."""
+    labels = list(map(names_in, pairs.labels))
+    counts = Counter(name for names in labels for name in names)
+    numbers = {name: n for n, name in enumerate(sorted(counts, key=lambda x: (counts[x], x)))}
+    return np.array(
+        [min((numbers[name] for name in each), default=len(numbers)) for each in labels]
+    )
+
+
+def assign_parts(units: np.ndarray, pairs: Pairs, shares: Sequence[float], seed: int) -> np.ndarray:
+    """Each pair's part. Units stay whole, and a part gets its share of every stratum and class."""
+    sizes, strata = np.bincount(units), find_strata(units, pairs.groups, shares)
     totals = np.bincount(strata, sizes)
     order = np.random.default_rng(seed).permutation(len(sizes))
+    if pairs.task != "score":  # Taken one class after another, each is spread over the parts.
+        classes = np.bincount(units, _class_numbers(pairs)) / sizes
+        order = order[np.argsort(classes[order], kind="stable")]
     # Units that could swamp a small part go first, where there is still room to even them out.
     large = sizes[order] > min(shares) * totals[strata[order]] / 2
     order = np.concatenate(
@@ -147,7 +161,7 @@ def _strictest_split(pairs: Pairs, wanted: Sequence[float], seed: int) -> Split:
         units = find_units(pairs, keys, links, whole)
         shares = np.array(wanted[: units.max() + 1])
         shares /= shares.sum()
-        parts = assign_parts(units, pairs.groups, shares.tolist(), seed)
+        parts = assign_parts(units, pairs, shares.tolist(), seed)
         counts = np.bincount(parts, minlength=len(shares))
         usable = len(shares) > 1 and (counts > _MIN_FILL * shares * len(pairs)).all()
         if links == ("block",) and len(blocks) > 1:  # Uneven parts are better than divided blocks.
@@ -181,9 +195,11 @@ def out_of_fold(
     return np.concatenate(found)[np.argsort(positions)]
 
 
-def folds(data: Data, count: int = 5, *, seed: int = 0, reader: Reader | None = None) -> np.ndarray:
+def folds(
+    data: Data, count: int = 5, *, seed: int = 0, reader: Reader | None = None, **reading: Any
+) -> np.ndarray:
     """Each pair's fold, from 0. Linked pairs share a fold, so there may be fewer than `count`."""
-    found = assign_folds(read_pairs(data, reader, labels=None), count, seed)
+    found = assign_folds(read_pairs(data, reader, labels=None, **reading), count, seed)
     found.warn("The folds are split")
     return found.parts
 
@@ -197,17 +213,18 @@ def split(
     keep_groups: bool = False,
     allow_shared_texts: bool = False,
     reader: Reader | None = None,
+    **reading: Any,
 ) -> dict[str, Pairs]:
     """Return train, dev and test sets that share no text or block; with `keep_groups`, no group."""
     if min(dev, test) < 0 or dev + test >= 1:
         raise UsageError("--dev and --test must be shares that leave something to train on.")
-    pairs = read_pairs(data, reader, labels=None)
+    pairs = read_pairs(data, reader, labels=None, **reading)
     shares = {"train": 1 - dev - test, "dev": dev, "test": test}
     shares = {name: share for name, share in shares.items() if share > 0}
     whole = set(pairs.groups.tolist()) if keep_groups else set()
     links = ("block",) if allow_shared_texts else ("block", "text")
     units = find_units(pairs, pair_keys(pairs), links, whole)
-    parts = assign_parts(units, pairs.groups, list(shares.values()), seed)
+    parts = assign_parts(units, pairs, list(shares.values()), seed)
     result = {name: pairs.take(parts == number) for number, name in enumerate(shares)}
     if empty := [name for name, part in result.items() if not part.rows]:
         raise InputError(
@@ -217,12 +234,16 @@ def split(
     return result
 
 
-def leaks(train: Data, test: Data, *, reader: Reader | None = None) -> list[tuple[int, int]]:
+def leaks(
+    train: Data, test: Data, *, reader: Reader | None = None, **reading: Any
+) -> list[tuple[int, int]]:
     """Positions in train and in test of pairs that are equal but for case, punctuation and order.
 
     Every such row is listed, with its first duplicate on the other side.
     """
-    ours, theirs = (pair_keys(read_pairs(each, reader, labels=None)) for each in (train, test))
+    ours, theirs = (
+        pair_keys(read_pairs(each, reader, labels=None, **reading)) for each in (train, test)
+    )
     first_ours, first_theirs = (
         {key: index for index, key in reversed(list(enumerate(keys)))} for keys in (ours, theirs)
     )

@@ -159,6 +159,7 @@ def reading(labels: bool) -> Decorator:
         _option(
             "--raters", "Columns of ratings, to make labels from.", metavar="A,B,C", multiple=True
         ),
+        _option("--votes", "A column with a list of votes in each cell.", **column),
         _option(
             "--abstain",
             "A rating that means no answer, or a list of them.",

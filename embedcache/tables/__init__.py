@@ -1,10 +1,17 @@
 """Reading and writing users' files, and the layouts of known data sets."""
 
-from embedcache.tables.columns import plain
+from embedcache.tables.columns import ROLES, plain
 from embedcache.tables.formats import open_table, suffix_of
-from embedcache.tables.layouts import SUBMISSIONS, USE_PAIR
+from embedcache.tables.layouts import (
+    PREDICTION,
+    PREDICTION_COLUMNS,
+    PROBABILITY,
+    SUBMISSIONS,
+    USE_PAIR,
+)
 from embedcache.tables.reader import Reader, unreadable
-from embedcache.tables.rows import ReadOptions, Row, as_string
+from embedcache.tables.records import in_memory
+from embedcache.tables.rows import ReadOptions, Row, as_items, as_string
 from embedcache.tables.writing import (
     SUFFIXES,
     check_suffix,
@@ -15,15 +22,21 @@ from embedcache.tables.writing import (
 )
 
 __all__ = [
+    "PREDICTION",
+    "PREDICTION_COLUMNS",
+    "PROBABILITY",
+    "ROLES",
     "SUBMISSIONS",
     "SUFFIXES",
     "USE_PAIR",
     "ReadOptions",
     "Reader",
     "Row",
+    "as_items",
     "as_string",
     "check_suffix",
     "defuse",
+    "in_memory",
     "open_table",
     "plain",
     "suffix_of",

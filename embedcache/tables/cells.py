@@ -9,7 +9,7 @@ from typing import Any
 from embedcache.errors import InputError
 from embedcache.keys import Span, Text, fault_of
 from embedcache.tables.columns import Columns
-from embedcache.tables.rows import ReadOptions, Reject, Row, Table, as_string, is_blank
+from embedcache.tables.rows import ReadOptions, Reject, Row, Table, as_items, as_string, is_blank
 from embedcache.tables.shapes import flatten
 
 _OFFSETS = re.compile(r"[^\w-]*(\d{1,9})\s*[-:,]\s*(\d{1,9})[^\w-]*")
@@ -52,7 +52,9 @@ def to_rows(table: Table, columns: Columns, options: ReadOptions, reject: Reject
         )
         label = columns.label and ("" if is_blank(x := cells.get(columns.label)) else x)
         votes = [cells.get(column) for column in columns.raters]
-        if not votes and isinstance(cells.get("judgments"), list):
+        if columns.votes:
+            votes = as_items(cells.get(columns.votes))
+        elif not votes and isinstance(cells.get("judgments"), list):
             votes = cells["judgments"]
         ratings = tuple(_rating(cell, abstain) for cell in votes) or None
         record = {name: record[name] for name in kept if name in record} if kept else record

@@ -32,6 +32,11 @@ ROLES = {
     "group": ("language", "lang", "group"),
     "block": ("lemma", "block"),
 }
+# These name the label only where none of the usual names is there.
+_CLASS_LABELS = (
+    *("labels", "hardlabel", "goldlabel", "class", "classes", "category", "categories"),
+    *("intent", "intents", "sentiment", "tags"),
+)
 
 
 def plain(name: Any) -> str:
@@ -45,6 +50,7 @@ class Columns(NamedTuple):
     raters: tuple[str, ...]
     scale: tuple[float, float] | None
     joined: bool  # SemRel keeps both texts of a pair in one cell.
+    votes: str | None
     label: str | None = None
     id: str | None = None
     group: str | None = None
@@ -61,8 +67,8 @@ def header_score(cells: Sequence[Any], options: ReadOptions) -> int:
     names = set(map(plain, cells))
     named = by_name(*options.column, options.text_a, options.text_b)
     texts = names & (named or {*_TEXTS, *(n for pair in _PAIRS if names >= {*pair} for n in pair)})
-    roles = {name for usual in ROLES.values() for name in usual}
-    roles |= by_name(options.label, options.id, *options.raters)
+    roles = {name for usual in ROLES.values() for name in usual} | {*_CLASS_LABELS}
+    roles |= by_name(options.label, options.id, options.votes, *options.raters)
     return len(texts) and len(texts | (names & roles))
 
 
@@ -87,7 +93,10 @@ def find(source: str, columns: Sequence[str], wanted: str, flag: str) -> str:
 
 
 def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None) -> Columns:
-    """Give the columns their roles. `pairs` asks for two texts, and `labels` for a clear label."""
+    """Give the columns their roles.
+
+    `pairs` asks for examples, of one text or two, and `labels` for a clear label.
+    """
     source, columns, layout = table.name, table.columns, table.layout or layout_of(table.columns)
     names = set(map(plain, columns))
     if layout and layout.assembled:
@@ -102,10 +111,10 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
     pair_id, both = map(plain, SEMREL.columns)
     if joined := list(map(plain, texts)) == [both] and pair_id in names:
         layout = SEMREL
-    elif pairs and len(texts) != 2:
+    elif pairs and len(texts) > 2:
         raise InputError(
-            f"{source}: a pair needs two text columns ({_listed(columns)}); "
-            "name them with --text-a and --text-b."
+            f"{source}: a row has one text or two ({_listed(columns)}); "
+            "name them with --column, or --text-a and --text-b."
         )
     usual = (x for x in _SPANS if len(x) == len(texts) and names >= {*":".join(x).split(":")})
     wanted = () if options.span == ("none",) else options.span or next(usual, ())
@@ -115,6 +124,10 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
     raters = named(options.raters, "--raters")
     if len(set(raters)) < len(raters):
         raise UsageError(f"{source}: --raters names a column twice; name each once.")
+    votes = find(source, columns, options.votes, "--votes") if options.votes else None
+    if votes and raters:
+        raise UsageError("give --raters or --votes, not both.")
+    voted = bool(raters or votes)
 
     roles, own = {}, [plain(name) for name in layout.labels] if layout else []
     for role, usual_names in ROLES.items():
@@ -123,23 +136,25 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
         if role == "label" and not given:
             found = [c for c in columns if plain(re.sub(r" \(\d+\)$", "", c)) in found]
             found = found or [name for name in own if name in names][:1]
-            if len(found) > 1 and labels is not False and pairs and not raters:
+            if not found and "judgments" not in names and (labels or len(texts) + joined == 1):
+                found = [c for c in columns if plain(c) in _CLASS_LABELS and c not in texts]
+            if len(found) > 1 and labels is not False and pairs and not voted:
                 doubt = f"{source}: any of {', '.join(found)} could be the label"
                 if labels:
                     raise InputError(f"{doubt}; choose with --label.")
                 log.warning("%s, so none is read; choose with --label.", doubt)
-            if raters or not pairs or len(found) > 1:
+            if voted or not pairs or len(found) > 1:
                 continue
         if found:
             roles[role] = find(source, columns, found[0], f"--{role}")
-    other_labels = plain(roles["label"]) not in own if options.label else raters
+    other_labels = plain(roles["label"]) not in own if options.label else voted
     scale = layout.scale if layout and not other_labels else None
-    return Columns(texts, spans, raters, scale, joined, **roles)
+    return Columns(texts, spans, raters, scale, joined, votes, **roles)
 
 
 def _applicable(source: str, names: set[str], options: ReadOptions) -> ReadOptions:
     """Drop the flags that name columns of a command's other files, which a known layout lacks."""
-    for flag in ("column", "text_a", "text_b", "span", "raters", *ROLES):
+    for flag in ("column", "text_a", "text_b", "span", "raters", "votes", *ROLES):
         given = getattr(options, flag)
         if by_name(*(given if isinstance(given, tuple) else [given])) - names:
             log.warning("%s has no column for --%s to name.", source, flag.replace("_", "-"))
@@ -156,18 +171,19 @@ def _text_names(
         return options.text_a, options.text_b
     if options.column:
         return options.column
-    names = set(map(plain, columns)) - by_name(options.label, options.id, *options.raters)
+    names = set(map(plain, columns)) - by_name(
+        options.label, options.id, options.votes, *options.raters
+    )
     found: list[tuple[str, ...]] = [pair for pair in _PAIRS if names >= {*pair}]
     if len(found) > 1 and found[0][0].startswith(("text", "sent")):
         found = [pair for pair in found if pair[0].startswith(("text", "sent"))]
     found = found or [(name,) for name in _TEXTS if name in names]
     if len(found) == 1:
         return found[0]
-    flags = "--text-a and --text-b" if pairs else "--column, or --text-a and --text-b"
     raise InputError(
         f"{source}: cannot tell which columns hold the texts ({_listed(columns)}); "
-        f"name them with {flags}. If that row is no header, add --header-row or --no-header"
-        + ("." if pairs else "; if each line is one text, pass --input-format text.")
+        "name them with --column, or --text-a and --text-b. If that row is no header, add "
+        "--header-row or --no-header; if each line is one text, pass --input-format text."
     )
 
 

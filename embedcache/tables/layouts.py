@@ -34,7 +34,11 @@ STS_YEAR = Layout(("id", *_SENTENCES), ("score",), (0.0, 5.0), assembled=True)
 _USE_LABELS = ("median_cleaned", "mean_disagreement_cleaned")
 WORD_USES = Layout((*USE_PAIR, "lemma", "language"), _USE_LABELS, (1.0, 4.0), assembled=True)
 
+PREDICTION = "prediction"
+PROBABILITY = "p_"  # Before the name of a class, or a level of a scale.
+
 SUBMISSIONS = {
-    "comedi": Submission(".zip", USE_PAIR, "prediction"),  # It holds a TSV for each language.
+    "comedi": Submission(".zip", USE_PAIR, PREDICTION),  # It holds a TSV for each language.
     "semrel": Submission(".csv", SEMREL.columns[:1], "Pred_Score"),
 }
+PREDICTION_COLUMNS = (PREDICTION, SUBMISSIONS["semrel"].prediction, "predicted", "pred")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from embedcache.errors import InputError
-from embedcache.files import PathLike
 from embedcache.keys import Entry
-from embedcache.tables import folders
+from embedcache.tables import folders, records
 from embedcache.tables.cells import to_rows
 from embedcache.tables.columns import assign, header_score
 from embedcache.tables.formats import open_table
@@ -24,7 +24,10 @@ _HOPELESS = 20  # bad rows with no good one before them
 
 
 class Reader:
-    """Reads a file, a folder or `-`. `skipped` lists the bad rows that were passed over."""
+    """Reads a file, a folder, `-`, or a table in memory, such as a DataFrame or a list of dicts.
+
+    `skipped` lists the bad rows that were passed over.
+    """
 
     def __init__(self, options: ReadOptions | None = None) -> None:
         self.options = options or ReadOptions()
@@ -37,22 +40,26 @@ class Reader:
         self.skipped.append(f"{place}: {reason}")
         log.warning("Skipped %s: %s.", place, reason)
 
-    def texts(self, sources: PathLike | Iterable[PathLike]) -> Iterator[Entry]:
+    def texts(self, sources: Any) -> Iterator[Entry]:
         """Stream every text of every source, both texts of a pair."""
         for row in self._text_rows(sources):
             for text in row.texts:
                 yield Entry(text, row.place, row.id)
 
-    def _text_rows(self, sources: PathLike | Iterable[PathLike]) -> Iterator[Row]:
-        sources = [sources] if isinstance(sources, str | os.PathLike) else sources
-        for part in [part for source in sources for part in folders.parts(source)]:
+    def _text_rows(self, sources: Any) -> Iterator[Row]:
+        one = isinstance(sources, str | os.PathLike) or records.in_memory(sources)
+        for part in [part for source in ([sources] if one else sources) for part in _parts(source)]:
             yield from self._rows(part, pairs=False, labels=False)
 
-    def pairs(self, source: PathLike, labels: bool | None = True) -> Iterator[Row]:
-        """Stream one data set's pairs. `labels=None` takes labels only if their column is clear.
+    def pairs(self, source: Any, labels: bool | None = True) -> Iterator[Row]:
+        """Stream one data set's rows, each with a pair of texts or a single one.
 
-        Unless `labels` is False, rows that the data set marks as unscored are left out.
+        `labels=None` takes labels only if their column is clear. Unless `labels` is False, rows
+        that the data set marks as unscored are left out.
         """
+        if records.in_memory(source):
+            yield from self._rows(source, pairs=True, labels=labels)
+            return
         parts = folders.parts(source)
         # One data set may be a split's languages, a graph's words, or an STS year's files.
         alike = all(map(Path.is_dir, parts)) or all(map(folders.is_sts_input, parts))
@@ -63,17 +70,19 @@ class Reader:
             yield from self._rows(part, pairs=True, labels=labels)
 
     def _open(
-        self, path: Path, pairs: bool, labels: bool, reject: Reject
+        self, path: Any, pairs: bool, labels: bool, reject: Reject
     ) -> AbstractContextManager[Table]:
         """The one place where a source becomes a table."""
+        if records.in_memory(path):
+            return nullcontext(records.from_memory(path, reject))
         if path.is_dir():
             return nullcontext(folders.word_uses(path, self.options, labels, self.reject))
         if table := folders.sts_year(path, self.options, labels):
             return nullcontext(table)
         recognise = partial(header_score, options=self.options)
-        return open_table(str(path), self.options, recognise, reject, pairs)
+        return open_table(str(path), self.options, recognise, reject, pairs and labels)
 
-    def _rows(self, path: Path, pairs: bool, labels: bool | None) -> Iterator[Row]:
+    def _rows(self, path: Any, pairs: bool, labels: bool | None) -> Iterator[Row]:
         # Advice to skip bad rows waits until a good row shows that skipping would help.
         faults: list[tuple[str, str]] = []
         waiting = not self.options.skip_bad_rows
@@ -94,6 +103,10 @@ class Reader:
                 yield row
         if faults:
             raise unreadable(*faults[0], "no row can be read")
+
+
+def _parts(source: Any) -> list[Any]:
+    return [source] if records.in_memory(source) else list(folders.parts(source))
 
 
 def unreadable(place: str, reason: str, extent: str) -> InputError:

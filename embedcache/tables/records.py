@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -29,13 +30,78 @@ def to_table(name: str, values: Iterable[tuple[str, Any]], reject: Reject) -> Ta
             elif isinstance(value, InputError):
                 reject(place, str(value))
             else:
-                reject(place, f"expected an object or a string, got {json.dumps(value)[:40]}")
+                shown = json.dumps(value, default=str)[:40]
+                reject(place, f"expected an object or a string, got {shown}")
 
     rest = ((place, record(value)) for place, value in values)
     if not (first := list(head(rest, 1000))):
         raise InputError(f"{name} holds no rows; check that it is the right file.")
     columns = {key: 0 for _, row in first if isinstance(row, dict) for key in flatten(row)}
     return Table(name, list(columns or ["text_a", "text_b"]), checked(chain(first, rest)))
+
+
+def in_memory(data: Any) -> bool:
+    """Whether `data` is itself a table, and not a path or several sources."""
+    if isinstance(data, str | os.PathLike):
+        return False
+    if isinstance(data, Sequence):
+        return bool(data) and isinstance(data[0], Mapping)
+    return isinstance(data, Mapping) or _column_names(data) is not None
+
+
+def from_memory(data: Any, reject: Reject) -> Table:
+    """A list of dicts, or anything that names its columns and gives each as `data[name]`.
+
+    That covers pandas, Polars, Arrow, Hugging Face datasets and a dict of lists.
+    """
+    name = f"the {type(data).__name__}"
+    if isinstance(data, Sequence):
+        rows = ({str(key): _native(cell) for key, cell in row.items()} for row in data)
+    else:
+        names = list(data) if isinstance(data, Mapping) else _column_names(data) or []
+        if len(set(names)) < len(names):
+            raise InputError(f"{name} has two columns of one name; rename one.")
+        columns = [_column(data, each) for each in names]
+        if len(set(map(len, columns))) > 1:
+            raise InputError(f"the columns of {name} differ in length; make them equal.")
+        rows = (dict(zip(map(str, names), row, strict=True)) for row in zip(*columns, strict=True))
+    return to_table(name, ((f"{name}'s row {n}", row) for n, row in enumerate(rows)), reject)
+
+
+def _column_names(data: Any) -> list[Any] | None:
+    for attribute in ("column_names", "columns"):
+        if hasattr(type(data), attribute):
+            return list(getattr(data, attribute) or ())
+    return None
+
+
+def _column(data: Any, name: Any) -> list[Any]:
+    """A Hugging Face dataset holds classes as numbers, with their names beside; -1 is no label."""
+    column = data[name]
+    if isinstance(column, str) or not isinstance(column, Iterable) or in_memory(column):
+        raise InputError(
+            f"{name!r} in the {type(data).__name__} is not a column of values; give one table, "
+            "such as data['train']."
+        )
+    values = list(map(_native, column))
+    feature = data.features[name] if hasattr(type(data), "features") else None
+    if classes := getattr(getattr(feature, "feature", feature), "names", None):
+        named = dict(enumerate(classes)).get
+        return [list(map(named, x)) if isinstance(x, list) else named(x) for x in values]
+    return values
+
+
+def _native(cell: Any) -> Any:
+    """A cell as plain Python, with None for each library's missing value."""
+    for method in ("as_py", "tolist", "to_list"):
+        if hasattr(cell, method):
+            cell = getattr(cell, method)()
+    if isinstance(cell, tuple | set | frozenset):
+        return list(cell)
+    missing = type(cell).__name__ in ("NAType", "NaTType") or (
+        isinstance(cell, float) and cell != cell
+    )
+    return None if missing else cell
 
 
 def read_json(

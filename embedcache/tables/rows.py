@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+import json
+import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
@@ -40,6 +44,7 @@ class ReadOptions:
     header_row: int | None = None
     decimal: str | None = None
     skip_bad_rows: bool = False
+    votes: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("column", "span", "raters", "abstain"):
@@ -91,3 +96,19 @@ def as_string(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return "" if cell is None else str(cell)
+
+
+def as_items(cell: Any) -> list[Any]:
+    """A cell's list: a real one, one in JSON or Python, or items between commas, `;` or `|`."""
+    if isinstance(cell, list | tuple):
+        return list(cell)
+    text = as_string(cell).strip()
+    if text.startswith("[") and text.endswith("]"):
+        if "," not in text:  # NumPy prints an array without commas.
+            return [x.strip("'\"") for x in re.findall(r"""'[^']*'|"[^"]*"|[^\s\[\]]+""", text)]
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return list(parse(text))
+        text = text[1:-1]
+    separator = next((mark for mark in "|;" if mark in text), ",")
+    return [item.strip() for item in text.split(separator)] if text else []

@@ -68,7 +68,7 @@ def test_true_and_false_are_labels_but_not_on_a_wider_scale():
         read("a.csv", rows + "p,q,4\n")
 
 
-@pytest.mark.parametrize("row", ["p,q,high\n", "p,,1\n", "p,q,1,2\n"])
+@pytest.mark.parametrize("row", ["p,q,\n", "p,,1\n", "p,q,1,2\n"])
 @pytest.mark.parametrize("count", [2, 50])
 def test_skipping_is_advised_only_if_it_leaves_a_row(row, count):
     with pytest.raises(InputError, match="line 2") as caught:

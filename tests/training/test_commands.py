@@ -43,7 +43,7 @@ def test_a_trainer_never_encodes_by_surprise_and_its_advice_works(bert):
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
-        ("--set nope=1", "linear has no setting 'nope'; it has: features, holdout, penalty"),
+        ("--set nope=1", "linear has no setting 'nope'; it has: calibrate_to, class_weight"),
         ("--set penalty=x", "penalty is 'x'; it must be a number from 0 up"),
         ("--set holdout=1", "holdout is '1'; it must be at least 0 and below 1"),
         ("--features cosine,x", "the features are 'cosine,x'; choose from cosine, standard"),

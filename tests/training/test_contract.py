@@ -1,21 +1,24 @@
-"""What every trainer promises."""
+"""What every trainer promises, for scores of pairs and then for every other task."""
 
 import json
 import os
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import labelled
 import numpy as np
 import pytest
 import torch
 from helpers import related_pairs
 
 import trainers
+from embedcache import UsageError
 from trainers import Pairs, Scorer
 from trainers.evaluation.metrics import spearman
-from trainers.models import TRAINERS
+from trainers.models import TRAINERS, suits
 
 TEST = related_pairs(60, seed=2)
 PAIRS, LABELS = [row[1:3] for row in TEST], np.array([row[3] for row in TEST])
@@ -140,3 +143,86 @@ def test_training_and_scoring_on_the_cpu_leave_a_gpu_alone(train, monkeypatch):
     train("run", Pairs.of(PAIRS[:20], LABELS[:20]), device="cpu")
     assert np.isfinite(Scorer.load("run", device="cpu").score(PAIRS)).all()
     assert torch.equal(state, torch.get_rng_state())
+
+
+# Each task's data, with its number of classes, and the metric that ranks it.
+TASKS = [
+    (labelled.texts, "score", 0, "spearman"),
+    (labelled.texts, "class", 3, "accuracy"),
+    (labelled.texts, "multilabel", 3, "micro_f1"),
+    (labelled.pairs, "class", 2, "accuracy"),
+    (labelled.pairs, "multilabel", 2, "micro_f1"),
+]
+CASES = {
+    f"{name}-{task}-{make.__name__}": (name, make, task, metric)
+    for make, task, classes, metric in TASKS
+    for name in TRAINERS
+    if suits(name, task, classes, make is labelled.pairs)
+}
+
+
+class Case:
+    def __init__(self, folder, name, make, task, metric):
+        self.folder, self.name, self.task, self.metric = folder, name, task, metric
+        self.rows, self.test = make(150, 1, task), make(60, 2, task)
+        self.report = self.train("run", self.rows, test=self.test)
+        model = labelled.BAG if self.report["spaces"] else None
+        self.scorer = Scorer.load(self.report["run"], model=model, keep=False)
+
+    def train(self, out, rows, **keywords):
+        quick = {"trees": 30} if self.name in ("forest", "xgboost") else {}
+        given = {"shards": self.folder / "shards", "model": labelled.BAG, "encode_missing": True}
+        given |= {"out": self.folder / out, "settings": quick}
+        return trainers.train(self.name, rows, **given, **keywords)
+
+    def outputs(self, rows, scorer=None):
+        scorer = scorer or self.scorer
+        return scorer.score(rows) if self.task == "score" else scorer.probabilities(rows)
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request, tmp_path_factory):
+    return Case(tmp_path_factory.mktemp("case"), *CASES[request.param])
+
+
+def test_it_learns_each_task_and_the_saved_run_scores_as_it_did(case):
+    assert case.report["task"] == case.task
+    assert min(case.report[part][case.metric] for part in ("dev", "test")) > 0.75
+    again = trainers.evaluate(case.scorer, case.test)
+    for figure in (case.metric, "mse" if case.task == "score" else "log_loss"):
+        assert again[figure] == pytest.approx(case.report["test"][figure], abs=1e-4)
+
+
+def test_a_prediction_follows_from_its_probabilities(case):
+    outputs, predicted = case.outputs(case.test), case.scorer.predict(case.test)
+    classes = np.array(case.scorer.classes)
+    if case.task == "score":
+        assert np.array_equal(outputs, predicted)
+    elif case.task == "class":
+        assert predicted == classes[outputs.argmax(axis=1)].tolist()
+        assert np.allclose(outputs.sum(axis=1), 1)
+    else:
+        assert predicted == [classes[row >= 0.5].tolist() for row in outputs]
+
+
+def test_an_output_depends_on_no_company_thread_or_process(case):
+    outputs = case.outputs(case.test)
+    copy = pickle.loads(pickle.dumps(case.scorer))
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda at: case.outputs(case.test[at:], copy), [0, 1, 30, 59]))
+    assert all(np.allclose(each, outputs[-len(each) :], atol=1e-4) for each in found)
+    assert case.outputs([]).shape == (0, *outputs.shape[1:])
+    odd = [("", "unseen 河")] if "text_a" in case.rows[0] else ["", "unseen 河"]
+    assert np.isfinite(case.outputs(odd)).all()
+
+
+def test_a_few_rows_train_and_the_same_seed_gives_the_same_outputs(case):
+    runs = [case.train(out, case.rows[:9])["run"] for out in ("one", "two")]
+    first, second = (case.outputs(case.test, Scorer.load(run)) for run in runs)
+    assert np.isfinite(first).all() and np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("name", ["cosine", "overlap", "ordinal", "lstm", "siamese"])
+def test_a_trainer_that_does_not_suit_the_task_names_those_that_do(name):
+    with pytest.raises(UsageError, match="3 classes of single texts; use one of linear, kernel"):
+        trainers.train(name, labelled.texts(30, 1))

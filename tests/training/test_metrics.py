@@ -7,11 +7,15 @@ from scipy import stats
 
 from embedcache.readers import Row
 from trainers import Pairs
+from trainers.data.scale import Scale
 from trainers.evaluation import intervals, metrics
-from trainers.features.extraction import Sample
+from trainers.features.sample import Sample
 from trainers.models import thresholds
+from trainers.tasks import Scores
 
 steps = st.integers(1, 5)
+
+SCORES = Scores(Scale(0, 1, ordinal=False))
 
 
 def labelled(labels, groups=None):
@@ -71,7 +75,7 @@ def test_intervals_widen_with_blocks_and_the_test_tells_real_gaps_from_none():
             Row((f"a{n}", f"b{n}"), "", label=x, block=str(n // 10) if blocked else None)
             for n, x in enumerate(labels)
         ]
-        draws, _ = intervals.bootstrap([[good], [poor]], Pairs(rows), 200)
+        draws, _ = intervals.bootstrap(SCORES, [[good], [poor]], Pairs(rows), 200)
         widths.append(np.ptp(intervals.interval(draws[0])))
     assert widths[1] > 2 * widths[0]
     assert (

@@ -15,8 +15,9 @@ from trainers import Pairs, Scorer
 from trainers.data.scale import Scale
 from trainers.evaluation.metrics import spearman
 from trainers.features import lexical, ridge
-from trainers.features.extraction import Features, Sample
+from trainers.features.extraction import Features
 from trainers.features.inputs import Inputs
+from trainers.features.sample import Sample
 from trainers.models.base import Context
 from trainers.models.forest import Forest
 from trainers.models.neural import checkpoints, loop
@@ -24,10 +25,11 @@ from trainers.models.neural.heads import LOSSES, Head
 from trainers.models.neural.mlp import MLP
 from trainers.models.neural.towers import Tower
 from trainers.models.settings import make_settings
+from trainers.tasks import Scores
 
 PRESETS = tomllib.loads((ROOT / "trainers/presets.toml").read_text())
 PAIRS = [row[1:3] for row in related_pairs(60, seed=2)]
-CONTEXT = Context(Scale(0, 1, ordinal=False))
+CONTEXT = Context(Scores(Scale(0, 1, ordinal=False)))
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(80, 5)).astype(np.float32), RNG.normal(size=80)
 
@@ -344,8 +346,8 @@ def test_auto_picks_its_own_encoders_for_an_empty_cache():
 
 def test_trigram_overlap_is_dice_over_each_pairs_own_trigrams():
     texts = [text for pair in PAIRS * 2 for text in pair] + ["", "", "河😀 b", "河😀"]
-    tokens, sides = lexical.tokenise(texts), np.arange(len(texts)).reshape(-1, 2)
+    tokens, sides = list(map(lexical._tokens, texts)), np.arange(len(texts)).reshape(-1, 2)
     lines = [f" {' '.join(words)} " for words in tokens]
     grams = [{line[at : at + 3] for at in range(len(line) - 2)} for line in lines]
     true = [lexical.dice(grams[a], grams[b]) for a, b in sides]
-    assert lexical.overlaps(texts, tokens, sides, {})[:, 2] == pytest.approx(true)
+    assert lexical.overlaps(["overlap"], texts, sides, {})[0][:, 2] == pytest.approx(true)

@@ -11,7 +11,11 @@ from hypothesis import strategies as st
 
 from embedcache.readers import Row
 from trainers import Pairs, validation
+from trainers.data.scale import Scale
 from trainers.evaluation import intervals, metrics
+from trainers.tasks import Scores
+
+SCORES = Scores(Scale(0, 1, ordinal=False))
 
 
 def pairs_of(labels, groups=None, blocks=None):
@@ -86,9 +90,11 @@ def test_leaks_takes_linear_memory_on_a_repeated_pair():
 def test_few_blocks_give_no_interval_and_one_block_gives_a_wide_one_with_a_warning(caplog):
     labels, noise = np.random.default_rng(0).normal(size=(2, 90))
     systems = [[labels + noise]]
-    assert intervals.bootstrap(systems, pairs_of(labels, blocks=np.arange(90) % 3), 50) is None
+    assert (
+        intervals.bootstrap(SCORES, systems, pairs_of(labels, blocks=np.arange(90) % 3), 50) is None
+    )
     assert "no intervals" in caplog.text
-    draws, by = intervals.bootstrap(systems, pairs_of(labels, blocks=[0] * 90), 100)
+    draws, by = intervals.bootstrap(SCORES, systems, pairs_of(labels, blocks=[0] * 90), 100)
     assert by == "text" and np.ptp(intervals.interval(draws[0])) > 0.1
     assert "new blocks may be worse" in caplog.text
 
@@ -96,7 +102,7 @@ def test_few_blocks_give_no_interval_and_one_block_gives_a_wide_one_with_a_warni
 def test_constant_predictions_in_a_group_count_as_zero_in_the_score_and_its_interval():
     labels = np.arange(40.0)
     pairs, values = pairs_of(labels, "a" * 20 + "b" * 20), labels.clip(max=20)
-    draws, _ = intervals.bootstrap([[values]], pairs, 50)
+    draws, _ = intervals.bootstrap(SCORES, [[values]], pairs, 50)
     assert metrics.score(values, pairs)["spearman"] == pytest.approx(0.5)
     assert intervals.interval(draws[0]) == pytest.approx([0.5, 0.5])
 

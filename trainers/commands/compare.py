@@ -19,9 +19,8 @@ from trainers.models import TRAINERS
     "trainers",
     multiple=True,
     type=click.Choice(list(TRAINERS)),
-    default=["cosine", "linear"],
     metavar="T",
-    help="Repeats.  [default: cosine and linear]",
+    help="Repeats.  [default: linear, and cosine where it suits]",
 )
 @own.train
 @own.test
@@ -33,6 +32,7 @@ from trainers.models import TRAINERS
 @click.option("--resamples", type=click.IntRange(20), default=1000, show_default=True, metavar="N")
 @shared.shards
 @shared.encoder(many=False)
+@own.task
 @own.target
 @own.drop_leaks
 @shared.device
@@ -40,10 +40,10 @@ from trainers.models import TRAINERS
 @shared.reading(labels=True)
 @shared.as_json
 def compare(flags: dict[str, Any], as_json: bool, **given: Any) -> None:
-    """Find out which encoder suits your pairs."""
-    from trainers.reports.comparison import HEADER, method, summary
+    """Find out which encoder suits your data."""
+    from trainers.reports.comparison import method, summary
 
     report = trainers.compare(progress=True, **given, **flags)
-    table = shared.table(HEADER, [summary(row) for row in report["results"]])
+    table = shared.table(*summary(report))
     text = f"{table}\n{method(report)}\nSee {given['out']}/report.html"
     shared.show(report, as_json, text, given["reader"])

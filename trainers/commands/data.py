@@ -18,11 +18,12 @@ _SHARE = click.FloatRange(0, 1, max_open=True)
 
 @click.group()
 def data() -> None:
-    """Describe, split, merge and check pair data."""
+    """Describe, split, merge and check labelled data."""
 
 
 @data.command()
 @click.argument("data", nargs=-1, required=True)
+@own.task
 @own.target
 @shared.reading(labels=True)
 @shared.as_json
@@ -42,21 +43,23 @@ def stats(as_json: bool, **given: Any) -> None:
     charts = [
         _chart(name, report[name]["histogram"]) for name in ("length", "label") if name in report
     ]
+    if report.get("classes"):
+        charts.append(_bars("class", list(report["classes"].items())))
     shared.show(
         report, as_json, "\n\n".join([shared.table(header, rows), *charts]), given["reader"]
     )
 
 
 def _chart(name: str, bins: list[dict[str, Any]]) -> str:
-    most = max(each["count"] for each in bins)
-    rows = [
-        [
-            " to ".join(dict.fromkeys(f"{each[end]:.4g}" for end in ("from", "to"))),
-            each["count"],
-            "#" * round(_BAR * each["count"] / most),
-        ]
-        for each in bins
-    ]
+    spans = (dict.fromkeys(f"{each[end]:.4g}" for end in ("from", "to")) for each in bins)
+    return _bars(
+        name, [(" to ".join(x), each["count"]) for x, each in zip(spans, bins, strict=True)]
+    )
+
+
+def _bars(name: str, counts: list[tuple[str, int]]) -> str:
+    most = max(count for _, count in counts)
+    rows = [[label, count, "#" * round(_BAR * count / most)] for label, count in counts]
     return shared.table([name, "count", ""], rows)
 
 
@@ -74,20 +77,21 @@ def _chart(name: str, bins: list[dict[str, Any]]) -> str:
 @click.option("--allow-shared-texts", is_flag=True, help="Let a text stand on two sides.")
 @shared.seed
 @shared.overwrite
+@own.task
 @own.target
 @shared.reading(labels=True)
 @shared.as_json
 def split(
     source: str, out: str, reader: Any, target: str | None, as_json: bool, **given: Any
 ) -> None:
-    """Split pairs so that no text stands on two sides.
+    """Split rows so that no text stands on two sides, and each class keeps its share.
 
     Rows that agree in the column named by --group or --block stay together too.
     """
     from trainers.data import writing
 
     form, overwrite = given.pop("form"), given.pop("overwrite")
-    pairs = trainers.read_pairs(source, reader, target, labels=None)
+    pairs = trainers.read_pairs(source, reader, target, labels=None, task=given.pop("task"))
     parts = trainers.split(pairs, keep_groups=reader.options.group is not None, **given)
     paths = writing.write_parts(parts, Path(source), Path(out), reader.options, form, overwrite)
     text = "\n".join(f"{len(parts[name]):,} pairs are in {path}" for name, path in paths.items())
@@ -112,6 +116,7 @@ def _scales(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> 
 @click.option("--out", required=True, metavar="FILE", help=".jsonl keeps every text exactly.")
 @click.option("--scale", multiple=True, metavar="DATA=LOW:HIGH", callback=_scales, help="Repeats.")
 @shared.overwrite
+@own.task
 @own.target
 @shared.reading(labels=True)
 @shared.as_json
@@ -123,11 +128,14 @@ def merge(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Bring data sets to the scale 0 to 1, and average repeated pairs."""
+    """Join data sets and their repeated rows. Scores are brought to the scale 0 to 1."""
     from embedcache.tables import write_table
 
     check_output(out, given["overwrite"], sources)
-    read = {source: trainers.read_pairs(source, reader, given["target"]) for source in sources}
+    read = {
+        source: trainers.read_pairs(source, reader, given["target"], task=given["task"])
+        for source in sources
+    }
     merged = trainers.merge(read, scales=scale)
     write_table(out, [row.cells for row in merged.rows])
     report = {"read": sum(map(len, read.values())), "pairs": len(merged), "out": out}

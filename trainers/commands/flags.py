@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -10,11 +10,27 @@ import click
 from embedcache.commands.flags import table
 
 _MAX_GROUPS = 30
+_MAX_CLASSES = 30
+_METRICS = (
+    *("n", "spearman", "pearson", "mse", "alpha"),
+    *("micro_f1", "accuracy", "macro_f1", "f1", "auc", "log_loss", "vote_log_loss"),
+)
 
 target = click.option(
     "--target",
     type=click.Choice(["mean", "median", "disagreement"]),
     help="Make the labels from the raters' votes.",
+)
+task = click.option(
+    "--task",
+    type=click.Choice(["score", "class", "multilabel"]),
+    help="[default: numbers are scores, words are classes, and lists are multi-label]",
+)
+threshold = click.option(
+    "--threshold",
+    type=float,
+    metavar="P",
+    help="The probability from which the positive class, or any label, is predicted.",
 )
 train = click.option("--train", required=True, multiple=True, metavar="DATA", help="Repeats.")
 test = click.option("--test", metavar="DATA", help="Scored once, at the end.")
@@ -24,7 +40,7 @@ drop_leaks = click.option(
 
 
 def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
-    """A table of named scores, each followed by its groups."""
+    """A table of named scores, each followed by its groups; then the last one's classes."""
     rows, notes = {}, []
     for name, part in parts.items():
         rows[name], groups = part, part.get("groups", {})
@@ -36,8 +52,24 @@ def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
             notes.append(f"{name}: " + ("as given." if by == "given" else f"split by {by}."))
         if "reason" in part:
             notes.append(f"{name}: {part['reason']}.")
-    columns = ["n", "spearman", "pearson", "mse"]
-    if any("alpha" in part for part in parts.values()):
-        columns.append("alpha")
+    columns = [metric for metric in _METRICS if any(metric in part for part in parts.values())]
     body = table(["", *columns], [[name, *map(row.get, columns)] for name, row in rows.items()])
+    if "positive" in part:
+        notes.append(f"f1 and auc are those of {part['positive']!r}.")
+    if "classes" in part:
+        notes += ["", _classes(name, part["classes"])]
     return "\n".join([body, *notes])
+
+
+def _classes(name: str, classes: Mapping[str, Mapping[str, Any]]) -> str:
+    columns, names, note = ["n", "precision", "recall", "f1"], list(classes), ""
+    if len(names) > _MAX_CLASSES:
+        names = sorted(names, key=lambda each: classes[each]["f1"])[: _MAX_CLASSES // 3]
+        note = f"\nThese are the worst {len(names)} of {len(classes):,} classes; --json lists all."
+    rows = [[each, *map(classes[each].get, columns)] for each in names]
+    return table([f"class ({name})", *columns], rows) + note
+
+
+def decision(classes: Sequence[str], task: str, threshold: float) -> str:
+    which = f"{classes[1]!r} is" if task == "class" else "A class is"
+    return f"{which} predicted from a probability of {threshold:.4g} up."

@@ -21,6 +21,7 @@ from trainers.commands import flags as own
 @click.option(
     "--format", "form", type=click.Choice(["comedi", "semrel"]), help="Write a submission."
 )
+@own.threshold
 @click.option("--distribution", is_flag=True, help="Add each level's probability (ordinal runs).")
 @click.option(
     "--shards", metavar="DIR", help="[default: $EMBEDCACHE_DIR, the run's own, or ./shards]"
@@ -41,9 +42,10 @@ def predict(
     as_json: bool,
     **loading: Any,
 ) -> None:
-    """Score pairs with a trained run.
+    """Score or classify rows with a trained run.
 
-    The output holds DATA's own rows and columns, and a column `prediction`.
+    The output holds DATA's own rows and columns, a column `prediction`, and for classes a column
+    `p_NAME` with each one's probability.
     """
     from trainers.evaluation.submissions import check_format
     from trainers.scoring import predict_file
@@ -53,17 +55,26 @@ def predict(
     # Mapped shards would stay resident, so memory would grow with the data.
     scorer = trainers.Scorer.load(run, progress=True, mmap=False, **loading)
     count = predict_file(scorer, data, out, reader, form, distribution)
-    shared.show({"n": count, "out": out}, as_json, f"{count:,} predictions are in {out}", reader)
+    report, text = {"n": count, "out": out}, f"{count:,} predictions are in {out}"
+    if scorer.threshold:
+        report["threshold"] = scorer.threshold
+        text += "\n" + own.decision(scorer.classes, scorer._run.task, scorer.threshold)
+    shared.show(report, as_json, text, reader)
 
 
 @click.command()
-@click.argument("predictions")
+@click.argument("predictions", metavar="PREDICTIONS|RUN")
 @click.argument("data")
+@click.option("--shards", metavar="DIR", help="For a RUN, as in `predict`.")
+@click.option("--model", metavar="DIR", help="Where a RUN's encoder is, if it has moved.")
+@shared.device
+@own.threshold
+@own.task
 @own.target
 @shared.reading(labels=True)
 @shared.as_json
 def evaluate(as_json: bool, **given: Any) -> None:
-    """Score predictions against labelled data."""
+    """Score a file of predictions, or a run, against labelled data."""
     report = trainers.evaluate(**given)
     shared.show(report, as_json, own.scores({"all": report}), given["reader"])
 

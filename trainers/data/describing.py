@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from embedcache.keys import text_of
 from embedcache.tables import Reader
+from trainers.data.classes import names_in
 from trainers.data.pairs import Data, Pairs, read_pairs
 from trainers.evaluation.metrics import ordinal_alpha, spearman
 
@@ -19,9 +21,9 @@ _WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}{_PUNCTUATION}]+")
 _BINS = 10
 
 
-def stats(data: Data, *, reader: Reader | None = None) -> dict[str, Any]:
+def stats(data: Data, *, reader: Reader | None = None, **reading: Any) -> dict[str, Any]:
     """Sizes, text lengths, labels and the raters' agreement, overall and in each group."""
-    pairs = read_pairs(data, reader, labels=None)
+    pairs = read_pairs(data, reader, labels=None, **reading)
     groups = sorted(set(pairs.groups.tolist()) - {""})
     by_group = {group: _describe(pairs.take(pairs.groups == group)) for group in groups}
     return _describe(pairs) | ({"groups": by_group} if groups else {})
@@ -31,10 +33,13 @@ def _describe(pairs: Pairs) -> dict[str, Any]:
     texts = {text for row in pairs.rows for text in row.texts}
     lengths = np.array([len(_WORD.findall(text_of(text))) for text in texts])
     report = {"pairs": len(pairs), "texts": len(texts), "length": _summary(lengths)}
-    if not np.isnan(pairs.labels).any():
+    if pairs.task != "score":
+        counts = Counter(name for label in pairs.labels for name in names_in(label))
+        report["classes"] = dict(counts.most_common())
+    elif not np.isnan(pairs.labels).any():
         report["label"] = _summary(pairs.labels)
     if rated := [votes for votes in pairs.votes if len(votes) > 1]:
-        report["agreement"] = _agreement(rated)
+        report["agreement"] = _agreement(rated, pairs.task)
     return report
 
 
@@ -54,14 +59,33 @@ def _summary(values: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _agreement(rated: list[list[float]]) -> dict[str, Any]:
+def _agreement(rated: list[list[Any]], task: str) -> dict[str, Any]:
     """`rater_vs_rest` is the score of one more rater, and so about what a model can hope for."""
+    report = {"pairs": len(rated), "votes_per_pair": sum(map(len, rated)) / len(rated)}
+    if task != "score":
+        return report | _nominal_agreement(rated)
     votes = np.array([vote for cast in rated for vote in cast])
     units = np.repeat(np.arange(len(rated)), list(map(len, rated)))
     others = (np.bincount(units, votes)[units] - votes) / (np.bincount(units)[units] - 1)
-    return {
-        "pairs": len(rated),
-        "votes_per_pair": len(votes) / len(rated),
+    return report | {
         "alpha": ordinal_alpha(votes, units),
         "rater_vs_rest": spearman(votes, others.round(9)),
     }
+
+
+def _nominal_agreement(rated: list[list[Any]]) -> dict[str, Any]:
+    """Nominal alpha, and how often a vote is the others' commonest. A tie counts in part."""
+    counts = list(map(Counter, rated))
+    totals = Counter(vote for cast in rated for vote in cast)
+
+    def unlike(votes: Counter[Any]) -> float:
+        return (votes.total() ** 2 - sum(n**2 for n in votes.values())) / (votes.total() - 1)
+
+    agreeing = 0.0
+    for own in counts:
+        for vote, number in own.items():
+            others = own - Counter([vote])
+            most = max(others.values())
+            agreeing += number * (others[vote] == most) / list(others.values()).count(most)
+    alpha = 1 - sum(map(unlike, counts)) / unlike(totals) if len(totals) > 1 else None
+    return {"alpha": alpha, "rater_vs_rest": agreeing / totals.total()}

@@ -4,37 +4,50 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from embedcache import InputError, Span, UsageError
-from embedcache.files import PathLike
 from embedcache.keys import Text, text_of
 from embedcache.tables import Reader, Row
-from trainers.data.pairs import Data, Pairs, read_pairs, sources_of
+from trainers.data.classes import majority
+from trainers.data.pairs import Data, Pairs, check_alike, named_sources, read_pairs
 
 log = logging.getLogger(__name__)
 
 
 def merge(
-    sources: Mapping[str, Data] | Sequence[PathLike],
+    sources: Mapping[str, Data] | Sequence[Data],
     *,
     scales: Mapping[str, tuple[float, float]] | None = None,
     reader: Reader | None = None,
+    **reading: Any,
 ) -> Pairs:
     """Rescale each data set's labels to 0-1, and average the pairs that recur, in either order.
 
     `sources` are paths, or data sets by name. `scales` gives a source's lowest and highest label.
+    With classes, a recurring row takes its commonest label, and a pair's order counts.
     """
-    named = sources if isinstance(sources, Mapping) else {str(p): p for p in sources_of(sources)}
+    named = sources if isinstance(sources, Mapping) else dict(named_sources(sources))
     scales = scales or {}
     if unknown := set(scales) - set(named):
         raise UsageError(f"--scale names {unknown.pop()!r}, which is not among the DATA.")
-    merged: dict[frozenset[Text], list[tuple[str, Row, float]]] = defaultdict(list)
-    for name, data in named.items():
-        pairs = read_pairs(data, reader)
+    read = {name: read_pairs(data, reader, **reading) for name, data in named.items()}
+    merged: dict[Collection[Text], list[tuple[str, Row, Any]]] = defaultdict(list)
+    for name, pairs in read.items():
+        first_name, first = next(iter(read.items()))
+        check_alike(pairs, name, first, first_name, labels=False)
+        if pairs.task != first.task:
+            raise InputError(
+                f"the task of {name} is {pairs.task}, and that of {first_name} is {first.task}; "
+                "read both alike with --task."
+            )
+        if pairs.task != "score":
+            for row in pairs.rows:
+                merged[row.texts].append((name, row, row.label))
+            continue
         known = pairs.rows[0].scale
         if known is not None and pairs.target == "disagreement":
             known = (0.0, known[1] - known[0])
@@ -50,23 +63,29 @@ def merge(
                     f"{high:g}; give the scale with --scale {name}=LOW:HIGH."
                 )
             merged[frozenset(row.texts)].append((name, row, (row.label - low) / (high - low)))
-    rows = []
+    rows, disputed = [], []
     for duplicates in merged.values():
-        row, label = duplicates[0][1], fmean(value for *_, value in duplicates)
-        row = replace(row, label=label, ratings=None, scale=(0.0, 1.0), id=None)
+        row, labels = duplicates[0][1], [value for *_, value in duplicates]
+        if first.task == "score":
+            row = replace(row, label=fmean(labels), ratings=None, scale=(0.0, 1.0), id=None)
+        else:
+            disputed += [row.place] * (len(set(labels)) > 1)
+            row = replace(row, label=majority(labels, first.task)[0], ratings=None, id=None)
         cells = plain_record(row) | {
             "origin": "; ".join(dict.fromkeys(name for name, *_ in duplicates))
         }
         rows.append(replace(row, cells=cells))
+    if disputed:
+        log.warning("%d rows recur with other labels, first %s.", len(disputed), disputed[0])
     return Pairs(rows)
 
 
 def plain_record(row: Row) -> dict[str, Any]:
     """A row under the usual column names, which every command reads without flags."""
-    first, second = row.texts
-    record: dict[str, Any] = {"id": row.id, "text_a": text_of(first), "text_b": text_of(second)}
-    for name, text in (("span_a", first), ("span_b", second)):
-        record[name] = f"{text.start}:{text.end}" if isinstance(text, Span) else None
-    record |= {"label": row.label, "group": row.group, "block": row.block}
+    sides = list(zip(("_a", "_b") if len(row.texts) == 2 else ("",), row.texts, strict=True))
+    record: dict[str, Any] = {"id": row.id} | {f"text{side}": text_of(x) for side, x in sides}
+    record |= {f"span{side}": f"{x.start}:{x.end}" for side, x in sides if isinstance(x, Span)}
+    label = list(row.label) if isinstance(row.label, tuple) else row.label
+    record |= {"label": label, "group": row.group, "block": row.block}
     record["judgments"] = row.ratings and list(row.ratings)
     return {name: value for name, value in record.items() if value is not None}

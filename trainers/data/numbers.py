@@ -11,8 +11,9 @@ from embedcache import InputError
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
-_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), 1.0)
-_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso"), 0.0)
+BOOLEANS = dict.fromkeys(("true", "t", "wahr", "vrai", "verdadero"), 1.0)
+BOOLEANS |= dict.fromkeys(("false", "f", "falsch", "faux", "falso"), 0.0)
+TRUTH = BOOLEANS | {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
 
 
 def label_parser(
@@ -23,7 +24,7 @@ def label_parser(
     True and false are 1 and 0, except on a wider scale, where an "n" or "F" means something else.
     """
     mark = decimal_mark(cells, decimal)
-    words = _TRUTH if all(to_number(cell, mark) in (None, 0, 1) for _, cell in cells) else {}
+    words = TRUTH if all(to_number(cell, mark) in (None, 0, 1) for _, cell in cells) else {}
     return lambda cell: words.get(str(cell).strip().casefold(), to_number(cell, mark))
 
 

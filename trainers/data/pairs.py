@@ -1,13 +1,14 @@
-"""Labelled pairs."""
+"""Labelled rows, each of a pair of texts or a single one."""
 
 from __future__ import annotations
 
+import copy
 import logging
 import math
 import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from hashlib import sha256
 from itertools import repeat
@@ -15,10 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from embedcache import InputError, UsageError
+from embedcache import InputError, Span, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Text
-from embedcache.tables import Reader, Row, unreadable
+from embedcache.tables import Reader, ReadOptions, Row, in_memory, unreadable
+from trainers.data import classes
+from trainers.data.classes import listed
 from trainers.data.numbers import label_parser
 from trainers.data.ratings import TARGETS, infer_target
 
@@ -31,38 +34,49 @@ _OUTLIER_SPREADS = 3
 
 @dataclass(frozen=True)
 class Pairs:
-    """Rows whose labels and ratings are numbers. `target` says what the labels are of the votes."""
+    """Rows of two texts each, or of one. `target` says what the labels are of the votes.
+
+    A label, like each vote, is a number, a class's name, or a tuple of such names.
+    """
 
     rows: list[Row]
     target: str | None = None
 
     @staticmethod
     def of(
-        pairs: Sequence[Sequence[Text]],
-        labels: Sequence[float] | None = None,
+        pairs: Sequence[Sequence[Text] | Text],
+        labels: Sequence[Any] | None = None,
         groups: Sequence[str | None] | None = None,
     ) -> Pairs:
-        """Pairs from Python values."""
+        """Pairs or single texts, from Python values."""
         for name, values in (("labels", labels), ("groups", groups)):
             if values is not None and len(values) != len(pairs):
                 raise InputError(f"there are {len(pairs)} pairs and {len(values)} {name}.")
-        rows = []
+        rows: list[Row] = []
         # By iteration, since a pandas column would take a position for one of its row names.
         given: list[Any] = [repeat(None) if each is None else each for each in (labels, groups)]
         for index, (pair, label, group) in enumerate(zip(pairs, *given, strict=False)):
+            texts = (pair,) if isinstance(pair, str | Span) else pair
+            wanted = (len(rows[0].texts),) if rows else (1, 2)
             if (
-                isinstance(pair, str | Mapping)
-                or not isinstance(pair, Collection)
-                or len(pair) != 2
+                isinstance(texts, Mapping)
+                or not isinstance(texts, Collection)
+                or len(texts) not in wanted
             ):
                 raise InputError(
-                    f"pair {index}: expected two texts, got {str(pair)[:40]!r}; "
-                    "give a list of (text, text) tuples."
+                    f"pair {index}: expected {'one text' if wanted == (1,) else 'two texts'}, got "
+                    f"{str(pair)[:40]!r}; give a list of (text, text) tuples, or a list of texts."
                 )
-            if labels is not None and not math.isfinite(label := float(label)):
-                raise InputError(f"pair {index}: the label is {label}; leave the pair out.")
-            rows.append(Row(tuple(pair), f"pair {index}", group=group, label=label))
-        return Pairs(rows)
+            place = f"{'pair' if len(texts) == 2 else 'text'} {index}"
+            if labels is not None and not isinstance(label, str):
+                if isinstance(label, Collection):
+                    label = list(label)
+                elif label is None or not math.isfinite(label := float(label)):
+                    raise InputError(f"{place}: the label is {label}; leave it out.")
+            rows.append(Row(tuple(texts), place, group=group, label=label))
+        if labels is None or all(isinstance(row.label, float) for row in rows):
+            return Pairs(rows)
+        return _labelled(rows, Reader(), None, "the list", None)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,10 +88,29 @@ class Pairs:
         """The pairs at some positions, or where a mask is true."""
         return Pairs([self.rows[i] for i in np.arange(len(self))[indexes].tolist()], self.target)
 
+    @property
+    def task(self) -> str:
+        """What the labels are: "score", "class" or "multilabel"."""
+        label = self.rows[0].label if self.rows else None
+        return (
+            "class"
+            if isinstance(label, str)
+            else "multilabel"
+            if isinstance(label, tuple)
+            else "score"
+        )
+
+    @property
+    def paired(self) -> bool:
+        """Whether each row has two texts."""
+        return not self.rows or len(self.rows[0].texts) == 2
+
     @cached_property
     def labels(self) -> np.ndarray:
-        """Each pair's label, or NaN."""
-        return np.array([row.label for row in self.rows], float)
+        """Each row's label, or NaN."""
+        if self.task == "score":
+            return np.array([row.label for row in self.rows], float)
+        return np.fromiter((row.label for row in self.rows), object, len(self))
 
     @cached_property
     def groups(self) -> np.ndarray:
@@ -85,7 +118,7 @@ class Pairs:
         return np.array([row.group or "" for row in self.rows], str)
 
     @cached_property
-    def votes(self) -> list[list[float]]:
+    def votes(self) -> list[list[Any]]:
         """Each pair's ratings, without abstentions."""
         return [[vote for vote in row.ratings or () if vote is not None] for row in self.rows]
 
@@ -110,46 +143,91 @@ class Pairs:
         return digest.hexdigest()
 
 
-Data = Pairs | PathLike | Sequence[PathLike]
+# `Pairs`, a path, a table in memory such as a DataFrame or a list of dicts, or a list of those.
+Data = Any
 
 
-def sources_of(data: Data | None) -> list[PathLike]:
-    if data is None or isinstance(data, Pairs):
+def named_sources(data: Data) -> list[tuple[str, Any]]:
+    """Each data set, with its name for a message."""
+    if data is None:
         return []
-    return [data] if isinstance(data, str | os.PathLike) else list(data)
+    one = isinstance(data, str | os.PathLike | Pairs) or in_memory(data)
+    sources = [data] if one else list(data)
+    for each in sources:
+        if not (isinstance(each, str | os.PathLike | Pairs) or in_memory(each)):
+            raise UsageError(
+                f"{str(each)[:40]!r} is not a data set; give a path, a DataFrame, a list of "
+                "dicts, or Pairs.of(texts, labels)."
+            )
+    return [
+        (str(each), each)
+        if isinstance(each, str | os.PathLike)
+        else (f"the {type(each).__name__}" + f" at {number}" * (not one), each)
+        for number, each in enumerate(sources)
+    ]
+
+
+def is_given(data: Data) -> bool:
+    return in_memory(data) or bool(data)
+
+
+def sources_of(data: Data) -> list[PathLike]:
+    """The paths among the data."""
+    return [each for _, each in named_sources(data) if isinstance(each, str | os.PathLike)]
+
+
+def take_reader(reader: Reader | None, keywords: dict[str, Any], only: bool = False) -> Reader:
+    """The reader, with the reading options that are taken out of `keywords`.
+
+    With `only`, no other keyword may be there.
+    """
+    if "text" in keywords:
+        keywords["column"] = keywords.pop("text")
+    names = [each.name for each in fields(ReadOptions)]
+    options = {name: keywords.pop(name) for name in names if name in keywords}
+    if only and keywords:
+        raise UsageError(
+            f"there is no keyword {next(iter(keywords))!r}; use text, {', '.join(names)}."
+        )
+    reader = reader or Reader()
+    if options:
+        reader = copy.copy(reader)  # The two share one list of skipped rows.
+        reader.options = replace(reader.options, **options)
+    return reader
 
 
 def read_pairs(
-    data: Data, reader: Reader | None = None, target: str | None = None, labels: bool | None = True
+    data: Data,
+    reader: Reader | None = None,
+    target: str | None = None,
+    labels: bool | None = True,
+    *,
+    task: str | None = None,
+    **columns: Any,
 ) -> Pairs:
     """Read one or more data sets. `labels=None` takes them if there are any, False ignores them.
 
     `target` makes the labels from the raters' votes: their mean, median or disagreement.
+    Without `task`, numbers are scores, words are classes, and lists are multi-label.
+    `columns` are `ReadOptions`' keywords, such as `label="intent"`.
     """
-    if isinstance(data, Pairs):
-        return data
     if target is not None and target not in TARGETS:
         raise UsageError(f"the target is {target!r}; use one of {', '.join(TARGETS)}.")
-    reader = reader or Reader()
+    if task is not None and task not in classes.TASKS:
+        raise UsageError(f"the task is {task!r}; use one of {', '.join(classes.TASKS)}.")
+    reader = take_reader(reader, columns, only=True)
     parts: list[Pairs] = []
-    for source in sources_of(data):
-        rows = list(reader.pairs(source, labels))
-        labelled = any(row.label is not None or row.ratings for row in rows)
-        if labels and rows and not labelled:
-            raise InputError(
-                f"{source} has no labels (the columns are {', '.join(map(repr, rows[0].cells))}); "
-                "name them with --label or --raters, or use the labelled file."
-            )
-        if labels is False or not labelled:
-            part = Pairs([replace(row, label=None, ratings=None) for row in rows])
+    for name, source in named_sources(data):
+        if not isinstance(source, Pairs):
+            part = _read(source, name, reader, target, labels, task)
+        elif task in (None, source.task) or not source or source.rows[0].label is None:
+            part = source
         else:
-            part = _labelled(rows, reader, target, str(source))
-        if not part.rows:
-            raise InputError(f"{source} holds no usable pairs; check that it is the right file.")
-        _warn_of_tiny_groups(part, str(source))
-        _warn_of_outliers(part)
-        if parts and labelled and labels:
-            warn_of_other_scale(part, str(source), parts[0], "the first data set")
+            part = _labelled(source.rows, reader, None, name, task)
+        if parts:
+            check_alike(part, name, parts[0], "the first data set", bool(labels))
+        if part and part.rows[0].label is not None:
+            task = part.task
         parts.append(part)
     if not parts:
         raise UsageError("no data was given; name a file or a folder.")
@@ -158,13 +236,47 @@ def read_pairs(
     return sum(parts[1:], parts[0])
 
 
-def listed(names: Sequence[str], most: int = 5) -> str:
-    """Names for a message, escaped, and short however many and long they are."""
-    shown = ", ".join(repr(name[:40]) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def _read(
+    source: Any,
+    name: str,
+    reader: Reader,
+    target: str | None,
+    labels: bool | None,
+    task: str | None,
+) -> Pairs:
+    rows = list(reader.pairs(source, labels))
+    labelled = any(row.label is not None or row.ratings for row in rows)
+    if labels and rows and not labelled:
+        raise InputError(
+            f"{name} has no labels (the columns are {', '.join(map(repr, rows[0].cells))}); "
+            "name them with --label or --raters, or use the labelled file."
+        )
+    if labels is False or not labelled:
+        part = Pairs([replace(row, label=None, ratings=None) for row in rows])
+    else:
+        part = _labelled(rows, reader, target, name, task)
+    if not part.rows:
+        raise InputError(f"{name} holds no usable pairs; check that it is the right file.")
+    _warn_of_tiny_groups(part, name)
+    _warn_of_outliers(part)
+    return part
 
 
-def warn_of_other_scale(pairs: Pairs, name: str, reference: Pairs, reference_name: str) -> None:
+def check_alike(
+    pairs: Pairs, name: str, reference: Pairs, reference_name: str, labels: bool = True
+) -> None:
+    """Refuse to mix pairs with single texts, and warn of scores on another scale."""
+    if pairs.paired != reference.paired:
+        kinds = ["pairs" if each.paired else "single texts" for each in (pairs, reference)]
+        raise InputError(
+            f"{name} holds {kinds[0]}, and {reference_name} {kinds[1]}; name the texts with "
+            "--column, or --text-a and --text-b."
+        )
+    if labels and pairs.task == reference.task == "score":
+        _warn_of_other_scale(pairs, name, reference, reference_name)
+
+
+def _warn_of_other_scale(pairs: Pairs, name: str, reference: Pairs, reference_name: str) -> None:
     """Warn if many labels lie well outside the reference's range, or all in a small part of it."""
     labels, low, high = pairs.labels, reference.labels.min(), reference.labels.max()
     margin = (high - low) / 10
@@ -191,7 +303,7 @@ def _warn_of_tiny_groups(pairs: Pairs, source: str) -> None:
 
 def _warn_of_outliers(pairs: Pairs) -> None:
     """A mistyped vote or a row of totals would stretch the scale of every score."""
-    if pairs.rows[0].label is None or pairs.rows[0].scale is not None:
+    if not isinstance(pairs.rows[0].label, float) or pairs.rows[0].scale is not None:
         return
     cast = pairs.votes if pairs.target else [[row.label] for row in pairs.rows]
     values = np.concatenate(cast)
@@ -212,9 +324,17 @@ def _warn_of_outliers(pairs: Pairs) -> None:
         )
 
 
-def _labelled(rows: list[Row], reader: Reader, target: str | None, source: str) -> Pairs:
+def _labelled(
+    rows: list[Row], reader: Reader, target: str | None, source: str, task: str | None
+) -> Pairs:
+    hint = "" if task or target else " (for classes, pass --task class)"
+    task = task or ("score" if target else classes.infer_task(rows, reader))
+    if task != "score":
+        if target is not None:
+            raise UsageError(f"--target makes scores, and the task is {task}; drop one of them.")
+        return Pairs(classes.parse(rows, reader, task))
     if target is not None and not any(row.ratings for row in rows):
-        raise UsageError(f"--target needs votes, and {source} has none; name them with --raters.")
+        raise UsageError(f"--target needs votes, and {source} has none; see --raters and --votes.")
     if rows[0].label is None:
         target = target or "mean"
     elif target is None and reader.options.raters:
@@ -241,7 +361,7 @@ def _labelled(rows: list[Row], reader: Reader, target: str | None, source: str) 
             )
             votes = [vote for vote in ratings or () if vote is not None]
             if target is None:
-                kept.append(replace(row, label=number(row.label, "score"), ratings=ratings))
+                kept.append(replace(row, label=number(row.label, "score", hint), ratings=ratings))
             elif len(votes) >= TARGETS[target][1]:
                 kept.append(replace(row, label=float(TARGETS[target][0](votes)), ratings=ratings))
             else:

@@ -9,8 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from embedcache.files import PathLike, check_output
 from embedcache.tables import SUFFIXES, USE_PAIR, ReadOptions, suffix_of, write_table, write_tables
 from trainers.data.merging import plain_record
@@ -46,7 +44,7 @@ def write_parts(
     return {name: paths[name] for name in parts}
 
 
-def write_scored(out: PathLike, blocks: Iterable[tuple[Pairs, Mapping[str, np.ndarray]]]) -> int:
+def write_scored(out: PathLike, blocks: Iterable[tuple[Pairs, Mapping[str, list[Any]]]]) -> int:
     """Write each block's rows with its new columns, and return the number of rows.
 
     The blocks wait in a temporary file, since the last row may still bring a column of its own.
@@ -63,7 +61,7 @@ def write_scored(out: PathLike, blocks: Iterable[tuple[Pairs, Mapping[str, np.nd
             def __iter__(self) -> Iterator[dict[str, Any]]:
                 spool.seek(0)
                 for rows, columns in (pickle.load(spool) for _ in sizes):
-                    added = {_unused(name, taken): each.tolist() for name, each in columns.items()}
+                    added = {_unused(name, taken): each for name, each in columns.items()}
                     for at, cells in enumerate(rows):
                         yield cells | {name: values[at] for name, values in added.items()}
 

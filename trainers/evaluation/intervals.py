@@ -9,7 +9,7 @@ import numpy as np
 
 from trainers import validation
 from trainers.data.pairs import Pairs
-from trainers.evaluation.metrics import spearman
+from trainers.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -17,15 +17,20 @@ _MIN_UNITS = 5  # With fewer, the resamples hardly differ and an interval is far
 
 
 def bootstrap(
-    systems: Sequence[Sequence[np.ndarray]], pairs: Pairs, resamples: int, seed: int = 0
+    task: Task, systems: Sequence[Sequence[np.ndarray]], pairs: Pairs, resamples: int, seed: int = 0
 ) -> tuple[np.ndarray, str] | None:
-    """Return (systems, resamples) of the mean Spearman, and what was resampled.
+    """Return (systems, resamples) of the task's metric, and what was resampled.
 
-    A system is its predictions under each seed. Whole units are drawn within each stratum, and all
+    A system is its outputs under each seed. Whole units are drawn within each stratum, and all
     systems get the same draws. The result is None where there are too few units.
     """
+    truth = task.truth(pairs)
+
+    def defined(rows: np.ndarray) -> bool:
+        return len(rows) > 0 and bool(task.classes or np.ptp(truth[rows]))
+
     groups = [np.flatnonzero(pairs.groups == name) for name in np.unique(pairs.groups)]
-    groups = [rows for rows in groups if np.ptp(pairs.labels[rows])]
+    groups = list(filter(defined, groups))
     if not groups:
         return None
     split = validation.assign_folds(pairs, _MIN_UNITS, seed)
@@ -44,9 +49,12 @@ def bootstrap(
     split.warn("The bootstrap resamples")
 
     def scores(rows: np.ndarray) -> np.ndarray:
-        labels = pairs.labels[rows]
+        labels = truth[rows]
         return np.array(
-            [np.mean([spearman(each[rows], labels) or 0.0 for each in seeds]) for seeds in systems]
+            [
+                np.mean([task.measure(each[rows], labels) or 0.0 for each in seeds])
+                for seeds in systems
+            ]
         )
 
     # A group within one unit always scores the same, and counts as often as it is drawn.
@@ -62,7 +70,7 @@ def bootstrap(
             taken = np.repeat(rows, counts[split.units[rows]])
             if known is not None:
                 found += [known] * (len(taken) // len(rows))
-            elif len(taken) and np.ptp(pairs.labels[taken]):
+            elif defined(taken):
                 found.append(scores(taken))
         draws[:, draw] = np.mean(found, axis=0) if found else 0.0
     return draws, split.by

@@ -1,4 +1,4 @@
-"""Spearman, Pearson, MSE and ordinal Krippendorff's alpha. An undefined figure is None."""
+"""Spearman, Pearson, MSE, AUC and ordinal Krippendorff's alpha. An undefined figure is None."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from trainers.data.pairs import Pairs, listed
+from trainers.data.classes import listed
+from trainers.data.pairs import Pairs
 from trainers.data.scale import Scale, to_levels
+
+_METRICS = ("spearman", "pearson", "mse", "alpha", "auc")
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
@@ -25,6 +28,14 @@ def pearson(first: np.ndarray, second: np.ndarray) -> float | None:
 
 def spearman(first: np.ndarray, second: np.ndarray) -> float | None:
     return pearson(ranks(first), ranks(second))
+
+
+def auc(values: np.ndarray, positive: np.ndarray) -> float | None:
+    """The area under the ROC curve, from the ranks (Mann-Whitney)."""
+    count = int(positive.sum())
+    if count in (0, len(values)):
+        return None
+    return float((ranks(values)[positive].mean() - (count + 1) / 2) / (len(values) - count))
 
 
 def ordinal_alpha(values: np.ndarray, units: np.ndarray) -> float | None:
@@ -54,7 +65,7 @@ def score(predictions: np.ndarray, pairs: Pairs) -> dict[str, Any]:
     undefined = [name for name, part in parts.items() if "reason" in part]
     failed = [name for name in undefined if np.ptp(labels[masks[name]])]
     report: dict[str, Any] = {"n": len(labels)}
-    for metric in ["spearman", "pearson", "mse"] + ([] if levels is None else ["alpha"]):
+    for metric in [name for name in _METRICS if name in next(iter(parts.values()))]:
         defined = [part[metric] for part in parts.values() if part[metric] is not None]
         zeros = [0.0 for name in failed if parts[name][metric] is None]
         report[metric] = float(np.mean(defined + zeros)) if defined else None
@@ -83,6 +94,8 @@ def _score(
         whole = (predictions == np.round(predictions)).all()
         both = np.concatenate([labels, predictions if whole else to_levels(predictions, levels)])
         report["alpha"] = ordinal_alpha(both, np.tile(np.arange(len(labels)), 2))
+        if levels.tolist() == [0, 1]:
+            report["auc"] = auc(predictions, labels == 1)
     if report["spearman"] is None:
         constant = "labels" if not np.ptp(labels) else "predictions"
         cause = "there is only one pair" if len(labels) < 2 else f"the {constant} are constant"

@@ -14,10 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embedcache import InputError, UsageError
+from embedcache import InputError
 from embedcache.files import PathLike
 from embedcache.keys import text_of
 from embedcache.tables import (
+    PREDICTION,
+    PREDICTION_COLUMNS,
+    PROBABILITY,
+    ROLES,
     USE_PAIR,
     Reader,
     ReadOptions,
@@ -27,58 +31,94 @@ from embedcache.tables import (
     open_table,
     plain,
 )
+from trainers.data.classes import class_name, class_names
 from trainers.data.numbers import decimal_mark, to_number
-from trainers.data.pairs import Data, Pairs, read_pairs
-from trainers.evaluation.metrics import score
+from trainers.data.pairs import Pairs
 
 log = logging.getLogger(__name__)
 
-_PREDICTION = re.compile(r"prediction\d*|predscore|predicted|pred")
-_IDS = ("id", "pairid", "rowid")
+# With a number where `predict` found the name taken.
+_PREDICTION = re.compile("|".join([rf"{PREDICTION}\d+", *map(plain, PREDICTION_COLUMNS)]))
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     place: str
     value: Any
     id: str | None
     group: str | None
     cells: dict[str, Any]
+    column: str  # The one that holds `value`.
 
 
-def evaluate(
-    predictions: PathLike | np.ndarray,
-    data: Data,
-    *,
-    reader: Reader | None = None,
-    target: str | None = None,
-) -> dict[str, Any]:
-    """Score a file from `predict`, a submission, or an array in the data's order, against labels.
+def read_lines(path: PathLike, options: ReadOptions) -> list[Line]:
+    return list(_lines(Path(path), options))
 
-    A file's rows are joined by id where both sides have one, else by texts, else by order.
-    """
-    reader = reader or Reader()
-    if str(predictions) == "-" == str(data):
-        raise UsageError("only one of the two can be standard input; name a file for the other.")
-    pairs = read_pairs(data, reader, target)
-    if isinstance(predictions, np.ndarray):
-        if predictions.shape != (len(pairs),) or not np.isfinite(predictions).all():
-            raise InputError(f"give one finite prediction for each of the {len(pairs)} pairs.")
-        return score(predictions.astype(float), pairs)
-    lines = list(_lines(Path(predictions), reader.options))
+
+def join(lines: list[Line], pairs: Pairs, name: str) -> list[Line]:
+    """Each row's line: by id where both sides have one, else by texts, else by order."""
     by_id = all(line.id for line in lines) and all(row.id for row in pairs.rows)
-    matched = (_by_id if by_id else _by_texts)(lines, pairs, str(predictions))
-    given = reader.options.decimal if any("," in str(line.value) for line in matched) else None
-    mark = decimal_mark(((line.place, line.value) for line in matched), given)
-    values = [to_number(line.value, mark) for line in matched]
-    for line, value in zip(matched, values, strict=True):
+    return (_by_id if by_id else _by_texts)(lines, pairs, name)
+
+
+def holds_classes(lines: list[Line]) -> bool:
+    """Whether each prediction names one of the columns of probabilities, as a classifier's does."""
+    names = _probability_columns(lines[0]) if lines else {}
+    return bool(names) and all(
+        not isinstance(line.value, float) and _restored(line.value) in names for line in lines
+    )
+
+
+def holds_scores(lines: list[Line]) -> bool:
+    values = [to_number(line.value, "") for line in lines]
+    return not _probability_columns(lines[0]) and all(value is not None for value in values)
+
+
+def scores_in(lines: list[Line], decimal: str | None) -> np.ndarray:
+    return _numbers([(line.place, line.value) for line in lines], decimal, "prediction")
+
+
+def classes_in(lines: list[Line], task: str) -> list[Any]:
+    found = []
+    for line in lines:
+        cell = _restored(line.value) if isinstance(line.value, str) else line.value
+        try:
+            found.append(class_name(cell) if task == "class" else class_names(cell))
+        except InputError as error:
+            reason = str(error).replace("the label", "the prediction")
+            raise InputError(f"{line.place}: {reason}; fix it.") from None
+    return found
+
+
+def probabilities_in(lines: list[Line], decimal: str | None) -> dict[str, np.ndarray]:
+    """Each class that has a column of probabilities, in the file's order."""
+    return {
+        name: _numbers([(x.place, x.cells.get(column)) for x in lines], decimal, "probability")
+        for name, column in _probability_columns(lines[0]).items()
+    }
+
+
+def _probability_columns(line: Line) -> dict[str, str]:
+    """They follow the prediction. One that `predict` had to rename stands for the earlier one."""
+    names = list(line.cells)
+    after = names[names.index(line.column) + 1 :] if line.column in names else []
+    before = set(names) - set(after)
+    found = {}
+    for column in [column for column in after if column.startswith(PROBABILITY)]:
+        stem = re.sub(r"_\d+$", "", column)
+        found[(stem if stem in before else column).removeprefix(PROBABILITY)] = column
+    return found
+
+
+def _numbers(cells: list[tuple[str, Any]], decimal: str | None, what: str) -> np.ndarray:
+    mark = decimal_mark(cells, decimal if any("," in str(cell) for _, cell in cells) else None)
+    values = [to_number(cell, mark) for _, cell in cells]
+    for (place, cell), value in zip(cells, values, strict=True):
         if value is None:
-            raise InputError(
-                f'{line.place}: the prediction "{line.value}" is not a number; fix it.'
-            )
-    return score(np.array(values), pairs)
+            raise InputError(f'{place}: the {what} "{cell}" is not a number; fix it.')
+    return np.array(values)
 
 
-def _lines(path: Path, options: ReadOptions) -> Iterator[_Line]:
+def _lines(path: Path, options: ReadOptions) -> Iterator[Line]:
     if path.suffix.lower() == ".zip":
         with tempfile.TemporaryDirectory() as folder:
             _unpack(path, Path(folder))
@@ -105,7 +145,7 @@ def _unpack(path: Path, folder: Path) -> None:
         raise InputError(f"{path} is not a sound zip file ({error}); write it again.") from error
 
 
-def _file_lines(path: Path, options: ReadOptions, language: str | None) -> Iterator[_Line]:
+def _file_lines(path: Path, options: ReadOptions, language: str | None) -> Iterator[Line]:
     def recognise(cells: Sequence[Any]) -> int:
         return len(cells) * any(_PREDICTION.fullmatch(plain(cell)) for cell in cells)
 
@@ -113,24 +153,23 @@ def _file_lines(path: Path, options: ReadOptions, language: str | None) -> Itera
         names = {plain(column): column for column in table.columns}
         if not (found := [names[name] for name in names if _PREDICTION.fullmatch(name)]):
             raise InputError(
-                f"{table.name} has no column named prediction or Pred_Score; "
+                f"{table.name} has no column named {' or '.join(PREDICTION_COLUMNS[:2])}; "
                 "give the predictions first and the labelled data second."
             )
         if len(found) > 1:
             log.info("%s: of its columns of predictions, %r is scored.", table.name, found[-1])
         ids = [names[name] for name in USE_PAIR if name in names]
         ids = (
-            ids or [names[name] for name in (plain(options.id) or "-", *_IDS) if name in names][:1]
+            ids
+            or [names[name] for name in (plain(options.id) or "-", *ROLES["id"]) if name in names][
+                :1
+            ]
         )
-        groups = [
-            names[n]
-            for n in (plain(options.group) or "-", "language", "lang", "group")
-            if n in names
-        ]
+        groups = [names[n] for n in (plain(options.group) or "-", *ROLES["group"]) if n in names]
         for place, record in table.records:
             id = " ".join(_restored(record.get(column)) for column in ids)
             group = _restored(record.get(groups[0])) if groups else language
-            yield _Line(place, record.get(found[-1]), id or None, group, record)
+            yield Line(place, record.get(found[-1]), id or None, group, record, found[-1])
 
 
 def _restored(cell: Any) -> str:
@@ -139,9 +178,9 @@ def _restored(cell: Any) -> str:
     return (text[1:] if text[:1] == "'" and defuse(text[1:]) == text else text).strip()
 
 
-def _by_id(lines: list[_Line], pairs: Pairs, name: str) -> list[_Line]:
+def _by_id(lines: list[Line], pairs: Pairs, name: str) -> list[Line]:
     grouped = all(line.group for line in lines) and all(row.group for row in pairs.rows)
-    waiting: dict[tuple[Any, Any], deque[_Line]] = defaultdict(deque)
+    waiting: dict[tuple[Any, Any], deque[Line]] = defaultdict(deque)
     for line in lines:
         waiting[line.group if grouped else None, line.id].append(line)
     keys = [(row.group if grouped else None, _restored(row.id)) for row in pairs.rows]
@@ -156,7 +195,7 @@ def _by_id(lines: list[_Line], pairs: Pairs, name: str) -> list[_Line]:
     return [line for line in matched if line is not None]
 
 
-def _by_texts(lines: list[_Line], pairs: Pairs, name: str) -> list[_Line]:
+def _by_texts(lines: list[Line], pairs: Pairs, name: str) -> list[Line]:
     """Where the predictions carry their texts, those say which row is which."""
 
     def texts(cells: dict[str, Any], columns: list[str]) -> tuple[str, ...]:
@@ -172,7 +211,7 @@ def _by_texts(lines: list[_Line], pairs: Pairs, name: str) -> list[_Line]:
             )
         return lines
     theirs = [named[plain(column)] for column in columns]
-    waiting: dict[tuple[str, ...], deque[_Line]] = defaultdict(deque)
+    waiting: dict[tuple[str, ...], deque[Line]] = defaultdict(deque)
     for line in lines:
         waiting[texts(line.cells, theirs)].append(line)
     matched = []

@@ -12,7 +12,7 @@ import numpy as np
 
 from embedcache import InputError, UsageError
 from embedcache.files import PathLike, staged
-from embedcache.tables import SUBMISSIONS, check_suffix, write_delimited, write_table
+from embedcache.tables import PREDICTION, SUBMISSIONS, check_suffix, write_delimited, write_table
 from trainers.data.pairs import Pairs
 from trainers.data.writing import write_scored
 
@@ -39,7 +39,19 @@ def write_predictions(
         _, [id], prediction = SUBMISSIONS[form]
         write_table(out, [{id: row.id, prediction: value} for row, value in both])
     else:
-        write_scored(out, [(pairs, {"prediction": scores})])
+        write_scored(
+            out,
+            [
+                (
+                    pairs,
+                    {
+                        PREDICTION: scores.tolist()
+                        if isinstance(scores, np.ndarray)
+                        else list(scores)
+                    },
+                )
+            ],
+        )
 
 
 def _write_comedi(out: PathLike, pairs: Pairs, scores: np.ndarray) -> None:

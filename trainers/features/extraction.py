@@ -1,42 +1,36 @@
-"""A pair's vectors and texts to features. All but `concat` ignore the pair's order."""
+"""A row's vectors and texts to features. All but `concat` and the directed ones ignore order."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from embedcache import UsageError
+from embedcache.keys import Text
 from trainers.data.pairs import Pairs
-from trainers.features import lexical
+from trainers.features import bags, lexical
 from trainers.features.inputs import Inputs
 from trainers.features.learned import JOINS, LearnedFeature, project
-from trainers.features.vectors import PairedVectors, moments, standardise
+from trainers.features.sample import Sample
+from trainers.features.vectors import PairedVectors, moments
 
-NARROW = ("cosine", "standard", "learned", "topic", "overlap", "length")
-WIDE = ("diff", "product", "concat")
-OF_TEXTS = ("overlap", "length")
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Pairs as a matrix, whose first columns are the summaries, standardised."""
-
-    x: np.ndarray
-    summaries: tuple[str, ...]  # the feature that each of those columns belongs to
-    groups: np.ndarray  # numbered as in training; an unknown group has the next number
-    pairs: Pairs
-    group_count: int = 1
-
-    @property
-    def narrow(self) -> int:
-        return len(self.summaries)
-
-    def take(self, indexes: Any) -> Sample:
-        pairs = self.pairs.take(indexes)
-        return replace(self, x=self.x[indexes], groups=self.groups[indexes], pairs=pairs)
+NARROW = ("cosine", "standard", "learned", "topic", "overlap", "ngrams", "length", "direction")
+# Per-dimension features of the standardised vectors. `concat` is the raw ones.
+_WIDE: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "diff": lambda u, v: np.abs(u - v),
+    "product": np.multiply,
+    "delta": np.subtract,
+    "vector": JOINS["topic"],
+}
+WIDE = (*_WIDE, "concat")
+SPARSE = ("words", "characters", "word_delta")
+OF_TEXTS = ("overlap", "ngrams", "length", *SPARSE)
+_OF_SINGLE_TEXTS = ("vector", "concat", "topic", "length", "words", "characters")
+# What `directed` adds, each where the undirected feature beside it is in use.
+DIRECTED = {"direction": None, "delta": "diff", "word_delta": "words"}
 
 
 def number_groups(pairs: Pairs, known: Sequence[str]) -> np.ndarray:
@@ -60,18 +54,27 @@ class Features:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if not self.names or not set(self.names) <= {*NARROW, *WIDE}:
+        if not self.names or not set(self.names) <= {*NARROW, *WIDE, *SPARSE}:
             raise UsageError(
                 f"the features are {','.join(self.names)!r}; "
-                f"choose from {', '.join(NARROW + WIDE)}."
+                f"choose from {', '.join(NARROW + WIDE + SPARSE)}."
             )
 
-    def fit(self, inputs: Inputs, weights: np.ndarray, seed: int) -> Sample:
-        """Fit, and return these pairs' features; `learned` comes from held-out folds."""
-        self.groups = np.unique(inputs.pairs.groups).tolist()
-        groups, learner = number_groups(inputs.pairs, self.groups), None
+    def fit(
+        self, inputs: Inputs, weights: np.ndarray, seed: int, targets: np.ndarray | None = None
+    ) -> Sample:
+        """Fit, and return these rows' features; the learned ones come from held-out folds."""
+        pairs = inputs.pairs
+        if not pairs.paired and (unfit := [n for n in self.names if n not in _OF_SINGLE_TEXTS]):
+            raise UsageError(
+                f"the feature {unfit[0]} needs pairs; for single texts, drop --directed and choose "
+                f"from {', '.join(_OF_SINGLE_TEXTS)}."
+            )
+        self.groups = np.unique(pairs.groups).tolist()
+        groups, learner = number_groups(pairs, self.groups), None
         if {*JOINS} & {*self.names}:
-            learner = LearnedFeature(inputs.pairs, groups, weights, seed)
+            targets = pairs.labels if targets is None else targets
+            learner = LearnedFeature(pairs, targets, groups, weights, seed)
         return self._sample(inputs, groups, fitting=True, learner=learner)
 
     def transform(self, inputs: Inputs) -> Sample:
@@ -84,49 +87,39 @@ class Features:
         fitting: bool,
         learner: LearnedFeature | None = None,
     ) -> Sample:
-        narrow = [np.empty((len(inputs), 0), np.float32)]
-        wide: list[np.ndarray] = []
-        kinds: tuple[str, ...] = ()
-        for name, block in self._blocks(inputs, groups, fitting, learner):
-            (wide if name in WIDE else narrow).append(block)
-            kinds += () if name in WIDE else (name,) * block.shape[1]
-        summaries = np.hstack(narrow, dtype=np.float32)
+        # A text that two groups use is standardised once for each.
+        slots = len(self.groups) + 1
+        used, sides = np.unique(inputs.sides * slots + groups[:, None], return_inverse=True)
+        (numbers, owners), sides = np.divmod(used, slots), sides.reshape(inputs.sides.shape)
+        raw = [PairedVectors(table, inputs.sides) for table in inputs.tables]
+        standardised, narrow = [], []
+        for space, vectors in enumerate(raw):
+            if "cosine" in self.names:
+                narrow.append(("cosine", vectors.cosines()))
+            if {"standard", *JOINS, *_WIDE} & {*self.names}:
+                if fitting:
+                    mean, spread = moments(vectors.vectors, numbers, owners, len(self.groups))
+                    self.arrays |= {f"mean{space}": mean, f"spread{space}": spread}
+                scaling = groups, self.arrays[f"mean{space}"], self.arrays[f"spread{space}"]
+                standardised.append(PairedVectors(vectors.vectors, inputs.sides, scaling))
+                narrow += self._of_vectors(standardised[-1], space, learner)
+        texts = [inputs.texts[number] for number in numbers.tolist()]
+        narrow += self._of_texts(texts, sides, fitting)
+
+        kinds = tuple(name for name, block in narrow for _ in range(block.shape[1]))
+        summaries = np.hstack(
+            [np.empty((len(inputs), 0)), *(x for _, x in narrow)], dtype=np.float32
+        )
         if fitting:
             self.arrays["centre"] = summaries.mean(axis=0)
             spread = summaries.std(axis=0)
             self.arrays["spread"] = np.where(spread > 1e-6, spread, np.inf).astype(np.float32)
         summaries = (summaries - self.arrays["centre"]) / self.arrays["spread"]
-        return Sample(np.hstack([summaries, *wide]), kinds, groups, inputs.pairs, len(self.groups))
+        x, wide = self._with_wide(summaries, raw, standardised)
+        sparse = dict(self._bags(texts, sides, fitting))
+        return Sample(x, kinds, groups, inputs.pairs, len(self.groups), wide, sparse)
 
-    def _blocks(
-        self, inputs: Inputs, groups: np.ndarray, fitting: bool, learner: LearnedFeature | None
-    ) -> Iterator[tuple[str, np.ndarray]]:
-        # A text that two groups use is standardised once for each.
-        slots = len(self.groups) + 1
-        used, sides = np.unique(inputs.sides * slots + groups[:, None], return_inverse=True)
-        (numbers, owners), sides = np.divmod(used, slots), sides.reshape(-1, 2)
-        for space, table in enumerate(inputs.tables):
-            vectors = table[numbers]
-            if "cosine" in self.names:
-                yield "cosine", PairedVectors(vectors, sides).cosines()
-            if "concat" in self.names:
-                yield "concat", np.hstack(PairedVectors(vectors, sides).whole())
-            if {"standard", *JOINS, "diff", "product"} & {*self.names}:
-                if fitting:
-                    mean, spread = moments(vectors, owners, len(self.groups))
-                    self.arrays |= {f"mean{space}": mean, f"spread{space}": spread}
-                mean, spread = self.arrays[f"mean{space}"], self.arrays[f"spread{space}"]
-                standardise(vectors, owners, mean, spread)
-                yield from self._standardised(PairedVectors(vectors, sides), space, learner)
-        texts = [inputs.texts[number] for number in numbers.tolist()]
-        if "overlap" in self.names:
-            tokens = lexical.tokenise(texts)
-            self.rarity = lexical.rarity(tokens) if fitting else self.rarity
-            yield "overlap", lexical.overlaps(texts, tokens, sides, self.rarity)
-        if "length" in self.names:
-            yield "length", lexical.lengths(texts, sides)
-
-    def _standardised(
+    def _of_vectors(
         self, paired: PairedVectors, space: int, learner: LearnedFeature | None
     ) -> Iterator[tuple[str, np.ndarray]]:
         cosines = paired.dots() / paired.vectors.shape[1]
@@ -138,7 +131,52 @@ class Features:
             else:
                 self.arrays[f"{name}{space}"], held_out = learner.fit(name, paired, cosines)
                 yield name, held_out
-        if "diff" in self.names:
-            yield "diff", np.abs(np.subtract(*paired.whole()))
-        if "product" in self.names:
-            yield "product", np.multiply(*paired.whole())
+
+    def _of_texts(
+        self, texts: list[Text], sides: np.ndarray, fitting: bool
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        if wanted := [name for name in lexical.OVERLAPS if name in self.names]:
+            self.rarity = lexical.rarity(texts) if fitting else self.rarity
+            yield from zip(wanted, lexical.overlaps(wanted, texts, sides, self.rarity), strict=True)
+        if "length" in self.names:
+            yield "length", lexical.lengths(texts, sides)
+
+    def _with_wide(
+        self, summaries: np.ndarray, raw: list[PairedVectors], standardised: list[PairedVectors]
+    ) -> tuple[np.ndarray, tuple[tuple[str, int, int], ...]]:
+        """The whole matrix, filled in place, since the wide blocks can outweigh the vectors."""
+        names = [name for name in ("concat", *_WIDE) if name in self.names]
+        wide = tuple(
+            (
+                name,
+                space,
+                vectors.vectors.shape[1] * (vectors.sides.shape[1] if name == "concat" else 1),
+            )
+            for space, vectors in enumerate(raw)
+            for name in names
+        )
+        start = summaries.shape[1]
+        x = np.empty((len(summaries), start + sum(width for *_, width in wide)), np.float32)
+        x[:, :start] = summaries
+        for name, space, width in wide:
+            for at, u, v in (raw if name == "concat" else standardised)[space].blocks():
+                block = np.hstack([u, v])[:, :width] if name == "concat" else _WIDE[name](u, v)
+                x[at, start : start + width] = block
+            start += width
+        return x, wide
+
+    def _bags(
+        self, texts: list[Text], sides: np.ndarray, fitting: bool
+    ) -> Iterator[tuple[str, Any]]:
+        """For a single text its TF-IDF; for a pair, what only one of its texts holds."""
+        paired = sides.shape[1] == 2
+        for name in [name for name in SPARSE if name in self.names]:
+            counts = bags.counts(texts, name == "characters", paired)
+            if fitting:
+                self.arrays[f"{name}.kept"], self.arrays[f"{name}.idf"] = bags.vocabulary(counts)
+            counts = counts[:, self.arrays[f"{name}.kept"]]
+            if paired:
+                change = counts[sides[:, 0]].sign() - counts[sides[:, 1]].sign()
+                yield name, change if name in DIRECTED else abs(change)
+            else:
+                yield name, bags.tf_idf(counts, self.arrays[f"{name}.idf"])[sides[:, 0]]

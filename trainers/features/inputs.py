@@ -15,7 +15,7 @@ from trainers.data.pairs import Pairs
 
 @dataclass(frozen=True)
 class Inputs:
-    """Each distinct text is held once; `sides` (pairs, 2) points into `texts` and each table."""
+    """Each text is held once; `sides` (rows, 1 or 2) points into `texts` and each table."""
 
     pairs: Pairs
     texts: list[Text]
@@ -32,7 +32,7 @@ class Inputs:
         sides = [
             [numbers.setdefault(text, len(numbers)) for text in row.texts] for row in pairs.rows
         ]
-        table, texts = np.array(sides, np.intp).reshape(-1, 2), list(numbers)
+        table, texts = np.array(sides, np.intp).reshape(-1, 1 + pairs.paired), list(numbers)
         try:
             return Inputs(pairs, texts, vectors(texts), table)
         except TextError as error:

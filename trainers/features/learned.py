@@ -1,4 +1,4 @@
-"""Features that are learned from the labels, one number for each space."""
+"""Features that are learned from the labels, a number for each space and class."""
 
 from __future__ import annotations
 
@@ -15,12 +15,15 @@ from trainers.validation import assign_folds, out_of_fold
 
 _FOLDS = 4
 _PENALTY = 3.0  # times the total weight; the inputs have about unit variance
+_TEXT_PENALTIES = (3.0, 0.3, 0.03)  # For single texts, the one with the least held-out error.
 
 # `learned` weighs each dimension's share in the cosine. `topic` weighs what the pair is about,
-# since some words and subjects draw higher or more divided votes than others.
+# since some words and subjects draw higher or more divided votes than others. `direction` weighs
+# how the second text differs from the first.
 JOINS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "learned": np.multiply,
     "topic": lambda u, v: (u + v) / 2,
+    "direction": np.subtract,
 }
 
 
@@ -33,23 +36,31 @@ def project(
 class LearnedFeature:
     """Ridge regression on the residuals of the plain cosine."""
 
-    def __init__(self, pairs: Pairs, groups: np.ndarray, weights: np.ndarray, seed: int) -> None:
+    def __init__(
+        self, pairs: Pairs, targets: np.ndarray, groups: np.ndarray, weights: np.ndarray, seed: int
+    ) -> None:
+        targets = targets.reshape(len(pairs), -1)
+        if pairs.task == "class" and targets.shape[1] == 2:
+            targets = targets[:, 1:]
+        self._targets = dict.fromkeys(JOINS, targets)
         # Disagreement peaks in the middle of the scale, so similarity is learned from the votes.
-        by_votes = pairs.target == "disagreement"
-        similarity = np.array([sum(v) / len(v) for v in pairs.votes]) if by_votes else pairs.labels
-        self._targets = {"learned": similarity, "topic": pairs.labels}
+        if pairs.target == "disagreement":
+            self._targets["learned"] = np.array([[sum(cast) / len(cast)] for cast in pairs.votes])
         self._weights = weights
         self._groups = groups[:, None] == np.unique(groups)
         self._folds = assign_folds(pairs, _FOLDS, seed).parts
+        self._penalties = (_PENALTY,) if pairs.paired else _TEXT_PENALTIES
 
     def fit(
         self, name: str, paired: PairedVectors, cosines: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the weights, and each pair's value under weights that never saw its fold."""
+        """Return the weights, and each row's values under weights that never saw its fold."""
         known = np.hstack([cosines, cosines**2, self._groups], dtype=float)
         target = self._targets[name]
         line, intercept = ridge.fit(known, target, self._weights, 1e-3)
-        residuals = ((target - known @ line - intercept) / (target.std() or 1))[:, None]
+        spread = target.std(axis=0)
+        residuals = (target - known @ line - intercept) / np.where(spread, spread, 1)
+        solver = ridge.conjugate_gradients if target.shape[1] == 1 else np.linalg.solve
 
         def sums_of(fold: int) -> Sums:
             blocks = paired.blocks(np.flatnonzero(self._folds == fold))
@@ -59,13 +70,17 @@ class LearnedFeature:
             return reduce(Sums.plus, sums)
 
         sums = list(map(sums_of, range(self._folds.max() + 1)))
-        total, fitted = reduce(Sums.plus, sums), []
+        total = reduce(Sums.plus, sums)
 
-        def fit_predict(_: np.ndarray, held: np.ndarray) -> np.ndarray:
-            others = total.minus(sums[self._folds[held][0]])
-            penalty = _PENALTY * others.weight + len(total.x)
-            fitted.append(others.solve(penalty, ridge.conjugate_gradients)[0])
-            return project(name, paired, fitted[-1], np.flatnonzero(held))
+        def trial(penalty: float) -> tuple[np.ndarray, np.ndarray]:
+            fitted = []
 
-        held_out = out_of_fold(self._folds, fit_predict)
-        return np.mean(fitted, axis=0), held_out
+            def fit_predict(_: np.ndarray, held: np.ndarray) -> np.ndarray:
+                others = total.minus(sums[self._folds[held][0]])
+                fitted.append(others.solve(penalty * others.weight + len(total.x), solver)[0])
+                return project(name, paired, fitted[-1], np.flatnonzero(held))
+
+            held_out = out_of_fold(self._folds, fit_predict)
+            return np.mean(fitted, axis=0), held_out
+
+        return min(map(trial, self._penalties), key=lambda x: np.square(x[1] - residuals).sum())

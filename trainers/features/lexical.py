@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from itertools import chain, repeat
 
 import numpy as np
@@ -13,9 +13,12 @@ import numpy as np
 from embedcache import Span
 from embedcache.keys import Text, text_of
 
-_TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s!-/:-@\[-`{-~\u2000-\u206f\u3000-\u9fff]+")
+TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s!-/:-@\[-`{-~\u2000-\u206f\u3000-\u9fff]+")
 _CHARACTERS = 1000  # of each text, for its n-grams
 _BLOCK_PAIRS = 64  # With that, few enough letters for a pair and a trigram to fit in 63 bits.
+
+Mass = Callable[[Set[str]], float]  # The summed rarity of some words.
+Rows = list[list[float]]
 
 
 def dice(first: Set[str], second: Set[str]) -> float:
@@ -27,47 +30,91 @@ def whitespace_dice(first: Text, second: Text) -> float:
     return dice(set(text_of(first).split()), set(text_of(second).split()))
 
 
-def tokenise(texts: Iterable[Text]) -> list[list[str]]:
-    return [_TOKEN.findall(text_of(text).casefold()) for text in texts]
+def _tokens(text: Text) -> list[str]:
+    return TOKEN.findall(text_of(text).casefold())
 
 
-def rarity(tokens: list[list[str]]) -> dict[str, float]:
+def rarity(texts: Sequence[Text]) -> dict[str, float]:
     """Each recurring word's inverse document frequency, from 0 to 1. An unseen word counts as 1."""
-    counts = Counter(chain.from_iterable(map(set, tokens)))
-    most = math.log(len(tokens) + 1)
+    counts = Counter(chain.from_iterable(set(_tokens(text)) for text in texts))
+    most = math.log(len(texts) + 1)
     return {word: round(1 - math.log(n) / most, 3) for word, n in sorted(counts.items()) if n > 1}
 
 
 def overlaps(
-    texts: list[Text], tokens: list[list[str]], sides: np.ndarray, weights: Mapping[str, float]
-) -> np.ndarray:
-    """Return (pairs, 7): words as written, folded and weighted; trigrams; and the target's form."""
-    written, folded = [set(text_of(text).split()) for text in texts], list(map(set, tokens))
+    names: Sequence[str], texts: list[Text], sides: np.ndarray, weights: Mapping[str, float]
+) -> list[np.ndarray]:
+    """Return (pairs, width) for each of these `OVERLAPS`. Only a block's tokens are held."""
 
     def mass(words: Set[str]) -> float:
         return math.fsum(map(weights.get, words, repeat(1.0)))
 
+    found: list[list[np.ndarray]] = [[] for _ in names]
+    for start in range(0, len(sides), _BLOCK_PAIRS):
+        own = [texts[at] for at in sides[start : start + _BLOCK_PAIRS].flat]
+        tokens = list(map(_tokens, own))
+        for name, blocks in zip(names, found, strict=True):
+            blocks.append(np.array(OVERLAPS[name](own, tokens, mass), np.float32))
+    return list(map(np.concatenate, found))
+
+
+def _overlap(texts: list[Text], tokens: list[list[str]], mass: Mass) -> Rows:
+    """Words as written, folded and weighted; trigrams; and the target's form."""
+    written, folded = [set(text_of(text).split()) for text in texts], list(map(set, tokens))
     masses = list(map(mass, folded))
     forms = [t.text[t.start : t.end].casefold() if isinstance(t, Span) else None for t in texts]
-    rows = []
-    for (a, b), grams in zip(sides.tolist(), _trigram_dice(tokens, sides).tolist(), strict=True):
+    trigrams = _block_dice([f" {' '.join(words)[:_CHARACTERS]} " for words in tokens])
+    rows: Rows = []
+    for a, grams in zip(range(0, len(texts), 2), trigrams.tolist(), strict=True):
+        b = a + 1
         shared = mass(folded[a] & folded[b])
         weighted = 2 * shared / max(1e-9, masses[a] + masses[b])
         contained = shared / max(1e-9, min(masses[a], masses[b]))
         plain = (dice(written[a], written[b]), dice(folded[a], folded[b]), grams)
-        rows.append((*plain, weighted, math.sqrt(weighted), contained, forms[a] == forms[b]))
-    return np.array(rows, np.float32).reshape(-1, 7)
+        rows.append([*plain, weighted, math.sqrt(weighted), contained, forms[a] == forms[b]])
+    return rows
 
 
-def _trigram_dice(tokens: list[list[str]], sides: np.ndarray) -> np.ndarray:
-    """Each trigram is one number, so that sorting counts those of many pairs at once."""
-    lines = [f" {' '.join(words)[:_CHARACTERS]} " for words in tokens]
-    blocks = np.array_split(sides, range(_BLOCK_PAIRS, len(sides), _BLOCK_PAIRS))
-    return np.concatenate([_block_dice([lines[at] for at in block.flat]) for block in blocks])
+def _ngrams(texts: list[Text], tokens: list[list[str]], mass: Mass) -> Rows:
+    """Each text's share of common n-grams, its own words, and its numbers; the lesser first."""
+    rows: Rows = []
+    for first, second in zip(tokens[::2], tokens[1::2], strict=True):
+        a, b = set(first), set(second)
+        row = [x for size in (1, 2, 3, 4) for x in sorted(_shared_grams(first, second, size))]
+        numbers = [sum(map(_has_digit, words)) for words in (a - b, b - a, a & b)]
+        sizes = [*sorted([mass(a - b), mass(b - a)]), *sorted(numbers[:2]), numbers[2]]
+        rows.append([*row, *map(math.log1p, sizes)])
+    return rows
+
+
+def _direction(texts: list[Text], tokens: list[list[str]], mass: Mass) -> Rows:
+    """How much more of the first text is in the second than the other way round."""
+    rows: Rows = []
+    for first, second in zip(tokens[::2], tokens[1::2], strict=True):
+        a, b = set(first), set(second)
+        sides = [_shared_grams(first, second, size) for size in (1, 2)]
+        sides.append((math.log1p(mass(a - b)), math.log1p(mass(b - a))))
+        sides += [(math.log1p(len(first)), math.log1p(len(second))), (a <= b, b <= a)]
+        rows.append([x - y for x, y in sides])
+    return rows
+
+
+def _shared_grams(first: list[str], second: list[str], size: int) -> tuple[float, float]:
+    a, b = (Counter(zip(*(x[n:] for n in range(size)), strict=False)) for x in (first, second))
+    shared = (a & b).total()
+    return shared / max(1, a.total()), shared / max(1, b.total())
+
+
+def _has_digit(word: str) -> bool:
+    return any(map(str.isdigit, word))
+
+
+# In each one's arguments, every two texts in a row are a pair.
+OVERLAPS = {"overlap": _overlap, "ngrams": _ngrams, "direction": _direction}
 
 
 def _block_dice(lines: list[str]) -> np.ndarray:
-    """Every two lines in a row are a pair."""
+    """Each trigram is one number, so that sorting counts those of many pairs at once."""
     codes = np.frombuffer("".join(lines).encode("utf-32-le"), "<u4")
     alphabet = np.cumsum(np.bincount(codes) > 0)
     letters, base = alphabet[codes], alphabet[-1] + 1
@@ -82,5 +129,5 @@ def _block_dice(lines: list[str]) -> np.ndarray:
 
 
 def lengths(texts: list[Text], sides: np.ndarray) -> np.ndarray:
-    """Return (pairs, 2): the logarithms of the shorter and the longer text's lengths."""
+    """The logarithms of each row's lengths, the shorter first."""
     return np.sort(np.log1p([len(text_of(text)) for text in texts])[sides], axis=1)

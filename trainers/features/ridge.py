@@ -55,7 +55,7 @@ def conjugate_gradients(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
 def fit(
     x: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: float | np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One target: return the coefficients and the intercept."""
-    centre = np.average(y, weights=weights)
-    coefficients, intercept = Sums.of(x, (y - centre)[:, None], weights).solve(penalty)
-    return coefficients[:, 0], intercept + centre
+    """Return the coefficients and the intercept, for one target or for columns of them."""
+    centre = np.average(y, axis=0, weights=weights)
+    coefficients, intercept = Sums.of(x, (y - centre).reshape(len(y), -1), weights).solve(penalty)
+    return coefficients.reshape(-1, *y.shape[1:]), intercept + centre

@@ -1,4 +1,4 @@
-"""What one space says about a pair."""
+"""What one space says about a pair. Tables are read in blocks, and never copied whole."""
 
 from __future__ import annotations
 
@@ -12,37 +12,30 @@ _CACHED_ROWS = 128
 _MIN_GROUP_TEXTS = 100
 
 
-def moments(vectors: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def moments(
+    table: np.ndarray, rows: np.ndarray, groups: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Each dimension's mean and spread by group. The last row, and a small group's, are of all."""
-    whole = _moments(vectors)
+    whole = _moments(table, rows)
     masks = [groups == number for number in range(count)]
     own = [
-        _moments(vectors[mask]) if _MIN_GROUP_TEXTS <= mask.sum() < len(mask) else whole
+        _moments(table, rows[mask]) if _MIN_GROUP_TEXTS <= mask.sum() < len(mask) else whole
         for mask in masks
     ]
     means, spreads = map(np.array, zip(*own, whole, strict=True))
     return means, np.maximum(spreads, spreads.mean() / 100 + 1e-12)
 
 
-def _moments(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    mean = vectors.mean(axis=0)
-    rests = (vectors[at] - mean for at in _slices(len(vectors)))
+def _moments(table: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    blocks = _split(rows, _CACHED_ROWS)
+    mean = np.float32(sum(table[at].sum(axis=0, dtype=float) for at in blocks) / len(rows))
+    rests = (table[at] - mean for at in blocks)
     squares = sum(np.einsum("ij,ij->j", rest, rest) for rest in rests)
-    return mean, np.sqrt(squares / len(vectors))
+    return np.asarray(mean), np.sqrt(squares / len(rows))
 
 
-def standardise(
-    vectors: np.ndarray, groups: np.ndarray, means: np.ndarray, spreads: np.ndarray
-) -> None:
-    """In place, by each one's group; then bring each to a mean square of 1."""
-    for at in _slices(len(vectors)):
-        block = (vectors[at] - means[groups[at]]) / spreads[groups[at]]
-        vectors[at] = unit(block) * np.float32(vectors.shape[1] ** 0.5)
-
-
-def _slices(count: int) -> Iterator[slice]:
-    """Blocks small enough that their temporaries stay in the processor's cache."""
-    return (slice(start, start + _CACHED_ROWS) for start in range(0, count, _CACHED_ROWS))
+def _split(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -53,17 +46,34 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class PairedVectors:
+    """A single text is paired with itself.
+
+    With `scaling`, which is each pair's group and each group's means and spreads, the vectors are
+    standardised as they are read, and then brought to a mean square of 1.
+    """
+
     vectors: np.ndarray
     sides: np.ndarray
+    scaling: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def blocks(
-        self, rows: np.ndarray | None = None
+        self, rows: np.ndarray | None = None, size: int = _BLOCK_ROWS
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield some pairs' positions, with their first and second vectors."""
-        rows = np.arange(len(self.sides)) if rows is None else rows
-        for start in range(0, len(rows), _BLOCK_ROWS):
-            at = rows[start : start + _BLOCK_ROWS]
-            yield at, self.vectors[self.sides[at, 0]], self.vectors[self.sides[at, 1]]
+        for at in _split(np.arange(len(self.sides)) if rows is None else rows, size):
+            sides = [self._read(at, side) for side in range(self.sides.shape[1])]
+            yield at, sides[0], sides[-1]
+
+    def _read(self, at: np.ndarray, side: int) -> np.ndarray:
+        block = self.vectors[self.sides[at, side]]
+        if self.scaling is not None:
+            groups, means, spreads = self.scaling
+            own = groups[at] if np.ptp(groups[at]) else groups[at[0]]
+            block -= means[own]
+            block /= spreads[own]
+            squares = np.einsum("ij,ij->i", block, block) / block.shape[1]
+            block /= np.maximum(np.sqrt(squares), 1e-13)[:, None]
+        return block
 
     def dots(self) -> np.ndarray:
         """Return (pairs, 1)."""
@@ -74,8 +84,7 @@ class PairedVectors:
         return self._each(lambda u, v: np.einsum("ij,ij->i", unit(u), unit(v)))
 
     def _each(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        blocks = (self.vectors[self.sides[at].T] for at in _slices(len(self.sides)))
-        return np.concatenate([function(u, v) for u, v in blocks])[:, None]
-
-    def whole(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.vectors[self.sides[:, 0]], self.vectors[self.sides[:, 1]]
+        """In blocks small enough that their temporaries stay in the processor's cache."""
+        return np.concatenate([function(u, v) for _, u, v in self.blocks(size=_CACHED_ROWS)])[
+            :, None
+        ]

@@ -14,3 +14,13 @@ TRAINERS = {
     "ordinal": "trainers.models.ordinal:Ordinal",
     "auto": "trainers.models.auto:Auto",
 }
+_FOR_ANY_TASK = ("linear", "kernel", "forest", "xgboost", "mlp", "auto")
+
+
+def suits(trainer: str, task: str, classes: int, paired: bool) -> bool:
+    """Whether a trainer takes this task, with this many classes, over pairs or single texts."""
+    if trainer in _FOR_ANY_TASK:
+        return True
+    if task == "score":
+        return paired or trainer == "ordinal"
+    return trainer in ("cosine", "overlap") and (task, classes, paired) == ("class", 2, True)

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import logging
 import time
-from dataclasses import asdict, dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainers.evaluation.metrics import score
-from trainers.features.extraction import Sample
+from trainers.features.inputs import Inputs
+from trainers.features.sample import Sample
 from trainers.models import thresholds
-from trainers.models.base import FeatureSettings, OnFeatures, prefixed, unprefixed
+from trainers.models.base import ClassSettings, OutOfTime, prefixed, unprefixed
 from trainers.models.boosting import XGBoost
 from trainers.models.kernel import Kernel
 from trainers.models.linear import Linear
+from trainers.models.on_features import PAIR_SUMMARIES, FeatureSettings, OnFeatures
 from trainers.models.ordinal import Ordinal
-from trainers.validation import assign_folds, out_of_fold
+from trainers.validation import assign_folds
 
 log = logging.getLogger(__name__)
 
@@ -28,101 +29,192 @@ _KINDS: dict[str, type[OnFeatures]] = {
     "ordinal": Ordinal,
     "xgboost": XGBoost,
 }
-# In the order that they are tried, for as long as the budget lasts.
-_CANDIDATES: tuple[tuple[str, dict[str, Any]], ...] = (
-    ("linear", {}),
-    ("ordinal", {}),
-    ("kernel", {}),
-    ("xgboost", {}),
-    ("kernel", {"penalty": 30.0}),
-    ("ordinal", {"groups": "joint", "penalty": 0.003}),
-    ("linear", {"penalty": 300.0}),
-)
 _MIN_WEIGHT = 0.02
+_MAX_BOOSTED_CLASSES = 10  # XGBoost grows a tree for each class in each round.
+_MAX_SPACES_ALONE = 8
+_REFIT = 2.5  # A fit to all the rows takes at most about this many times one fold's time.
+
+
+class Candidate(NamedTuple):
+    trainer: str
+    changes: dict[str, Any]
+    without: tuple[str, ...] = ()  # The features that it does not see.
+    space: int | None = None  # The one space whose per-dimension features it sees.
+
+    def view(self, sample: Sample) -> Sample:
+        return sample.without(self.without, self.space)
+
+
+_FOR_SCORED_PAIRS = (
+    Candidate("linear", {}),
+    Candidate("ordinal", {}),
+    Candidate("kernel", {}),
+    Candidate("xgboost", {}),
+    Candidate("kernel", {"penalty": 30.0}),
+    Candidate("ordinal", {"groups": "joint", "penalty": 0.003}),
+    Candidate("linear", {"penalty": 300.0}),
+)
 
 
 @dataclass(frozen=True)
 class AutoSettings(FeatureSettings):
     holdout: float = 0.0  # The share held out with no dev set; at 0, the folds give the dev score.
     folds: int = 5  # The folds in which the candidates are scored and stacked.
-    budget: float = 300.0  # Seconds, after which no further candidate is started.
+    budget: float = 300.0  # Seconds for fitting. The first candidate is finished, however long.
 
 
 class Auto(OnFeatures):
     defaults = AutoSettings()
-    many_spaces = True
+    class_features = (*PAIR_SUMMARIES, "diff", "product", "words")
+    text_features = ("vector", "words", "characters")
+    many_spaces = reads_sparse = True
     _members: list[OnFeatures] | None = None
+    _started: float | None = None
+
+    def fit(self, train: Inputs, dev: Inputs | None) -> None:
+        self._started = time.monotonic()
+        super().fit(train, dev)
+
+    def fit_sample(self, train: Sample, dev: Sample | None) -> None:
+        if self.settings.directed is None:
+            self.choose(train, self.calibration_folds(train.pairs).parts)
+        self.learn(self.as_chosen(train), None)
+
+    def cross_validate(
+        self, train: Sample, folds: np.ndarray, dev: Sample | None = None
+    ) -> np.ndarray:
+        """Only `choose` calls it, to settle direction. The kernel gains most from that."""
+        changes = {"penalty": 0.6, "exact_rows": 6000, "landmarks": 1000}
+        return self._member("kernel", changes, train).cross_validate(train.without(()), folds)
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
-        pairs, deadline = train.pairs, time.monotonic() + self.settings.budget
-        split = assign_folds(pairs, max(2, self.settings.folds), self.context.seed)
+        pairs, seed = train.pairs, self.context.seed
+        split = assign_folds(pairs, max(2, self.settings.folds), seed)
+        tried, columns = self._try_candidates(train, split.parts)
+        if self.task.classes:
+            weights = self.fit_calibration(columns, pairs).slopes
+            shares = weights * [column.std() for column in columns]
+        else:
+            shares = weights = _stack(np.stack(columns, axis=1), train, self.weights(pairs))
+        shares = np.where(shares < _MIN_WEIGHT * shares.sum(), 0, shares)
+        if not shares.any():
+            shares = weights = np.eye(len(shares))[0]
+        weights = np.where(shares, weights, 0) / weights[shares > 0].sum()
 
-        def fit_predict(
-            kind: str, changes: dict[str, Any], inside: np.ndarray, held: np.ndarray
-        ) -> np.ndarray:
-            member = self._member(kind, changes)
-            member.learn(train.take(inside), None)
-            return member.apply(train.take(held))
-
-        self.tried = []
-        columns: list[np.ndarray] = []
-        for kind, changes in _CANDIDATES:
-            if columns and time.monotonic() > deadline:
-                log.info(
-                    "The budget is spent after %d of %d candidates.", len(columns), len(_CANDIDATES)
-                )
-                break
-            started = time.monotonic()
-            columns.append(out_of_fold(split.parts, partial(fit_predict, kind, changes)))
-            spearman = score(columns[-1], pairs)["spearman"] or 0.0
-            seconds = round(time.monotonic() - started, 2)
-            self.tried.append(
-                {"trainer": kind, "set": changes, "spearman": spearman, "seconds": seconds}
-            )
-
-        weights = _stack(np.stack(columns, axis=1), train, self.weights(pairs))
         self._members, self.facts["members"] = [], []
-        for tried, weight in zip(self.tried, weights.tolist(), strict=True):
-            tried["weight"] = weight
+        for row, (candidate, member), weight, share in zip(
+            self.tried, tried, weights.tolist(), (shares / shares.sum()).tolist(), strict=True
+        ):
+            row["weight"] = share
             if weight:
-                member = self._member(tried["trainer"], tried["set"])
-                member.learn(train, None)
+                member.learn(candidate.view(train), None)
                 self.arrays |= prefixed(f"member{len(self._members)}", member.arrays)
                 self._members.append(member)
-                about = {"settings": asdict(member.settings), "facts": member.facts}
-                self.facts["members"].append(
-                    {"trainer": tried["trainer"], "weight": weight} | about
-                )
-        stacked = weights @ columns
-        if pairs.target == "median" and (levels := self.context.scale.levels) is not None:
+                about = {"trainer": candidate.trainer, "weight": weight, "facts": member.facts}
+                about |= {"without": candidate.without, "space": candidate.space}
+                self.facts["members"].append(about | {"settings": asdict(member.settings)})
+        stacked = np.tensordot(weights, columns, 1)
+        if self.task.classes:
+            self.calibrate(stacked, split, pairs)
+        elif pairs.target == "median" and (levels := self.levels) is not None:
             self.arrays["levels"] = levels
             self.arrays["cuts"] = thresholds.fit(stacked, train, levels)
         self.out_of_fold = stacked, split
 
+    def _try_candidates(
+        self, train: Sample, folds: np.ndarray
+    ) -> tuple[list[tuple[Candidate, OnFeatures]], list[np.ndarray]]:
+        """Return those that the budget allowed, with their held-out raw scores."""
+        pairs, candidates = train.pairs, list(self._candidates(train))
+        deadline = (self._started or time.monotonic()) + self.settings.budget
+        few_folds = self.calibration_folds(pairs).parts
+        self.tried, tried, columns = [], [], list[np.ndarray]()
+        for candidate in candidates:
+            member, started = self._member(*candidate[:2], train), time.monotonic()
+            if columns:
+                member.context = replace(self.context, deadline=deadline)
+            try:
+                member.context.check_time()
+                view = candidate.view(train)
+                if member.open_settings():
+                    member.choose(view, few_folds)
+                validating = time.monotonic()
+                column = member.cross_validate(view, folds)
+                # Time is set aside to fit it to all the rows.
+                deadline -= _REFIT * (time.monotonic() - validating) / (folds.max() + 1)
+                if columns and time.monotonic() > deadline:
+                    raise OutOfTime
+            except OutOfTime:
+                message = "The budget is spent after %d of %d candidates."
+                log.info(message, len(columns), len(candidates))
+                break
+            changes = candidate.changes | member.facts.get("chosen", {})
+            if candidate.without:
+                changes["features"] = ",".join(view.names)
+            if candidate.space is not None:
+                changes["space"] = candidate.space + 1
+            row = {"trainer": candidate.trainer, "set": changes, **self._figures(column, train)}
+            self.tried.append(row | {"seconds": round(time.monotonic() - started, 2)})
+            tried.append((candidate, member))
+            columns.append(column)
+        return tried, columns
+
+    def _candidates(self, train: Sample) -> Iterator[Candidate]:
+        """In the order that they are tried, for as long as the budget lasts."""
+        if train.pairs.paired and not self.task.classes:
+            yield from _FOR_SCORED_PAIRS
+            return
+        wide, bags = tuple({name: 0 for name, *_ in train.wide}), tuple(train.sparse)
+        if train.x.shape[1]:
+            yield Candidate("linear", {}, bags)
+        yield Candidate("kernel", {})
+        if train.narrow and wide:
+            yield Candidate("kernel", {}, wide)
+            yield Candidate("linear", {}, wide + bags)
+        elif wide and bags:
+            yield Candidate("kernel", {"wide_gamma": 3.0}, bags)
+            yield Candidate("kernel", {"bag_weight": 0.5}, wide)
+        if train.narrow and len(self.task.classes) <= _MAX_BOOSTED_CLASSES:
+            yield Candidate("xgboost", {}, wide + bags)
+        spaces = sorted({space for _, space, _ in train.wide})
+        for space in spaces[::-1][:_MAX_SPACES_ALONE] if len(spaces) > 1 else ():
+            yield Candidate("kernel", {}, (), space)
+
+    def _figures(self, scores: np.ndarray, train: Sample) -> dict[str, float]:
+        task: Any = self.task
+        if not task.classes:
+            return {task.metric: task.score(scores, train.pairs)[task.metric] or 0.0}
+        slope, bias, _ = self.fit_calibration([scores], train.pairs)
+        report = task.score(task.link(scores * slope + bias), train.pairs)
+        return {name: report[name] for name in (task.metric, "log_loss")}
+
     def apply(self, sample: Sample) -> np.ndarray:
         stored = self.facts["members"]
         if self._members is None:
-            members = [self._member(about["trainer"], about["settings"]) for about in stored]
+            members = [self._member(each["trainer"], each["settings"], sample) for each in stored]
             for number, (member, about) in enumerate(zip(members, stored, strict=True)):
                 member.arrays = unprefixed(f"member{number}", self.arrays)
                 member.facts = about["facts"]
             self._members = members
-        weights = np.array([about["weight"] for about in stored])
-        return weights @ [member.apply(sample) for member in self._members]
+        columns = [
+            member.apply(sample.without(about.get("without", ()), about.get("space")))
+            for member, about in zip(self._members, stored, strict=True)
+        ]
+        return np.tensordot([about["weight"] for about in stored], columns, 1)
 
-    def _member(self, kind: str, changes: dict[str, Any]) -> OnFeatures:
-        changes = {"weighted": self.settings.weighted, **changes}
-        return _KINDS[kind](replace(_KINDS[kind].defaults, **changes), self.context)
+    def _member(self, kind: str, changes: dict[str, Any], sample: Sample) -> OnFeatures:
+        shared = {each.name: getattr(self.settings, each.name) for each in fields(ClassSettings)}
+        defaults = _KINDS[kind].defaults_for(self.task.name, sample.pairs.paired)
+        settings = replace(defaults, **shared | {"directed": False} | changes)
+        return _KINDS[kind](settings, self.context)
 
 
 def _stack(columns: np.ndarray, train: Sample, pair_weights: np.ndarray) -> np.ndarray:
-    """Weights that sum to 1, by non-negative least squares within the groups."""
+    """Weights by non-negative least squares within the groups."""
     from scipy.optimize import nnls
 
     both = np.column_stack([columns, train.pairs.labels])
     for group in np.unique(train.groups):
         both[train.groups == group] -= both[train.groups == group].mean(axis=0)
     both *= np.sqrt(pair_weights)[:, None]
-    weights = nnls(both[:, :-1], both[:, -1])[0]
-    weights[weights < _MIN_WEIGHT * weights.sum()] = 0
-    return weights / weights.sum() if weights.any() else np.eye(len(weights))[0]
+    return nnls(both[:, :-1], both[:, -1])[0]

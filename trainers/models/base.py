@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import logging
+import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -13,17 +14,20 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from embedcache import WordVectors
-from trainers.data.pairs import Pairs, listed
-from trainers.data.scale import Scale
-from trainers.features.extraction import OF_TEXTS, Features, Sample, number_groups
+from trainers.data.classes import listed
+from trainers.data.pairs import Pairs
+from trainers.features.extraction import number_groups
 from trainers.features.inputs import Inputs
-from trainers.models import thresholds
-from trainers.validation import Split
+from trainers.models import calibration, thresholds
+from trainers.tasks import Classes, Scores, Task
+from trainers.validation import Split, assign_folds
 
 log = logging.getLogger(__name__)
 
 Needs = Literal["vectors", "words", "text"]
 _MAX_WARNED_GROUPS = 100
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 1500  # Calibration takes no more folds once it has this many rows.
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,37 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class ClassSettings(Settings):
+    """Those of a trainer that also takes classes."""
+
+    class_weight: str | None = None  # `balanced`, or weights such as `spam:5,other:0.5`.
+    positive: str | None = None  # Of two classes, the one that F1 and the threshold are about.
+    threshold: float | None = None  # The probability from which a class is predicted; else a half.
+    min_precision: float | None = None  # Choose the threshold for this precision on held-out rows.
+    soft_labels: bool = True  # Whether a row with votes is fitted to each class's share of them.
+    # What a probability is of: that the class is the row's label, or that one rater votes for it.
+    calibrate_to: Literal["labels", "votes"] = "labels"
+
+
+@dataclass(frozen=True)
 class Context:
     """What a trainer is given besides its settings and its data."""
 
-    scale: Scale  # Of the training labels.
+    task: Task  # As the training labels set it.
     seed: int = 0
     device: str = "auto"
     words: WordVectors | None = None
     checkpoint: Path | None = None
     progress: bool = False
+    deadline: float | None = None  # Of `time.monotonic`, for cross-validation.
+
+    def check_time(self) -> None:
+        if self.deadline is not None and time.monotonic() > self.deadline:
+            raise OutOfTime
+
+
+class OutOfTime(Exception):
+    """Cross-validation has passed its deadline."""
 
 
 class Trainer(ABC):
@@ -54,12 +80,19 @@ class Trainer(ABC):
     def __init__(self, settings: Any, context: Context) -> None:
         self.settings = settings
         self.context = context
+        self.task = context.task  # Fitting may give it another threshold.
         self.arrays: dict[str, np.ndarray] = {}
         self.facts: dict[str, Any] = {}
         self.curves: dict[str, list[float]] = {}
         self.tried: list[dict[str, Any]] = []
+        # Raw scores of the training rows, from fits without them. Rows in part -1 have none.
         self.out_of_fold: tuple[np.ndarray, Split] | None = None
         self._warned_groups: set[str] = set()
+
+    @classmethod
+    def defaults_for(cls, task: str, paired: bool) -> Any:
+        """For classes, the folds that calibrate the probabilities give the dev score too."""
+        return cls.defaults if task == "score" else replace(cls.defaults, holdout=0.0)
 
     @classmethod
     def needs(cls, settings: Any) -> Needs:
@@ -69,7 +102,40 @@ class Trainer(ABC):
     def fit(self, train: Inputs, dev: Inputs | None) -> None: ...
 
     def weights(self, pairs: Pairs) -> np.ndarray:
-        return pairs.weights if self.settings.weighted else np.ones(len(pairs))
+        weights = pairs.weights if self.settings.weighted else np.ones(len(pairs))
+        if isinstance(self.task, Classes) and self.settings.class_weight:
+            weights = weights * self.task.row_weights(pairs, self.settings.class_weight)
+            weights /= weights.mean()
+        return weights
+
+    def targets(self, pairs: Pairs) -> np.ndarray:
+        """Return (rows,) for scores, and (rows, classes) otherwise."""
+        soft = self.task.classes and self.settings.soft_labels
+        return self.task.targets(pairs) if soft else self.task.truth(pairs)
+
+    @property
+    def levels(self) -> np.ndarray | None:
+        return self.task.scale.levels if isinstance(self.task, Scores) else None
+
+    def calibration_folds(self, pairs: Pairs) -> Split:
+        split = assign_folds(pairs, _FOLDS, self.context.seed)
+        last = np.searchsorted(np.bincount(split.parts).cumsum(), _ENOUGH_HELD_OUT)
+        return replace(split, parts=np.where(split.parts > last, -1, split.parts))
+
+    def fit_calibration(self, columns: list[np.ndarray], held: Pairs) -> calibration.Calibration:
+        assert isinstance(self.task, Classes)
+        to_votes = self.settings.calibrate_to == "votes"
+        truth = self.task.targets(held) if to_votes else self.task.truth(held)
+        return calibration.fit(self.task, columns, truth, self.weights(held))
+
+    def calibrate(self, scores: np.ndarray, split: Split, pairs: Pairs) -> None:
+        """Fit the probabilities, and any threshold, to the raw scores of the held-out rows."""
+        assert isinstance(self.task, Classes)
+        held = pairs.take(split.parts >= 0)
+        self.arrays["slope"], self.arrays["bias"], _ = self.fit_calibration([scores], held)
+        self.out_of_fold = scores, split
+        if (wanted := self.settings.min_precision) is not None:
+            self.task = self.task.at_precision(wanted, self.finish(scores, held), held)
 
     def warn_of_unknown_groups(self, pairs: Pairs) -> None:
         """Warn once for each group, if the model was fitted to several others."""
@@ -88,17 +154,21 @@ class Trainer(ABC):
 
     @abstractmethod
     def raw_scores(self, inputs: Inputs) -> np.ndarray:
-        """Return float (pairs,), in the labels' units but not bound to their range."""
+        """Scores in the labels' units, not bound to their range; or logits, not yet calibrated."""
 
     def predict(self, inputs: Inputs) -> np.ndarray:
+        """Return float (rows,) for scores, and probabilities (rows, classes) otherwise."""
         return self.finish(self.raw_scores(inputs), inputs.pairs)
 
     def finish(self, scores: np.ndarray, pairs: Pairs) -> np.ndarray:
-        """Turn raw scores into predictions: apply any thresholds, and keep to the labels' range."""
+        """Calibrate raw scores, or else apply any thresholds and keep to the labels' range."""
+        if isinstance(self.task, Classes):
+            return self.task.link(scores * self.arrays["slope"] + self.arrays["bias"])
+        assert isinstance(self.task, Scores)
         if "cuts" in self.arrays:
             groups = number_groups(pairs, self.facts["groups"])
             scores = thresholds.apply(scores, groups, self.arrays["cuts"], self.arrays["levels"])
-        return self.context.scale.squash(scores)
+        return self.task.scale.squash(scores)
 
     def save(self, folder: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
@@ -108,43 +178,6 @@ class Trainer(ABC):
     def load(self, folder: Path) -> None:
         self.arrays = load_file(folder / "weights.safetensors")
         self.facts = json.loads((folder / "facts.json").read_bytes())
-
-
-@dataclass(frozen=True)
-class FeatureSettings(Settings):
-    # The model's inputs; `--features` sets it too.
-    features: tuple[str, ...] = ("cosine", "standard", "learned", "topic", "overlap", "length")
-
-
-class OnFeatures(Trainer):
-    """A trainer that is a function of the pairs' features."""
-
-    @classmethod
-    def needs(cls, settings: Any) -> Needs:
-        return "text" if {*settings.features} <= {*OF_TEXTS} else "vectors"
-
-    @abstractmethod
-    def learn(self, train: Sample, dev: Sample | None) -> None: ...
-
-    @abstractmethod
-    def apply(self, sample: Sample) -> np.ndarray: ...
-
-    def fit(self, train: Inputs, dev: Inputs | None) -> None:
-        features = Features(self.settings.features)
-        sample = features.fit(train, self.weights(train.pairs), self.context.seed)
-        self.arrays = prefixed("features", features.arrays)
-        self.facts = {"groups": features.groups, "rarity": features.rarity}
-        self.learn(sample, self.sample(dev) if dev and self.watches_dev else None)
-
-    def sample(self, inputs: Inputs) -> Sample:
-        arrays = unprefixed("features", self.arrays)
-        features = Features(
-            self.settings.features, self.facts["groups"], self.facts["rarity"], arrays
-        )
-        return features.transform(inputs)
-
-    def raw_scores(self, inputs: Inputs) -> np.ndarray:
-        return self.apply(self.sample(inputs))
 
 
 def prefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -157,7 +190,16 @@ def unprefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarr
 
 
 def fit_line(values: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The slope and intercept that bring values to the labels' scale, by least squares."""
+    """The slope and intercept that bring values to the labels' scale, by least squares.
+
+    With several columns of labels, each has its own.
+    """
+    if labels.ndim == 2:
+        return np.stack([fit_line(values, column, weights) for column in labels.T], axis=1)
     variance, covariance = np.cov(values, labels, bias=True, aweights=weights)[0]
     slope = covariance / variance if np.ptp(values) else 0.0
     return np.array([slope, np.average(labels - slope * values, weights=weights)])
+
+
+def apply_line(line: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.multiply.outer(values, line[0]) + line[1]

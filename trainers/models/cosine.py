@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from trainers.features.extraction import Sample
-from trainers.models.base import FeatureSettings, OnFeatures, fit_line
+from trainers.features.sample import Sample
+from trainers.models.base import apply_line, fit_line
+from trainers.models.on_features import FeatureSettings, OnFeatures
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,14 @@ class Cosine(OnFeatures):
 
     defaults = CosineSettings()
 
+    @classmethod
+    def defaults_for(cls, task: str, paired: bool) -> Any:
+        return replace(super().defaults_for(task, paired), features=("cosine",), directed=False)
+
     def learn(self, train: Sample, dev: Sample | None) -> None:
         self.arrays["line"] = fit_line(
-            train.x.mean(axis=1, dtype=float), train.pairs.labels, self.weights(train.pairs)
+            train.x.mean(axis=1, dtype=float), self.targets(train.pairs), self.weights(train.pairs)
         )
 
     def apply(self, sample: Sample) -> np.ndarray:
-        return np.polyval(self.arrays["line"], sample.x.mean(axis=1, dtype=float))
+        return apply_line(self.arrays["line"], sample.x.mean(axis=1, dtype=float))

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from trainers.features.extraction import Sample
-from trainers.models.base import FeatureSettings, OnFeatures
+from trainers.features.sample import Sample
+from trainers.models.on_features import FeatureSettings, OnFeatures
+from trainers.tasks import Classes
+
+_FLOOR = 0.05  # Spread over the classes, so that one which no tree names has a finite logit.
 
 
 @dataclass(frozen=True)
@@ -23,25 +27,27 @@ class Forest(OnFeatures):
     def learn(self, train: Sample, dev: Sample | None) -> None:
         from sklearn.ensemble import RandomForestRegressor
 
-        weights = self.weights(train.pairs)
+        weights, targets = self.weights(train.pairs), self.targets(train.pairs)
         # Trees stop at a fixed tiny variance. Dividing by a power of two loses no digit.
-        unit = 2.0 ** np.frexp(train.pairs.labels.std())[1]
+        unit = 2.0 ** np.frexp(targets.std())[1]
+        # The squared error of the classes' shares is the Gini impurity, and takes soft labels.
         model = RandomForestRegressor(
             self.settings.trees,
             min_samples_leaf=self.settings.min_leaf,
             max_features=self.settings.feature_share,
             random_state=self.context.seed,
             n_jobs=-1,
-        ).fit(train.x, train.pairs.labels / unit, weights if np.ptp(weights) else None)
+        ).fit(train.x, targets.squeeze() / unit, weights if np.ptp(weights) else None)
         trees = [estimator.tree_ for estimator in model.estimators_]
         roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
         children = [np.stack([tree.children_left, tree.children_right], axis=1) for tree in trees]
+        values = np.concatenate([tree.value[:, :, 0] for tree in trees]) * unit
         self.arrays |= {
             "roots": roots,
             "children": np.concatenate([c + root for c, root in zip(children, roots, strict=True)]),
             "feature": np.concatenate([tree.feature for tree in trees]),  # negative at a leaf
             "threshold": np.concatenate([tree.threshold for tree in trees]),
-            "value": np.concatenate([tree.value[:, 0, 0] for tree in trees]) * unit,
+            "value": values.astype(np.float32) if self.task.classes else values[:, 0],
         }
 
     def apply(self, sample: Sample) -> np.ndarray:
@@ -51,4 +57,10 @@ class Forest(OnFeatures):
             at = nodes[inner]
             right = sample.x[inner.nonzero()[0], feature[at]] > threshold[at]
             nodes[inner] = self.arrays["children"][at, right.astype(int)]
-        return self.arrays["value"][nodes].mean(axis=1)
+        mean: Any = sum(self.arrays["value"][leaves].astype(float) for leaves in nodes.T) / len(
+            nodes.T
+        )
+        if isinstance(self.task, Classes):
+            floor = _FLOOR / len(self.task.classes)
+            return self.task.logits((mean + floor) / (1 + 2 * floor))
+        return mean

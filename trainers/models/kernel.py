@@ -1,53 +1,165 @@
-"""Ridge regression with a linear and an RBF kernel, approximated from landmarks (Nyström)."""
+"""Kernel ridge regression: exact, or approximated from landmarks (Nyström)."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from trainers.features import ridge
-from trainers.features.extraction import Sample
-from trainers.models.base import FeatureSettings, OnFeatures
+from trainers.features.ridge import Sums
+from trainers.features.sample import Sample
+from trainers.models import gram
+from trainers.models.on_features import PAIR_SUMMARIES, FeatureSettings, OnFeatures
+from trainers.validation import out_of_fold
+
+_MIN_PENALTY = 1e-3  # An exact fit is in float32, and repeated rows would make it singular.
+_CSR = ("data", "indices", "indptr")
 
 
 @dataclass(frozen=True)
 class KernelSettings(FeatureSettings):
-    penalty: float = 2.0  # The L2 penalty.
+    penalty: float | None = 2.0  # The L2 penalty; `auto` cross-validates it.
     gamma: float = 0.25  # The RBF kernel's coefficient, on the features' mean squared difference.
-    landmarks: int = 400  # The training pairs sampled to approximate the kernel.
+    # The same for the other features, each scaled to a mean distance of 1; `none` joins them all.
+    wide_gamma: float | None = None
+    bag_weight: float = 0.2  # The weight of a single text's `words` and `characters`.
+    exact_rows: int = 1  # Up to this many training rows, the fit is exact: all are landmarks.
+    landmarks: int = 400  # The training rows sampled to approximate the kernel.
     group_distance: float = 0.5  # How far apart groups lie; at 0 they are fitted as one.
 
 
 class Kernel(OnFeatures):
+    """Classes are fitted as their shares, by least squares, and then calibrated."""
+
     defaults = KernelSettings()
+    class_features = (*PAIR_SUMMARIES, "diff", "words")
+    text_features = ("vector", "words", "characters")
+    reads_sparse = True
+    penalties = (0.02, 0.06, 0.2, 0.6, 2.0, 6.0, 20.0)
+
+    @classmethod
+    def defaults_for(cls, task: str, paired: bool) -> Any:
+        defaults = super().defaults_for(task, paired)
+        if paired and task == "score":
+            return defaults
+        return replace(defaults, wide_gamma=1.0, exact_rows=16_000, landmarks=3000)
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
-        weights, count = self.weights(train.pairs), min(self.settings.landmarks, len(train.x))
+        weights, targets = self.weights(train.pairs), self.targets(train.pairs)
+        if len(weights) <= self.settings.exact_rows:
+            kernel = self._whole_kernel(train)
+            train.memo.clear()  # The solver overwrites it.
+            self.arrays["heights"], self.arrays["intercept"] = self._solve(kernel, targets, weights)
+            return
         random = np.random.default_rng(self.context.seed)
-        chosen = random.choice(len(weights), count, replace=False, p=weights / weights.sum())
-        self.arrays["landmarks"], self.arrays["owners"] = train.x[chosen], train.groups[chosen]
+        count = min(self.settings.landmarks, len(weights))
+        marks = train.take(random.choice(len(weights), count, False, weights / weights.sum()))
+        self._keep(marks, train)
         # Nyström's method: ridge regression in this basis is kernel ridge regression.
-        values, vectors = np.linalg.eigh(self._rbf(train.take(chosen)))
-        basis = vectors[:, values > 1e-6] / np.sqrt(values[values > 1e-6])
-        x = np.hstack([train.x, self._rbf(train) @ basis])
-        found, self.arrays["intercept"] = ridge.fit(
-            x, train.pairs.labels, weights, self.settings.penalty
+        values, vectors = np.linalg.eigh(np.vstack([rows for _, rows in self._kernel(marks)]))
+        kept = values > max(1e-6, values[-1] * np.finfo(values.dtype).eps)
+        basis, linear = vectors[:, kept] / np.sqrt(values[kept]), self._summaries(train)
+        centre = np.average(targets, axis=0, weights=weights)
+        y = (targets - centre).reshape(len(weights), -1)
+        sums = (
+            Sums.of(np.hstack([linear[at], rows @ basis]), y[at], weights[at])
+            for at, rows in self._kernel(train)
         )
-        width = train.x.shape[1]
-        self.arrays["line"], self.arrays["heights"] = found[:width], basis @ found[width:]
+        found, intercept = reduce(Sums.plus, sums).solve(self.settings.penalty)
+        found, width = found.reshape(-1, *targets.shape[1:]), linear.shape[1]
+        self.arrays |= {"line": found[:width], "heights": basis @ found[width:]}
+        self.arrays["intercept"] = intercept + centre
+
+    def cross_validate(
+        self, train: Sample, folds: np.ndarray, dev: Sample | None = None
+    ) -> np.ndarray:
+        """The folds of an exact fit share one kernel matrix."""
+        if len(folds) > self.settings.exact_rows:
+            return super().cross_validate(train, folds, dev)
+        kernel = self._whole_kernel(train)
+        weights, targets = self.weights(train.pairs), self.targets(train.pairs)
+
+        def fit_predict(inside: np.ndarray, held: np.ndarray) -> np.ndarray:
+            self.context.check_time()
+            own, part = np.flatnonzero(inside), np.empty((inside.sum(),) * 2, np.float32)
+            for row, source in zip(part, own, strict=True):
+                kernel[source].take(own, out=row, mode="clip")
+            heights = np.zeros(targets.shape, np.float32)
+            heights[own], centre = self._solve(part, targets[own], weights[own])
+            return kernel[held] @ heights + centre
+
+        return out_of_fold(folds, fit_predict)
 
     def apply(self, sample: Sample) -> np.ndarray:
-        line = sample.x @ self.arrays["line"] + self.arrays["intercept"]
-        return line + self._rbf(sample) @ self.arrays["heights"]
+        heights = self.arrays["heights"]
+        scores = np.concatenate([rows @ heights for _, rows in self._kernel(sample)], dtype=float)
+        if "line" in self.arrays:
+            scores += self._summaries(sample) @ self.arrays["line"]
+        return scores + self.arrays["intercept"]
 
-    def _rbf(self, sample: Sample) -> np.ndarray:
-        x, marks = sample.x.astype(float), self.arrays["landmarks"].astype(float)
-        distances = (
-            np.square(x).sum(axis=1)[:, None] - 2 * x @ marks.T + np.square(marks).sum(axis=1)
-        )
-        distances *= -self.settings.gamma / x.shape[1]
-        distances -= self.settings.group_distance * (
-            sample.groups[:, None] != self.arrays["owners"]
-        )
-        return np.exp(distances, out=distances)
+    def _solve(
+        self, kernel: np.ndarray, targets: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        from scipy.linalg import cho_factor, cho_solve
+
+        centre = np.atleast_1d(np.average(targets, axis=0, weights=weights))
+        kernel[np.diag_indices_from(kernel)] += max(self.settings.penalty, _MIN_PENALTY) / weights
+        factor = cho_factor(kernel.T, lower=True, overwrite_a=True, check_finite=False)
+        return cho_solve(factor, (targets - centre).astype(np.float32), check_finite=False), centre
+
+    def _whole_kernel(self, train: Sample) -> np.ndarray:
+        """It is remembered with the sample, since every penalty and fold has the same."""
+        self._keep(train, train)
+        settings = self.settings
+        key = settings.gamma, settings.wide_gamma, settings.bag_weight, settings.group_distance
+        if key not in train.memo:
+            train.memo.clear()
+            kernel = np.empty((len(train.x),) * 2, np.float32)
+            for at, rows in self._kernel(train):
+                kernel[at] = rows
+            train.memo[key] = kernel
+        return train.memo[key]
+
+    def _keep(self, marks: Sample, train: Sample) -> None:
+        """Store the landmarks, and the spread of each block of features."""
+        self.arrays["landmarks"], self.arrays["owners"] = marks.x, marks.groups
+        for name, bag in marks.sparse.items():
+            self.arrays |= {f"{name}.{part}": getattr(bag, part) for part in _CSR}
+        self.facts["variances"] = {n: gram.variance(x) for n, x in self._blocks(train).items()}
+
+    def _summaries(self, sample: Sample) -> np.ndarray:
+        return sample.x if self.settings.wide_gamma is None else sample.x[:, : sample.narrow]
+
+    def _blocks(self, sample: Sample) -> dict[str, Any]:
+        dense = {} if self.settings.wide_gamma is None else sample.wide_blocks()
+        return {f"{name} {space}": block for (name, space), block in dense.items()} | sample.sparse
+
+    def _kernel(self, sample: Sample) -> Iterator[tuple[slice, np.ndarray]]:
+        from scipy.sparse import csr_matrix
+
+        settings, owners = self.settings, self.arrays["owners"]
+        sparse = {
+            name: csr_matrix(
+                tuple(self.arrays[f"{name}.{part}"] for part in _CSR), (len(owners), bag.shape[1])
+            )
+            for name, bag in sample.sparse.items()
+        }
+        marks = replace(sample, x=self.arrays["landmarks"], sparse=sparse)
+        ours, theirs = self._blocks(sample), self._blocks(marks)
+        linear = [] if sample.pairs.paired else list(sparse)
+        terms = [gram.Term(ours[n], theirs[n], settings.bag_weight, linear=True) for n in linear]
+        radial = [name for name in ours if name not in linear and self.facts["variances"][name]]
+        wide_gamma = 1.0 if settings.wide_gamma is None else settings.wide_gamma
+        spaces = Counter(name.split()[0] for name in radial)
+        for name in radial:  # Each feature counts alike, in however many spaces.
+            share = 1 / len(spaces) / spaces[name.split()[0]]
+            weight = wide_gamma * share / (2 * self.facts["variances"][name])
+            terms.append(gram.Term(ours[name], theirs[name], weight))
+        if width := (summaries := self._summaries(sample)).shape[1]:
+            terms.append(gram.Term(summaries, self._summaries(marks), settings.gamma / width))
+        dtype = np.float64 if settings.wide_gamma is None else np.float32
+        return gram.blocks(terms, sample.groups, owners, settings.group_distance, dtype)

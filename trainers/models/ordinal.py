@@ -11,9 +11,10 @@ from scipy.special import softmax
 from trainers.data.pairs import Pairs
 from trainers.data.scale import MAX_LEVELS
 from trainers.features import ridge
-from trainers.features.extraction import Sample
-from trainers.models import thresholds
-from trainers.models.base import FeatureSettings, OnFeatures
+from trainers.features.sample import Sample
+from trainers.models import logistic, thresholds
+from trainers.models.on_features import FeatureSettings, OnFeatures
+from trainers.tasks import Classes
 
 _BINS = 5
 _TOPIC_PENALTY = 0.3
@@ -70,7 +71,7 @@ class Ordinal(OnFeatures):
                 features
             )
             self.arrays["division"] = np.r_[ridge.fit(features, pairs.labels, weights, penalty)]
-        elif pairs.target in ("median", None) and (levels := self.context.scale.levels) is not None:
+        elif pairs.target in ("median", None) and (levels := self.levels) is not None:
             self.arrays["levels"] = levels
             self.arrays["cuts"] = thresholds.fit(self.apply(train), train, levels)
 
@@ -145,28 +146,5 @@ def expected_disagreement(shares: np.ndarray, steps: np.ndarray) -> np.ndarray:
 def _logistic(
     basis: np.ndarray, shares: np.ndarray, weights: np.ndarray, centre: np.ndarray, penalty: float
 ) -> np.ndarray:
-    """Minimise the mean cross-entropy, plus a penalty on the distance from `centre`."""
-    from scipy.optimize import minimize
-    from threadpoolctl import threadpool_limits
-
-    weights = weights[:, None] / weights.sum()
     penalty += 1 / len(basis)  # Small samples need more regularisation.
-    # Precondition with an approximate Hessian, which takes ten times fewer iterations.
-    values, vectors = np.linalg.eigh(
-        basis.T @ (basis * weights) / 4 + penalty * np.eye(len(centre))
-    )
-    preconditioner = vectors / np.sqrt(values)
-    whitened, start = basis @ preconditioner, basis @ centre
-
-    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        offset = flat.reshape(centre.shape)
-        predicted, shrink = (
-            softmax(start + whitened @ offset, axis=1),
-            penalty * offset / values[:, None],
-        )
-        loss = -(weights * shares * np.log(predicted + 1e-12)).sum() + (shrink * offset).sum() / 2
-        return loss, (whitened.T @ (weights * (predicted - shares)) + shrink).ravel()
-
-    with threadpool_limits(1):  # NumPy's and SciPy's threads fight over such small products.
-        found = minimize(cost, np.zeros(centre.size), jac=True, method="L-BFGS-B", tol=1e-7)
-    return centre + preconditioner @ found.x.reshape(centre.shape)
+    return logistic.fit(Classes(()), basis, shares, weights, penalty, centre=centre)

@@ -6,16 +6,19 @@ import math
 import pkgutil
 import tomllib
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.resources import files
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from embedcache import UsageError
-from trainers.models import TRAINERS
-from trainers.models.base import Trainer
+from trainers.data.pairs import Pairs
+from trainers.models import TRAINERS, suits
+from trainers.models.base import ClassSettings, Settings, Trainer
+from trainers.tasks import Task
 
+_UNSET = ("none", "auto")
 _SHARES = ("holdout", "dropout")  # from 0 to below 1
-_FRACTIONS = ("subsample", "feature_share")  # from above 0 to 1
+_FRACTIONS = ("subsample", "feature_share", "min_precision")  # from above 0 to 1
 
 
 def trainer_class(name: str) -> type[Trainer]:
@@ -25,9 +28,22 @@ def trainer_class(name: str) -> type[Trainer]:
     return kind
 
 
-def make_settings(trainer: str, preset: str | None, changes: Mapping[str, Any]) -> Any:
-    """Values may be strings, as they come from `--set`."""
-    defaults = trainer_class(trainer).defaults
+def check_suits(trainer: str, task: Task, paired: bool) -> None:
+    if not suits(trainer, task.name, len(task.classes), paired):
+        what = {"score": "scores", "class": f"{len(task.classes)} classes"}.get(task.name)
+        others = [name for name in TRAINERS if suits(name, task.name, len(task.classes), paired)]
+        raise UsageError(
+            f"{trainer} does not take {what or 'lists of classes'} of "
+            f"{'pairs' if paired else 'single texts'}; use one of {', '.join(others)}."
+        )
+
+
+def make_settings(
+    trainer: str, preset: str | None, changes: Mapping[str, Any], pairs: Pairs | None = None
+) -> Any:
+    """Values may be strings, as they come from `--set`. `pairs` decide which defaults apply."""
+    kind = trainer_class(trainer)
+    defaults = kind.defaults if pairs is None else kind.defaults_for(pairs.task, pairs.paired)
     if preset is not None:
         presets = tomllib.loads(files("trainers").joinpath("presets.toml").read_text("utf-8"))
         if trainer not in presets.get(preset, {}):
@@ -45,11 +61,19 @@ def make_settings(trainer: str, preset: str | None, changes: Mapping[str, Any]) 
             values[name] = _convert(name, types[name], value)
         except ValueError as error:
             raise UsageError(f"the setting {key} is {value!r}; it must be {error}.") from None
+    for name in values.keys() & asdict(ClassSettings()).keys() - asdict(Settings()).keys():
+        if pairs and pairs.task == "score" and values[name] != getattr(defaults, name):
+            raise UsageError(f"{name} is for classes, and the labels are scores; see --task.")
     return replace(defaults, **values)
 
 
 def _convert(name: str, kind: Any, value: Any) -> Any:
     """Raises ValueError with a description of what would fit."""
+    if type(None) in get_args(kind):
+        unset = value is None or (str not in get_args(kind) and str(value).lower() in _UNSET)
+        return None if unset else _convert(name, get_args(kind)[0], value)
+    if isinstance(value, Mapping):
+        value = ",".join(f"{key}:{each}" for key, each in value.items())
     if get_origin(kind) is tuple:
         parts = value.strip("[]()").split(",") if isinstance(value, str) else value
         return tuple(_convert(name, get_args(kind)[0], part) for part in parts)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from trainers.features.extraction import Sample
+from trainers.features.sample import Sample
 
 _CANDIDATES = 100
 _SWEEPS = 4

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
+from trainers.data.classes import names_in
 from trainers.reports import plots
 
 _STYLE = """
@@ -21,15 +22,22 @@ p { color: #4a5565; }
 """
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _SHOWN_CHARS = 400
-HEADER = ("encoder", "trainer", "Spearman", "95% interval", "p vs best", "texts/s", "disk")
+_TITLES = {"spearman": "Spearman", "accuracy": "Accuracy", "micro_f1": "Micro-F1"}
 
 
-def summary(row: Mapping[str, Any]) -> list[str]:
+def summary(result: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """The main table's header and rows."""
+    metric = result["metric"]
+    header = ["encoder", "trainer", _TITLES[metric], "95% interval", "p vs best", "texts/s", "disk"]
+    return header, [_row(row, metric) for row in result["results"]]
+
+
+def _row(row: Mapping[str, Any], metric: str) -> list[str]:
     speed, bounds, chance = row["texts_per_second"], row["interval"], row["p_vs_best"]
     return [
         row["model"],
         row["trainer"],
-        f"{row['spearman']:.3f}",
+        f"{row[metric]:.3f}",
         "{:.3f} to {:.3f}".format(*bounds) if bounds else "-",
         "best" if bounds and chance is None else _figure(chance),
         "cached" if speed is None else f"{speed:,.0f}",
@@ -65,33 +73,37 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def render(result: Mapping[str, Any]) -> str:
-    rows = result["results"]
+    rows, title = result["results"], _TITLES[result["metric"]]
     parts = [
         "<h1>Encoders compared</h1>",
         f"<p>{escape(method(result))}</p>",
-        _table(HEADER, map(summary, rows)),
+        _table(*summary(result)),
     ]
     best_of_each = {row["model"]: row for row in reversed(rows)}.values()
     if timed := [row for row in best_of_each if row["texts_per_second"]]:
-        parts += ["<h2>Quality against speed</h2>", plots.quality_against_speed(timed)]
+        parts += [
+            "<h2>Quality against speed</h2>",
+            plots.quality_against_speed(timed, result["metric"], title),
+        ]
     if groups := list(rows[0]["groups"]):
         cells = (
             [row["model"], row["trainer"], *(_figure(row["groups"][g]) for g in groups)]
             for row in rows
         )
-        parts += ["<h2>Spearman in each group</h2>", _table(["encoder", "trainer", *groups], cells)]
+        parts += [f"<h2>{title} in each group</h2>", _table(["encoder", "trainer", *groups], cells)]
     worst = (
         [
             pair["id"],
             *map(_shortened, pair["texts"]),
-            f"{pair['label']:.2f}",
-            f"{pair['prediction']:.2f}",
+            _label(pair["label"]),
+            _label(pair["prediction"]),
         ]
         for pair in result["worst"]
     )
+    texts = ["first", "second"] if len(result["worst"][0]["texts"]) == 2 else ["text"]
     parts += [
-        "<h2>The best row's worst pairs</h2>",
-        _table(["row", "first", "second", "label", "prediction"], worst),
+        "<h2>The best row's worst errors</h2>",
+        _table(["row", *texts, "label", "prediction"], worst),
     ]
     if result["failed"]:
         failures = ([each["model"], each["error"]] for each in result["failed"])
@@ -104,6 +116,10 @@ def render(result: Mapping[str, Any]) -> str:
         + "\n".join(parts)
         + "\n</body></html>\n"
     )
+
+
+def _label(value: Any) -> str:
+    return f"{value:.2f}" if isinstance(value, float) else ", ".join(names_in(value))
 
 
 def _shortened(text: str) -> str:

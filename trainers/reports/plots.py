@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from trainers.data.pairs import Pairs
+from trainers.tasks import Task
 
 _MAX_POINTS = 3000
 _COLOURS = ("#2563a8", "#d9730d")
@@ -86,6 +87,7 @@ class _Chart:
 
 def save_plots(
     folder: Path,
+    task: Task,
     curves: Mapping[str, Sequence[float]],
     results: Mapping[str, tuple[Pairs, np.ndarray]],
 ) -> None:
@@ -99,21 +101,41 @@ def save_plots(
         (folder / "loss.svg").write_text(chart.svg(), encoding="utf-8")
     if results:
         name, (pairs, values) = list(results.items())[-1]
-        chart = _Chart(f"label ({name})", pairs.labels, "prediction", values)
-        step, few = math.ceil(len(values) / _MAX_POINTS), len(values) < 300
-        chart.dots(
-            pairs.labels[::step], values[::step], _COLOURS[0], *((4, 0.8) if few else (2, 0.3))
+        chart = (
+            _reliability(values, task.truth(pairs), name)
+            if task.classes
+            else _scatter(values, pairs.labels, name)
         )
         (folder / "predictions.svg").write_text(chart.svg(), encoding="utf-8")
 
 
-def quality_against_speed(rows: Sequence[Mapping[str, Any]]) -> str:
+def _scatter(values: np.ndarray, labels: np.ndarray, name: str) -> _Chart:
+    chart = _Chart(f"label ({name})", labels, "prediction", values)
+    step, few = math.ceil(len(values) / _MAX_POINTS), len(values) < 300
+    chart.dots(labels[::step], values[::step], _COLOURS[0], *((4, 0.8) if few else (2, 0.3)))
+    return chart
+
+
+def _reliability(probabilities: np.ndarray, truth: np.ndarray, name: str) -> _Chart:
+    """How often a class is right, for each tenth of the probability that it was given."""
+    bins = np.unique((10 * probabilities.ravel()).astype(int).clip(max=9), return_inverse=True)[1]
+    xs, ys = (
+        np.bincount(bins, each.ravel()) / np.bincount(bins) for each in (probabilities, truth)
+    )
+    chart = _Chart(f"probability ({name})", [0, 1], "share that is right", [0, 1])
+    chart.line([0, 1], [0, 1], "#a9c1de")
+    chart.line(xs, ys, _COLOURS[0])
+    chart.dots(xs, ys, _COLOURS[0], 4)
+    return chart
+
+
+def quality_against_speed(rows: Sequence[Mapping[str, Any]], metric: str, title: str) -> str:
     """Each encoder's best score, with its interval."""
     speeds = [0, 1.3 * max(row["texts_per_second"] for row in rows)]
-    bounds = [value for row in rows for value in (*(row["interval"] or ()), row["spearman"])]
-    chart = _Chart("texts encoded a second", speeds, "Spearman", bounds, width=860)
+    bounds = [value for row in rows for value in (*(row["interval"] or ()), row[metric])]
+    chart = _Chart("texts encoded a second", speeds, title, bounds, width=860)
     for row in rows:
-        speed, value = row["texts_per_second"], row["spearman"]
+        speed, value = row["texts_per_second"], row[metric]
         chart.line([speed, speed], row["interval"] or [value, value], "#a9c1de")
         chart.dots([speed], [value], _COLOURS[0], 5)
         chart.label(speed, value, row["model"].rsplit("/", 1)[-1], (9, 4), "start")

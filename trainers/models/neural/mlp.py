@@ -1,72 +1,99 @@
-"""Ridge regression on the summary features, plus an MLP trained on its residuals."""
+"""Ridge or logistic regression on the summary features, plus an MLP that corrects it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from trainers.features import ridge
-from trainers.features.extraction import Sample
-from trainers.models.base import FeatureSettings, OnFeatures, prefixed, unprefixed
+from trainers.features.sample import Sample
+from trainers.models import logistic
+from trainers.models.base import prefixed, unprefixed
 from trainers.models.neural import loop
 from trainers.models.neural.heads import squared_error
+from trainers.models.on_features import PAIR_SUMMARIES, FeatureSettings, OnFeatures
+from trainers.tasks import Classes
+
+_CROSS_ENTROPIES: dict[str, Any] = {
+    "class": nn.functional.cross_entropy,
+    "multilabel": nn.functional.binary_cross_entropy_with_logits,
+}
 
 
 @dataclass(frozen=True)
-class MLPSettings(loop.Schedule):
-    # The model's inputs; `--features` sets it too.
+class MLPSettings(loop.Schedule, FeatureSettings):
     features: tuple[str, ...] = (*FeatureSettings.features, "diff", "product")
     layers: tuple[int, ...] = (256, 64)  # The hidden layers' widths.
     dropout: float = 0.3  # The dropout rate after each hidden layer.
-    residual: bool = True  # Whether the MLP fits a ridge regression's residuals, or the labels.
+    residual: bool = True  # Whether the MLP corrects a linear model, or stands alone.
     epochs: int = 4
     learning_rate: float = 1e-4
 
 
 class MLP(OnFeatures):
     defaults = MLPSettings()
+    class_features = (*PAIR_SUMMARIES, "diff", "product")
+    text_features = ("topic", "vector")
     watches_dev = True
     _net: nn.Module | None = None
+
+    @classmethod
+    def defaults_for(cls, task: str, paired: bool) -> Any:
+        defaults = super().defaults_for(task, paired)
+        if task == "score":
+            return defaults
+        features = defaults.features if paired else ("vector",)
+        return replace(defaults, features=features, layers=(256,), epochs=10, learning_rate=2e-3)
 
     def network(self, width: int) -> nn.Sequential:
         sizes, blocks = (width, *self.settings.layers), []
         for inputs, outputs in pairwise(sizes):
             blocks += [nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU()]
             blocks.append(nn.Dropout(self.settings.dropout))
-        last = nn.Linear(sizes[-1], 1)
+        last = nn.Linear(sizes[-1], len(self.task.classes) or 1)
         if self.settings.residual:
             nn.init.zeros_(last.weight)
             nn.init.zeros_(last.bias)
-        return nn.Sequential(*blocks, last, nn.Flatten(0))
+        return nn.Sequential(*blocks, last, nn.Identity() if self.task.classes else nn.Flatten(0))
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
-        labels = train.pairs.labels
-        line, intercept, scale = np.zeros(train.narrow), np.zeros(1), 1.0
-        if self.settings.residual:
-            summaries = train.x[:, : train.narrow].astype(float)
-            line, intercept = ridge.fit(summaries, labels, self.weights(train.pairs), 10.0)
+        task, labels, weights = self.task, self.targets(train.pairs), self.weights(train.pairs)
+        summaries, scale = train.x[:, : train.narrow].astype(float), 1.0
+        line = np.zeros((train.narrow, *labels.shape[1:]))
+        intercept = np.zeros(labels.shape[1:] or 1)
+        if self.settings.residual and isinstance(task, Classes):
+            line, intercept = logistic.regression(task, summaries, labels, weights, 10.0)
+        elif self.settings.residual:
+            line, intercept = ridge.fit(summaries, labels, weights, 10.0)
             scale = float(labels.std()) or 1.0
         self.arrays |= {"line": line, "intercept": intercept, "scale": np.array([scale])}
 
         def tensors(sample: Sample) -> list[Tensor]:
-            rest = (sample.pairs.labels - self._base(sample)) / scale
-            columns = sample.x, rest, self.weights(sample.pairs)
+            base, targets = self._base(sample) / scale, self.targets(sample.pairs) / scale
+            columns = sample.x, base, targets, self.weights(sample.pairs)
             return [torch.from_numpy(column).float() for column in columns]
 
-        (x, y, weights), held = tensors(train), dev and tensors(dev)
+        own, held = tensors(train), dev and tensors(dev)
         with loop.seeded(self.context.seed):
-            net = self._net = self.network(x.shape[1])
+            net = self._net = self.network(train.x.shape[1])
+
+            def loss(x: Tensor, base: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+                if not task.classes:
+                    return squared_error(net(x), targets - base, weights)
+                entropy = _CROSS_ENTROPIES[task.name](base + net(x), targets, reduction="none")
+                return weights @ entropy.reshape(len(x), -1).sum(dim=1) / len(x)
 
             def loss_of(batch: np.ndarray) -> Tensor:
                 rows = torch.from_numpy(batch)
-                return squared_error(net(x.index_select(0, rows)), y[rows], weights[rows])
+                return loss(*(column.index_select(0, rows) for column in own))
 
-            validate = (lambda: squared_error(net(held[0]), *held[1:]).item()) if held else None
-            curves = loop.run(net, len(x), loss_of, validate, self.settings, self.context)
+            validate = (lambda: loss(*held).item()) if held else None
+            curves = loop.run(net, len(labels), loss_of, validate, self.settings, self.context)
         self.curves = {name: [loss * scale**2 for loss in curve] for name, curve in curves.items()}
         self.arrays |= prefixed("net", loop.to_arrays(net))
 

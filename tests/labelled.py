@@ -1,0 +1,53 @@
+"""Small data sets for each task, and an encoder that is the sum of a text's words."""
+
+import random
+
+import numpy as np
+from helpers import WORDS, related_pairs, true_vectors
+
+from embedcache import CustomEncoder
+
+TOPICS = {"billing": WORDS[:3], "delivery": WORDS[3:6], "returns": WORDS[6:9]}
+
+
+def sum_of_words(texts):
+    return np.array([true_vectors(text.split(), 24).sum(axis=0) + 1e-3 for text in texts])
+
+
+BAG = CustomEncoder(sum_of_words, name="bag", version="1", dim=24)
+
+
+def texts(count, seed, task="class"):
+    """Each text has two words of each of its topics, and three of none."""
+    rng, rows = random.Random(seed), []
+    for number in range(count):
+        topics = [list(TOPICS)[number % 3]]
+        if task == "multilabel":
+            topics = sorted(rng.sample(list(TOPICS), rng.choice([0, 1, 1, 2])))
+        words = [word for topic in topics for word in rng.sample(TOPICS[topic], 2)]
+        words += rng.sample(WORDS[9:], 3)
+        rng.shuffle(words)
+        label = {"class": topics[:1], "multilabel": [topics], "score": [number % 3 + 0.5]}[task][0]
+        rows.append({"text": f"{' '.join(words)} {seed}-{number}", "label": label})
+    return rows
+
+
+def pairs(count, seed, task="class"):
+    """Labelled by how many words they share."""
+    rows = []
+    for _, first, second, score in related_pairs(count, seed):
+        names = [name for name, least in (("close", 4), ("related", 2)) if score >= least]
+        label = {"class": "yes" if score >= 3 else "no", "multilabel": names, "score": score}[task]
+        rows.append({"text_a": first, "text_b": second, "label": label})
+    return rows
+
+
+def entailments(count, seed):
+    """The first text entails the second if it has all its words, and more."""
+    rng, rows = random.Random(seed), []
+    for number in range(count):
+        words = rng.sample(WORDS, 7)
+        long, short = " ".join(words), " ".join(rng.sample(words, 4))
+        first, second, label = (long, short, "entails") if number % 2 else (short, long, "neutral")
+        rows.append({"premise": first, "hypothesis": second, "label": label})
+    return rows

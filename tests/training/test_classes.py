@@ -1,0 +1,299 @@
+"""Classes, from the labels that people write to the figures and files that they get."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import labelled
+import numpy as np
+import pytest
+from helpers import cli, read_csv, write_csv
+from sklearn import metrics
+
+import trainers
+from embedcache import Cache, InputError, UsageError
+from trainers import Pairs, Scorer
+
+GIVEN = {"shards": "shards", "model": labelled.BAG, "encode_missing": True}
+
+
+def saved(name, rows):
+    """The rows as a file, with their vectors in ./shards."""
+    texts = [text for row in trainers.read_pairs(rows, labels=False).rows for text in row.texts]
+    Cache("shards", labelled.BAG).encode(texts)
+    return write_csv(name, [row.values() for row in rows], list(rows[0]))
+
+
+def noisy(count, seed):
+    """Two classes, a quarter of them "spam", with one label in six flipped."""
+    rng = np.random.default_rng(seed)
+    return [
+        row | {"label": "spam" if (row["label"] == "billing") ^ (rng.random() < 1 / 6) else "ham"}
+        for row in labelled.texts(count, seed)
+    ]
+
+
+def labels_of(cells, **keywords):
+    rows = [{"text": f"text {number}", "label": cell} for number, cell in enumerate(cells)]
+    return trainers.read_pairs(rows, **keywords).labels.tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "task", "expected"),
+    [
+        (["yes", " no ", "yes"], None, ["yes", "no", "yes"]),
+        (["yes", "no"], "score", [1, 0]),
+        ([True, "F"], None, [1, 0]),
+        (["2", 1.0, "3.0"], "class", ["2", "1", "3"]),
+        ([["b", "a"], [], None, ["a"]], None, [("a", "b"), (), (), ("a",)]),
+        (
+            ["['b', 'a']", '["a"]', "[a, b]", "['a' 'b c']"],
+            None,
+            [("a", "b"), ("a",), ("a", "b"), ("a", "b c")],
+        ),
+        (["b, a", "a|b", "a;b", "a", ""], "multilabel", [("a", "b")] * 3 + [("a",), ()]),
+        ([[0, 1, 1], [0, 0, 0], [1, 0, 0]], None, [("1", "2"), (), ("0",)]),
+    ],
+)
+def test_labels_are_read_as_people_write_them(cells, task, expected):
+    assert labels_of(cells, task=task) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["1", "2", "high"], 'row 2: score "high" is not a number .* --task class'),
+        (["low", "2", "high"], 'row 1: the label "2" is a number, and most are words'),
+        (["low", "", "high"], "row 1: the label is empty"),
+    ],
+)
+def test_a_doubtful_label_is_named_with_its_place(cells, message):
+    with pytest.raises(InputError, match=message):
+        labels_of(cells)
+
+
+def test_one_row_of_a_class_and_an_unseen_class_get_a_warning(caplog):
+    train, test = labelled.texts(60, 1), labelled.texts(30, 2)
+    train[7]["label"], test[4]["label"], test[5]["label"] = "biling", "other", "RETURNS"
+    report = trainers.train("linear", train, test=test, **GIVEN)
+    assert "Only one training row has the class 'biling' (the list's row 7)" in caplog.text
+    assert "1 rows of the test set have a class that was not trained on ('other')" in caplog.text
+    assert 0.9 < report["test"]["accuracy"] < 1 and report["test"]["classes"]["returns"]["n"] == 10
+    assert report["test"]["classes"]["other"] == {"n": 1, "precision": None, "recall": 0, "f1": 0}
+
+
+def test_one_class_or_as_many_as_rows_is_refused():
+    rows = labelled.texts(30, 1)
+    with pytest.raises(InputError, match="every row has the class 'a'"):
+        trainers.train("linear", [row | {"label": "a"} for row in rows], **GIVEN)
+    with pytest.raises(InputError, match="30 rows have 30 different labels"):
+        trainers.train("linear", [row | {"label": row["text"]} for row in rows], **GIVEN)
+
+
+def test_the_coding_of_classes_does_not_change_the_result():
+    def log_loss(codes):
+        parts = labelled.texts(90, 1), labelled.texts(30, 2)
+        code = dict(zip(labelled.TOPICS, codes, strict=True))
+        train, test = ([row | {"label": code[row["label"]]} for row in rows] for rows in parts)
+        test = trainers.train("kernel", train, test=test, task="class", **GIVEN)["test"]
+        assert test["accuracy"] == 1
+        return test["log_loss"]
+
+    assert log_loss([0, 1, 2]) == pytest.approx(log_loss([1, 2, 0]), abs=0.02)
+
+
+@pytest.mark.parametrize("out", ["p.csv", "p.jsonl", "p.xlsx", "p.parquet"])
+@pytest.mark.parametrize("task", ["class", "multilabel"])
+def test_train_predict_and_evaluate_agree(task, out):
+    saved("train.csv", labelled.texts(90, 1, task))
+    saved("test.csv", labelled.texts(30, 2, task))
+    words = "train", "linear", "--train", "train.csv", "--test", "test.csv", "--out", "run"
+    report = cli(*words, "--json").json["test"]
+    cli("predict", "run", "test.csv", "--out", out)
+    for source in (out, "run"):
+        found = cli("evaluate", source, "test.csv", "--json").json
+        assert found.pop("classes") == report["classes"]
+        assert found == pytest.approx({name: report[name] for name in found})
+    assert "delivery" in cli("evaluate", "run", "test.csv").out
+
+
+def test_the_figures_are_scikit_learns():
+    saved("train.csv", noisy(200, 1))
+    saved("test.csv", rows := noisy(100, 2))
+    cli("train", "linear", "--train", "train.csv", "--out", "run")
+    cli("predict", "run", "test.csv", "--out", "p.csv")
+    written, truth = read_csv("p.csv"), [row["label"] for row in rows]
+    assert list(written[0]) == ["text", "label", "prediction", "p_ham", "p_spam"]
+    predicted, spam = [x["prediction"] for x in written], [float(x["p_spam"]) for x in written]
+    expected = {
+        "n": 100,
+        "accuracy": metrics.accuracy_score(truth, predicted),
+        "macro_f1": metrics.f1_score(truth, predicted, average="macro"),
+        "f1": metrics.f1_score(truth, predicted, pos_label="spam"),
+        "auc": metrics.roc_auc_score(truth, spam),
+        "log_loss": metrics.log_loss(truth, spam),
+    }
+    found = cli("evaluate", "p.csv", "test.csv", "--json").json
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+    assert trainers.evaluate(predicted, rows)["accuracy"] == expected["accuracy"]
+    shares = Scorer.load("run").probabilities(rows)
+    assert trainers.evaluate(shares, rows)["auc"] == pytest.approx(expected["auc"])
+
+
+@pytest.mark.parametrize("name", ["linear", "kernel", "forest"])
+def test_probabilities_are_calibrated(name):
+    report = trainers.train(name, noisy(600, 1), test=noisy(600, 2), **GIVEN)
+    shares = Scorer.load(report["run"]).probabilities(noisy(600, 2))
+    assert shares.max(axis=1).mean() == pytest.approx(report["test"]["accuracy"], abs=0.06)
+
+
+@pytest.mark.parametrize("name", ["auto", "forest", "kernel"])
+def test_random_labels_get_no_flattering_dev_score(name):
+    rng = np.random.default_rng(0)
+    rows = [row | {"label": rng.choice(["a", "b"])} for row in labelled.texts(400, 1)]
+    assert trainers.train(name, rows, **GIVEN)["dev"]["accuracy"] < 0.58
+
+
+def test_a_threshold_is_shown_stored_set_and_chosen():
+    saved("train.csv", noisy(400, 1))
+    saved("test.csv", rows := noisy(300, 2))
+    train = "train", "linear", "--train", "train.csv", "--test", "test.csv", "--overwrite"
+    shown = cli(*train, "--out", "run", "--threshold", 0.2).out
+    assert "'spam' is predicted from a probability of 0.2 up" in shown
+    assert json.loads(Path("run/run.json").read_text())["threshold"] == 0.2
+    for flags, threshold in (([], 0.2), (["--threshold", 0.7], 0.7)):
+        shown = cli("predict", "run", "test.csv", "--out", "p.csv", "--overwrite", *flags).out
+        assert f"of {threshold} up" in shown
+        for row in read_csv("p.csv"):
+            assert (row["prediction"] == "spam") == (float(row["p_spam"]) >= threshold)
+    scorer = Scorer.load("run")
+    assert np.array_equal(scorer.score(rows), scorer.probabilities(rows)[:, 1])
+
+    report = cli(*train, "--out", "run", "--min-precision", 0.6, "--json").json
+    assert report["threshold"] < 0.4 and "flatters" in report["dev"]["reason"]
+    assert report["dev"]["classes"]["spam"]["precision"] == pytest.approx(0.6, abs=0.01)
+    assert report["test"]["classes"]["spam"]["precision"] == pytest.approx(0.6, abs=0.1)
+    report = cli(*train, "--out", "run", "--positive", "ham", "--json").json
+    assert report["classes"] == ["spam", "ham"] and report["test"]["positive"] == "ham"
+    assert report["test"]["f1"] == report["test"]["classes"]["ham"]["f1"]
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "message"),
+    [
+        ("class", {"threshold": 0.3}, "a threshold needs two classes"),
+        ("class", {"class_weight": "biling:2"}, "The classes are 'billing'"),
+        ("class", {"directed": True}, "needs pairs"),
+        ("class", {"features": "words"}, "only kernel and auto"),
+        ("score", {"class_weight": "balanced"}, "is for classes"),
+    ],
+)
+def test_a_setting_that_does_not_suit_the_labels_is_refused(task, settings, message):
+    with pytest.raises(UsageError, match=message):
+        trainers.train("linear", labelled.texts(30, 1, task), settings=settings, **GIVEN)
+
+
+def test_class_weights_raise_a_classs_probability():
+    def mean(weights):
+        report = trainers.train(
+            "linear", noisy(300, 1), settings={"class_weight": weights}, **GIVEN
+        )
+        return Scorer.load(report["run"]).score(noisy(300, 1)).mean()
+
+    assert mean(None) + 0.05 < mean("balanced") < mean({"spam": 8}) - 0.1
+
+
+def test_votes_give_the_majority_and_train_as_soft_labels():
+    def voted(count, seed):
+        rng, chances = (
+            np.random.default_rng(seed),
+            {"billing": 0.8, "delivery": 0.4, "returns": 0.1},
+        )
+        return [
+            {
+                "text": row["text"],
+                "marks": ",".join(map(str, rng.binomial(1, chances[row["label"]], 5))),
+            }
+            for row in labelled.texts(count, seed)
+        ]
+
+    pairs = trainers.read_pairs(voted(30, 1), votes="marks", task="class")
+    assert [int(label) for label in pairs.labels] == [cast.count("1") > 2 for cast in pairs.votes]
+    assert trainers.read_pairs(voted(30, 1), votes="marks").target == "mean"
+
+    def scores(**settings):
+        keywords = {"votes": "marks", "task": "class", "settings": settings}
+        return trainers.train("kernel", voted(150, 1), test=voted(600, 2), **keywords, **GIVEN)[
+            "test"
+        ]
+
+    soft = scores()
+    assert soft["log_loss"] < scores(soft_labels=False)["log_loss"]
+    assert scores(calibrate_to="votes")["vote_log_loss"] < soft["vote_log_loss"]
+
+
+def test_direction_is_chosen_for_classes_and_asked_for_with_scores():
+    train, test = labelled.entailments(100, 1), labelled.entailments(40, 2)
+    for name in ("linear", "auto"):
+        report = trainers.train(name, train, test=test, **GIVEN)
+        assert report["chosen"]["directed"] and report["test"]["accuracy"] == 1
+    report = trainers.train("linear", rows := labelled.pairs(200, 1), **GIVEN)
+    scorer = Scorer.load(report["run"])
+    assert np.allclose(scorer.score(rows), scorer.score(rows, text_a="text_b", text_b="text_a"))
+
+    saved("a.csv", [row | {"label": int(row["label"] == "entails")} for row in train])
+    plain = cli("train", "linear", "--train", "a.csv", "--json")
+    assert "pass --task class" in plain.err and plain.json["dev"]["auc"] < 0.9
+    assert (
+        cli("train", "linear", "--train", "a.csv", "--directed", "--json").json["dev"]["auc"] == 1
+    )
+
+
+def test_a_run_refuses_the_other_number_of_texts():
+    single = Scorer.load(trainers.train("linear", labelled.texts(30, 1), **GIVEN)["run"])
+    paired = Scorer.load(trainers.train("linear", labelled.pairs(30, 1), **GIVEN)["run"])
+    with pytest.raises(InputError, match="trained on single texts"):
+        single.predict([("a", "b")])
+    with pytest.raises(InputError, match="trained on pairs"):
+        paired.predict(("a", "b"))
+    with pytest.raises(InputError, match="put it in one"):
+        single.predict("a text")
+    with pytest.raises(InputError, match="the test set holds pairs"):
+        trainers.train("linear", labelled.texts(30, 1), test=labelled.pairs(30, 1), **GIVEN)
+
+
+def test_splits_and_folds_keep_each_classs_share():
+    labels = ["common"] * 170 + ["rare"] * 20 + ["rarest"] * 10
+    pairs = Pairs.of([f"text {number}" for number in range(200)], labels)
+    for seed in range(5):
+        parts = trainers.split(pairs, seed=seed)
+        assert Counter(parts["test"].labels) == {"common": 17, "rare": 2, "rarest": 1}
+        folds = trainers.folds(pairs, 5, seed=seed)
+        assert np.bincount(folds[pairs.labels == "rarest"]).tolist() == [2] * 5
+
+
+def test_the_data_commands_and_compare_follow_the_task(bert):
+    saved("a.csv", rows := labelled.texts(60, 1))
+    saved("b.csv", [*rows[:5], *labelled.texts(10, 2)])
+    assert cli("data", "stats", "a.csv", "--json").json["classes"] == dict.fromkeys(
+        labelled.TOPICS, 20
+    )
+    assert cli("data", "leaks", "--train", "a.csv", "--test", "b.csv", "--json").json["leaks"] == 5
+    cli("data", "merge", "a.csv", "b.csv", "--out", "all.csv")
+    assert len(merged := trainers.read_pairs("all.csv")) == 70 and merged.task == "class"
+    cli("data", "split", "a.csv", "--out", "parts")
+    assert len({row["label"] for row in read_csv("parts/test.csv")}) == 3
+    words = "compare", "--model", bert, "--train", "a.csv", "--out", "c", "--resamples", 50
+    [row] = cli(*words, "--json").json["results"]
+    assert row["interval"][0] <= row["accuracy"] <= row["interval"][1] and row["log_loss"] > 0
+    assert "Accuracy" in Path("c/report.html").read_text()
+
+
+def test_agreement_on_classes_is_nominal_alpha():
+    import krippendorff
+
+    votes = np.random.default_rng(0).integers(3, size=(40, 4))
+    votes[:25] = votes[:25, :1]
+    rows = [{"text": f"t{n}", "v": ["abc"[x] for x in cast]} for n, cast in enumerate(votes)]
+    expected = krippendorff.alpha(votes.T, level_of_measurement="nominal")
+    assert trainers.stats(rows, votes="v")["agreement"]["alpha"] == pytest.approx(expected)

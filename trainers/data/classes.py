@@ -1,0 +1,123 @@
+"""Classes as people write them."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from embedcache import InputError
+from embedcache.tables import Reader, Row, as_items, as_string
+from trainers.data.numbers import BOOLEANS, TRUTH, to_number
+
+log = logging.getLogger(__name__)
+
+TASKS = ("score", "class", "multilabel")
+_WHOLE = re.compile(r"(-?\d+)\.0+")
+_LIST = re.compile(r"\s*\[.*\]\s*", re.DOTALL)
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Names for a message, escaped, and short however many and long they are."""
+    shown = ", ".join(repr(name[:40]) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def infer_task(rows: list[Row], reader: Reader) -> str:
+    """Numbers, and true and false, are scores. Words are classes, and lists are multi-label."""
+    cells = [
+        (row.place, cell)
+        for row in rows
+        for cell in (row.ratings or () if row.label is None else [row.label])
+        if cell is not None and cell != ""
+    ]
+    if 2 * sum(_is_list(cell) for _, cell in cells) > len(cells):
+        return "multilabel"
+    numeric = [any(to_number(cell, mark) is not None for mark in ".,") for _, cell in cells]
+    words = [each for each, number in zip(cells, numeric, strict=True) if not number]
+    spelt = {str(cell).strip().casefold() for _, cell in words}
+    if spelt <= TRUTH.keys() and (any(numeric) or spelt & BOOLEANS.keys() or not spelt):
+        return "score"
+    if not any(numeric):
+        return "class"
+    if 2 * len(words) > len(cells) and not reader.options.skip_bad_rows:
+        place, number = cells[numeric.index(True)]
+        raise InputError(
+            f'{place}: the label "{as_string(number)}" is a number, and most are words, such as '
+            f'"{str(words[0][1])[:40]}"; fix it, or pass --task class to take them all as classes.'
+        )
+    return "score"
+
+
+def _is_list(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) or (isinstance(cell, str) and bool(_LIST.fullmatch(cell)))
+
+
+def class_name(cell: Any) -> str:
+    """Raises InputError with a reason that lacks only its place."""
+    if isinstance(cell, list | tuple | dict):
+        raise InputError(f"the label {str(cell)[:40]} is not one class (see --task multilabel)")
+    if cell != cell or not (name := as_string(cell).strip()):
+        raise InputError("the label is empty")
+    return whole[1] if (whole := _WHOLE.fullmatch(name)) else name
+
+
+def class_names(cell: Any) -> tuple[str, ...]:
+    """A row of 0s and 1s, with a repeat among them, marks its classes by position."""
+    names = [class_name(item) for item in as_items(cell) if as_string(item).strip()]
+    if {*names} <= {"0", "1"} and len({*names}) < len(names):
+        names = [str(position) for position, mark in enumerate(names) if mark == "1"]
+    return tuple(in_order(names))
+
+
+def names_in(label: str | Sequence[str]) -> Sequence[str]:
+    return (label,) if isinstance(label, str) else label
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """The distinct names: numbers by their value, and then words, whatever their case."""
+
+    def key(name: str) -> tuple[bool, float, str, str]:
+        number = to_number(name, ".")
+        return number is None, number or 0.0, name.casefold(), name
+
+    return sorted(set(names), key=key)
+
+
+def parse(rows: list[Row], reader: Reader, task: str) -> list[Row]:
+    """The rows with names for labels and votes. A row with no label takes the majority."""
+    read: Any = class_name if task == "class" else class_names
+    kept, unrated, tied = [], [], []
+    for row in rows:
+        try:
+            ratings = row.ratings and tuple(None if x is None else read(x) for x in row.ratings)
+            votes = [vote for vote in ratings or () if vote is not None]
+            if row.label is not None:
+                label = read(row.label)
+            elif not votes:
+                unrated.append(row.place)
+                continue
+            else:
+                label, tie = majority(votes, task)
+                tied += [row.place] * tie
+            kept.append(replace(row, label=label, ratings=ratings, scale=None))
+        except InputError as error:
+            reader.reject(row.place, str(error))
+    if unrated:
+        log.warning("%d rows have no votes and are left out, first %s.", len(unrated), unrated[0])
+    if tied:
+        message = "%d rows' votes are tied, first at %s; each takes its earliest vote as its label."
+        log.warning(message, len(tied), tied[0])
+    return kept
+
+
+def majority(votes: list[Any], task: str) -> tuple[Any, bool]:
+    """The label, and whether it was tied."""
+    counts = Counter(name for vote in votes for name in names_in(vote))
+    if task == "multilabel":
+        return tuple(in_order(n for n in counts if 2 * counts[n] >= len(votes))), False
+    (label, most), *others = counts.most_common(2)
+    return label, any(count == most for _, count in others)

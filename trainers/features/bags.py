@@ -1,0 +1,50 @@
+"""Texts as sparse bags of hashed words and character n-grams."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from embedcache.keys import Text, text_of
+from trainers.features.lexical import TOKEN
+
+_HASHES = 2**20
+_CHARACTERS = 2000  # of each text, for its character n-grams
+_WORD_OR_MARK = rf"{TOKEN.pattern}|\S"
+
+
+def counts(texts: Sequence[Text], characters: bool, paired: bool) -> Any:
+    """Return CSR (texts, hashes): of 2 to 5 characters, or of words and a single text's bigrams."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    options: dict[str, Any] = (
+        {"analyzer": "char_wb", "ngram_range": (2, 5)}
+        if characters
+        else {"token_pattern": _WORD_OR_MARK, "ngram_range": (1, 1 if paired else 2)}
+    )
+    vectoriser = HashingVectorizer(
+        n_features=_HASHES, alternate_sign=False, norm=None, dtype=np.float32, **options
+    )
+    return vectoriser.transform(
+        text_of(text)[: _CHARACTERS if characters else None] for text in texts
+    )
+
+
+def vocabulary(bags: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The hashes that recur, and their inverse document frequencies."""
+    frequencies = np.bincount(bags.indices, minlength=_HASHES)
+    kept = np.flatnonzero(frequencies > 1).astype(np.int32)
+    return kept, (1 + np.log((1 + bags.shape[0]) / (1 + frequencies[kept]))).astype(np.float32)
+
+
+def tf_idf(bags: Any, rarities: np.ndarray) -> Any:
+    """Rows of unit length, from the logarithm of each count."""
+    bags.data = (1 + np.log(bags.data)) * rarities[bags.indices]
+    bags.data /= np.repeat(np.sqrt(squared_lengths(bags)), np.diff(bags.indptr))
+    return bags
+
+
+def squared_lengths(rows: Any) -> np.ndarray:
+    return np.asarray(rows.multiply(rows).sum(axis=1), np.float32).ravel()

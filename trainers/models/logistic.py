@@ -1,0 +1,62 @@
+"""Logistic regression on soft labels, multinomial or one class against the rest."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trainers.tasks import Classes
+
+_CONSTANT = 30.0  # The intercept's feature, large so that its penalty is slight.
+
+
+def regression(
+    task: Classes,
+    x: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    penalty: float | np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the coefficients and the intercepts. The penalty is against the summed loss."""
+    penalties = np.r_[np.broadcast_to(penalty, x.shape[1]), 1.0] / len(x)
+    x, shares = np.hstack([x, np.full((len(x), 1), _CONSTANT, x.dtype)]), targets.mean(axis=0)
+    curvature = float(np.mean(shares * (1 - shares))) / 2 + 1e-6
+    found = fit(task, x, targets, weights, penalties, curvature=curvature, tolerance=1e-5)
+    return found[:-1], _CONSTANT * found[-1]
+
+
+def fit(
+    task: Classes,
+    x: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    penalty: float | np.ndarray,
+    *,
+    centre: np.ndarray | None = None,
+    curvature: float = 0.25,
+    tolerance: float = 1e-7,
+) -> np.ndarray:
+    """Minimise the mean cross-entropy, plus an L2 penalty on the distance from `centre`.
+
+    Return (features, classes). `curvature` is a guess at the mean of p(1 - p).
+    """
+    from scipy.optimize import minimize
+    from threadpoolctl import threadpool_limits
+
+    centre = np.zeros((x.shape[1], targets.shape[1])) if centre is None else centre
+    penalties = np.broadcast_to(penalty, len(centre))[:, None]
+    shares, targets = (weights / weights.sum()).astype(x.dtype), targets.astype(x.dtype)
+    # Precondition with an approximate Hessian, which takes ten times fewer iterations.
+    hessian = curvature * (x.T @ (x * shares[:, None])) + np.diagflat(penalties)
+    values, vectors = np.linalg.eigh(hessian)
+    preconditioner = vectors / np.sqrt(np.maximum(values, values[-1] * 1e-9))
+
+    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        offset = preconditioner @ flat.reshape(centre.shape)
+        outputs, shrink = task.link(x @ (centre + offset).astype(x.dtype)), penalties * offset
+        loss = task.losses(outputs, targets).astype(float) @ shares + (shrink * offset).sum() / 2
+        gradient = x.T @ (shares[:, None] * (outputs - targets)) + shrink
+        return loss, (preconditioner.T @ gradient).ravel()
+
+    with threadpool_limits(1):  # NumPy's and SciPy's threads fight over such small products.
+        found = minimize(cost, np.zeros(centre.size), jac=True, method="L-BFGS-B", tol=tolerance)
+    return centre + preconditioner @ found.x.reshape(centre.shape)
