@@ -1,20 +1,21 @@
 """Encoding speed on a CPU, against sentence-transformers, ONNX Runtime and OpenVINO."""
 
+import copy
 import random
 import tempfile
 
 import numpy as np
 import peers
-import torch
 from common import parser, race, semrel, show, texts_of
 
 from embedcache import Cache, Span
 from embedcache.encoders import model_files
 from embedcache.encoders.base import unit
 from embedcache.encoders.loading import load_encoder
+from embedcache.encoders.transformer.linear import has_bf16
 from embedcache.encoders.transformer.probes import centred_cosine
 from embedcache.keys import text_of
-from embedcache.spec import Options, make_spec
+from embedcache.spec import DEFAULT_MODEL, Options, make_spec
 from trainers import read_pairs
 from trainers.evaluation.metrics import spearman
 
@@ -22,8 +23,8 @@ LIMIT = 128
 DEFAULT = "sentence-transformers"
 
 
-def ours(encoder, *wishes):
-    specs = [make_spec(encoder.origin, Options(max_tokens=LIMIT, **wish)) for wish in wishes]
+def ours(encoder, *options):
+    specs = [make_spec(encoder.origin, Options(max_tokens=LIMIT, **each)) for each in options]
     encoder.prepare(specs)
 
     def encode(texts):
@@ -47,14 +48,12 @@ def speed(name, samples, arguments):
         "embedcache": ours(encoder, {}),
         "embedcache int8": ours(encoder, {"precision": "int8"}),
     }
+    if has_bf16():  # Elsewhere bf16 is slower than fp32, for everyone.
+        half = copy.deepcopy(model).bfloat16()
+        encoders[f"{DEFAULT} bf16"] = lambda t: half.encode(t).astype(np.float32)
+        encoders["embedcache bf16"] = ours(encoder, {"precision": "bf16"})
     if not arguments.no_runtimes:
         encoders |= peers.runtimes(model, arguments.work / name, samples["SemRel"][:32])
-    width, layers = encoder.origin.hidden, encoder.origin.layers
-    left, right, out = (
-        torch.randn(2048, width),
-        torch.randn(width, 4 * width),
-        torch.empty(2048, 4 * width),
-    )
     for data, texts in samples.items():
         results = {}
         contenders = {
@@ -62,11 +61,7 @@ def speed(name, samples, arguments):
         }
         for encode in encoders.values():
             encode(texts[:2])
-        times = race(
-            contenders | {"limit": lambda: [torch.mm(left, right, out=out) for _ in range(12)]},
-            arguments.rounds,
-        )
-        rate = 12 * 2 * left.numel() * right.shape[1] / times.pop("limit")
+        times = race(contenders, arguments.rounds)
         tokens = sum(
             map(len, model.tokenizer(texts, truncation=True, max_length=LIMIT)["input_ids"])
         )
@@ -76,22 +71,23 @@ def speed(name, samples, arguments):
                 f"{len(texts) / t:.1f}",
                 f"{times[DEFAULT] / t:.2f}",
                 centred_cosine(unit(results[DEFAULT]), unit(results[key])),
+                f"{np.abs(unit(results[DEFAULT]) - unit(results[key])).max():.0e}",
             ]
             for key, t in times.items()
         ]
         show(
             f"{name}, {len(texts)} {data} texts, {tokens} tokens",
-            ["", "texts/s", "ratio", "centred cosine"],
+            ["", "texts/s", "ratio", "centred cosine", "largest difference"],
             rows,
         )
-        share = tokens * layers * 24 * width**2 / times["embedcache"] / rate
-        print(
-            f"The exact path runs at {share:.0%} of the {rate / 1e9:.0f} GFLOPS of plain products."
-        )
 
-    spans = [Span(text, 0, 1) for text in samples["SemRel"][:64]]
-    wishes = [{"pool": pool, "layer": layers - n} for pool in ("mean", "span") for n in range(4)]
-    one, eight = ours(encoder, wishes[0]), ours(encoder, *wishes)
+
+def shared_passes(name, texts):
+    encoder = load_encoder(name, device="cpu")
+    layers = encoder.origin.layers
+    spans = [Span(text, 0, 1) for text in texts[:64]]
+    options = [{"pool": pool, "layer": layers - n} for pool in ("mean", "span") for n in range(4)]
+    one, eight = ours(encoder, options[0]), ours(encoder, *options)
     times = race({"one": lambda: one(spans), "eight": lambda: eight(spans)}, 5)
     print(f"Four layers, two poolings: {times['eight'] / times['one']:.2f} times the cost of one.")
 
@@ -111,15 +107,14 @@ def accuracy(name, pairs):
 
 if __name__ == "__main__":
     options = parser(__doc__)
+    options.add_argument("--model", nargs="+", default=[DEFAULT_MODEL, "all-MiniLM-L6-v2"])
     options.add_argument(
-        "--model", nargs="+", default=["all-MiniLM-L6-v2", "FacebookAI/xlm-roberta-base"]
-    )
-    options.add_argument(
-        "--texts", type=int, nargs=2, default=[256, 96], help="of SemRel and CoMeDi"
+        "--texts", type=int, nargs=2, default=[400, 400], help="of SemRel and CoMeDi"
     )
     options.add_argument("--rounds", type=int, default=3)
     options.add_argument("--batch-sizes", type=int, nargs="*", default=[8, 16])
     options.add_argument("--no-runtimes", action="store_true")
+    options.add_argument("--speed-only", action="store_true")
     arguments = options.parse_args()
     sources = {
         "SemRel": semrel(arguments.data)["train"],
@@ -132,4 +127,6 @@ if __name__ == "__main__":
     }
     for name in arguments.model:
         speed(name, samples, arguments)
-        accuracy(name, read_pairs(semrel(arguments.data)["dev"]))
+        if not arguments.speed_only:
+            shared_passes(name, samples["SemRel"])
+            accuracy(name, read_pairs(semrel(arguments.data)["dev"]))

@@ -83,20 +83,23 @@ def runtimes(model, folder, calibration):
         session = onnxruntime.InferenceSession(path, options)
         return _encoder(model, lambda feed: session.run(None, feed)[0])
 
-    def with_openvino(path):
+    def with_openvino(path, precision=None):
+        """Unless it is given a precision, OpenVINO takes bf16 where the CPU has it."""
         settings = {
-            "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": torch.get_num_threads(),
             "ENABLE_HYPER_THREADING": True,
         }
+        settings |= {"INFERENCE_PRECISION_HINT": precision} if precision else {}
         compiled = core.compile_model(path, "CPU", settings)
         return _encoder(model, lambda feed: compiled(feed)[0])
 
     made = {
         "ONNX Runtime fp32": with_onnx(exact),
-        "OpenVINO fp32": with_openvino(exact),
+        "OpenVINO fp32": with_openvino(exact, "f32"),
         "ONNX Runtime int8": with_onnx(small),
     }
+    if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        made["OpenVINO at its default, bf16"] = with_openvino(exact)
     try:
         return made | {"OpenVINO int8": with_openvino(shrunk)}
     except RuntimeError as error:

@@ -18,8 +18,9 @@ import numpy as np
 
 from embedcache.encoders.base import Encoded, finish
 from embedcache.encoders.model import Model
+from embedcache.encoders.progress import progress_of
 from embedcache.errors import MissingVectors, StoreError, TextError
-from embedcache.keys import KeySet, Text, comparable, hash_blobs, keys_of, serialise, text_of
+from embedcache.keys import KeySet, Span, Text, comparable, hash_blobs, keys_of, serialise, text_of
 from embedcache.spec import Spec, can_derive
 from embedcache.store import layout
 from embedcache.store.buffer import WriteBuffer
@@ -50,8 +51,10 @@ def chunked(items: Iterable[T], text: Callable[[T], Text]) -> Iterator[list[T]]:
     size = 0
     for item in items:
         group.append(item)
-        plain = text_of(text(item))
-        size += len(plain) if isinstance(plain, str) else 0
+        if isinstance(own := text(item), str):
+            size += len(own)
+        elif isinstance(own, Span):
+            size += len(own.text)
         if len(group) == CHUNK_TEXTS or size >= CHUNK_CHARS:
             yield group
             group, size = [], 0
@@ -97,7 +100,7 @@ class Chunk:
 
     def missing(self) -> np.ndarray:
         """The positions of the texts that any space lacks."""
-        return np.unique(np.concatenate(list(self.misses.values())))
+        return np.flatnonzero(np.bincount(np.concatenate(list(self.misses.values()))))
 
     def encode(self, model: Model) -> Iterator[Encoded]:
         """Derive and tokenise the misses now; run the model as the result is consumed."""
@@ -181,19 +184,16 @@ def vectors(
     if lacking and model is None:
         raise _missing(lacking[0], texts, np.flatnonzero(~found[lacking[0].spec].hit).tolist())
     if lacking and model is not None:
-        from tqdm import tqdm
-
         misses = np.flatnonzero(~np.all([found[store.spec].hit for store in lacking], axis=0))
         finest = comparable(keys[max(store.spec.spans for store in lacking)])
         distinct = np.sort(misses[np.unique(finest[misses], return_index=True)[1]])
         chunks = (_chunk_at(at, lacking, texts) for at in chunked(distinct, texts.__getitem__))
         made: dict[Spec, dict[bytes, np.ndarray]] = {store.spec: {} for store in lacking}
-        total = len(distinct) * len(lacking)
-        bar = tqdm(total=total, unit="vector", disable=None if progress else True)
+        bar = progress_of(lambda: len(distinct) * len(lacking), progress, "vector")
         # One thread at a time, and each looks up again, so that none repeats another's work.
-        with model.turn, bar, closing(fill(chunks, model, keep)) as parts:
+        with model.turn, bar as advance, closing(fill(chunks, model, keep)) as parts:
             for chunk, part in parts:
-                bar.update(len(part.indexes))
+                advance(len(part.indexes))
                 if not keep:
                     names = map(bytes, chunk.keys[part.spec.spans][part.indexes])
                     made[part.spec].update(zip(names, part.vectors, strict=True))

@@ -14,12 +14,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from embedcache.encoders.devices import default_precision
 from embedcache.encoders.model import Model, ModelName
 from embedcache.errors import MissingVectors, TextError, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Text, as_texts, keys_of
-from embedcache.spec import Options, Origin, make_spec, option_grid
+from embedcache.spec import INT8_RECIPE, INT8_RECIPES, Options, Origin, Spec, make_spec, option_grid
 from embedcache.store.catalog import TRIAL_MARK, Space, cache_root, catalog
 from embedcache.store.space import SpaceStore
 
@@ -97,14 +96,11 @@ def for_encoding(
     origin, is_new = _origin(root, known, model, load, any(o.prompt_name for o in grid))
     stored, results = {space.spec for space in known}, []
     for options in grid:
-        specs = [spec := make_spec(origin, options)]
-        if options.auto_precision and origin.layers is not None:
-            specs = [s for p in _AUTOMATIC if (s := replace(spec, precision=p)) in stored]
-            if not specs:
-                pick = new_precision or (
-                    lambda: default_precision(model.device) if load else "fp32"
-                )
-                specs = [replace(spec, precision=pick())]
+        new = make_spec(origin, options)
+        specs = [spec for spec in _joinable(new, options) if spec in stored]
+        if not specs and options.auto_precision and origin.layers is not None and load:
+            new = replace(new, precision=(new_precision or model.default_precision)())
+        specs = specs or [new]
         results.append([Space(spec, origin) for spec in specs])
         for space in results[-1] if record and is_new else ():
             if space.spec in stored and space not in known:
@@ -128,9 +124,8 @@ def prefer(
             left = [s for s, count in zip(left, counts, strict=True) if count == max(counts)]
     left = [space for space in left if not (root / space.id / TRIAL_MARK).exists()] or left
     if len(left) > 1 and given is not None and len({space.spec.model for space in left}) == 1:
-        default = make_spec(left[0].origin, given)
-        wanted = [replace(default, precision=p) for p in _AUTOMATIC] if given.auto_precision else []
-        left = [s for spec in [default, *wanted] for s in left if s.spec == spec][:1] or left
+        wanted = _joinable(make_spec(left[0].origin, given), given)
+        left = [s for spec in wanted for s in left if s.spec == spec][:1] or left
     if len(left) > 1:
         raise UsageError(f"several spaces in {root} fit; pick with --space:\n{listed(left)}")
     if len(candidates) > 1:
@@ -147,6 +142,15 @@ def held(store: SpaceStore, texts: Sequence[Text]) -> int:
 
 def listed(spaces: Sequence[Space]) -> str:
     return "\n".join(f"  {space}" for space in {space.id: space for space in spaces}.values())
+
+
+def _joinable(spec: Spec, options: Options) -> list[Spec]:
+    """The spec in each precision that the options stand for, most precise first."""
+    if options.auto_precision:
+        return [replace(spec, precision=precision) for precision in _AUTOMATIC]
+    if spec.precision == INT8_RECIPE:
+        return [replace(spec, precision=recipe) for recipe in INT8_RECIPES]
+    return [spec]
 
 
 def _origin(
@@ -167,7 +171,7 @@ def _origin(
         unsure = origin.kind == "transformer" and not (origin.layers or origin.token_ids)
         if not (unsure and needs_routes and load):
             return origin, False
-    return model.load().origin, True
+    return model.inspect().origin, True
 
 
 def _of_model(spaces: list[Space], name: ModelName | Model) -> list[Space]:
@@ -186,4 +190,7 @@ def _fits(space: Space, options: Options) -> bool:
         wanted = make_spec(space.origin, options)
     except UsageError:
         return False
-    return all(getattr(wanted, name) == getattr(space.spec, name) for name in fields)
+    return any(
+        all(getattr(spec, name) == getattr(space.spec, name) for name in fields)
+        for spec in _joinable(wanted, options)
+    )

@@ -16,9 +16,10 @@ POOLS = ("model", "mean", "cls", "span")
 LONG_RULES = ("truncate", "chunk", "error")
 PRECISIONS = ("auto", "fp32", "fp16", "bf16", "int8")
 STORE_DTYPES = ("fp32", "fp16")
-# Raise either number when a change alters the vectors, so that old and new never share a space.
+# Raise either number when a change alters the vectors, so that new spaces get new ids.
 RULES = 1
-INT8_RECIPE = "int8-1"
+INT8_RECIPE = "int8-2"
+INT8_RECIPES = (INT8_RECIPE, "int8-1")  # The first is at least as exact, so it adds to them all.
 # Left out of the JSON while unset, so that a spec that does not use them keeps its id.
 _OPTIONAL_FIELDS = ("route", "routes", "token_ids")
 

@@ -29,6 +29,12 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def no_records(tmp_path, monkeypatch):
+    """Models are proved afresh, as on a new machine."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user"))
+
+
 @pytest.fixture(scope="session")
 def bert(tmp_path_factory):
     return toy_models.save_encoder(tmp_path_factory.mktemp("bert"))

@@ -1,14 +1,19 @@
 import json
+import operator
 import os
+import re
 import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_sound, cli, numbered, shard_files, spawn, wait_for
+from helpers import assert_sound, cli, hasher, numbered, python, shard_files, spawn, wait_for
 
 import embedcache
 from embedcache import Cache
+from embedcache.commands.counting import CountedTexts
+from embedcache.encoders.devices import pick_device
+from embedcache.readers import Reader
 
 TEXTS = numbered(0, 300)
 
@@ -36,7 +41,7 @@ def test_parts_cover_the_work_once(bert, data, first):
 
 
 def test_parts_on_a_gpu_must_name_their_precision(bert, data, monkeypatch):
-    monkeypatch.setattr("embedcache.builds.build.default_precision", lambda _: "fp16")
+    monkeypatch.setattr("embedcache.encoders.model.Model.default_precision", lambda _: "fp16")
     assert "--precision fp16" in cli("build", data, "--model", bert, "--part", "0/2", code=2).err
 
 
@@ -54,6 +59,57 @@ def test_several_devices_share_the_work_even_of_one_part(bert, data):
     assert (first["encoded"] + second["encoded"], len(shard_files("shards"))) == (300, 1 + 2)
     assert embedcache.verify("shards")["rows"] == 300
     assert_equals_one_process(bert, TEXTS)
+
+
+def test_the_parent_of_several_devices_never_loads_the_model(bert, data):
+    code = """
+from helpers import *
+print(cli("build", *sys.argv[1:], "--device", "cpu,cpu", "--json").json["encoded"])
+print("torch" in sys.modules)"""
+    assert python(code, data, "--model", bert).split() == ["300", "False"]
+
+
+@pytest.mark.ray
+def test_a_ray_worker_picks_its_own_device_and_precision(bert):
+    """On Apple Silicon, Ray has a "GPU" that is not CUDA's."""
+    code = """
+from helpers import *
+from embedcache.builds import cluster
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+import functools, ray
+ray.init = functools.partial(ray.init, num_gpus=1)
+print(cli("build", "-", "--model", sys.argv[1], "--ray", "local", stdin=b"ban").err)"""
+    said = python(code, bert)
+    if pick_device() == "cpu":
+        assert "that worker uses its CPU" in said
+        assert Cache("shards").space.spec.precision == "fp32"
+    assert Cache("shards").contains(["ban"]).all()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cpu,cpu"])
+def test_a_build_with_no_terminal_logs_its_progress(bert, data, device, monkeypatch):
+    monkeypatch.setattr("embedcache.encoders.progress.LINE_SECONDS", 0)
+    said = cli("build", data, "--model", bert, "--device", device).err
+    assert re.search(r"\d+ texts encoded, [\d.,]+ a second; about \d+ to go, in \d\d:\d\d", said)
+    assert "\r" not in said
+
+
+def test_the_time_left_counts_the_texts_that_are_not_yet_read(data, monkeypatch, capsys):
+    monkeypatch.setattr("embedcache.encoders.progress.LINE_SECONDS", 0)
+    monkeypatch.setattr("embedcache.builds.stream._QUICK_SECONDS", 0)
+    monkeypatch.setattr("embedcache.lookup.CHUNK_TEXTS", 50)
+    counted = CountedTexts(Reader(), [data])
+    assert wait_for(lambda: operator.length_hint(counted)) == 350
+    embedcache.build(counted, "shards", hasher(), progress=True)
+    assert re.match("50 texts encoded, .* about 300 to go", capsys.readouterr().err)
+
+
+def test_a_long_build_says_once_what_would_be_faster(bert, data, monkeypatch):
+    monkeypatch.setattr("embedcache.encoders.transformer.linear.has_bf16", lambda: True)
+    assert "--precision" not in cli("build", data, "--model", bert, "--shards", "quick").err
+    monkeypatch.setattr("embedcache.builds.build._LONG_SECONDS", 0)
+    said = cli("build", data, "--model", bert, "--device", "cpu").err
+    assert said.count("--precision bf16") == 1
 
 
 def test_ray_flags_that_would_be_misread_are_refused(data, monkeypatch):
@@ -77,6 +133,7 @@ def descendants(pid):
     return {child: found[child][1] for child in ours}
 
 
+@pytest.mark.ray
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the worker through /proc")
 def test_a_ray_build_survives_a_killed_worker(bert):
     texts = numbered(0, 8000)

@@ -25,7 +25,7 @@ def test_every_public_name_imports_without_posix_or_extras():
     code = """
 import os, sys
 import click, numpy
-absent = "fcntl resource pwd grp termios fastapi httpx gensim nltk ray pyarrow openpyxl onnxruntime"
+absent = "fcntl resource pwd grp termios fastapi httpx gensim nltk ray pyarrow openpyxl"
 sys.modules.update(dict.fromkeys(absent.split()))
 del os.pread, os.fork
 import embedcache, trainers

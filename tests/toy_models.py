@@ -1,8 +1,22 @@
 """Real models of each architecture, small enough to make in a test."""
 
+import random
 import string
 
+import numpy as np
 from helpers import WORDS
+
+from embedcache.spec import Options, make_spec
+
+RNG = random.Random(0)
+TEXTS = [" ".join(RNG.choices(WORDS, k=RNG.randint(1, 45))) for _ in range(60)]
+TEXTS += ["", "ban <pad> kol", " Ban, KOL! é "]
+FAMILIES = ["bert", "roberta", "xlm-roberta", "mpnet", "distilbert", "modernbert", "qwen3"]
+EXTRAS = {
+    "modernbert": {"local_attention": 8, "global_attn_every_n_layers": 2, "bos_token_id": 0}
+    | {"cls_token_id": 0, "eos_token_id": 2, "sep_token_id": 2},
+    "qwen3": {"num_key_value_heads": 2, "head_dim": 16},
+}
 
 
 def tokenizer(limit):
@@ -28,6 +42,7 @@ def save_encoder(folder, kind="bert", seed=0, limit=32, half=False):
     words = tokenizer(limit)
     sizes = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4}
     sizes["hidden_dim" if kind == "distilbert" else "intermediate_size"] = 64
+    sizes |= EXTRAS.get(kind, {})
     config = AutoConfig.for_model(
         kind, vocab_size=len(words), max_position_embeddings=66, pad_token_id=1, **sizes
     )
@@ -57,3 +72,23 @@ def reference(name, **keywords):
     from sentence_transformers import SentenceTransformer
 
     return SentenceTransformer(name, device="cpu", **keywords)
+
+
+def vectors(encoder, texts=TEXTS, **options):
+    spec = make_spec(encoder.origin, Options(**options))
+    result = np.full((len(texts), spec.dim), np.nan, np.float32)
+    for part in encoder.encode(texts, {spec: range(len(texts))}):
+        result[part.indexes] = part.vectors
+    return result
+
+
+def gap(first, second):
+    return np.abs(first - second).max()
+
+
+def scale_weight(folder, name, row, factor):
+    from safetensors.torch import load_file, save_file
+
+    weights = {k: v.clone() for k, v in load_file(f"{folder}/model.safetensors").items()}
+    weights[name][row] *= factor
+    save_file(weights, f"{folder}/model.safetensors")

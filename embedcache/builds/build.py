@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from embedcache.builds import cluster
 from embedcache.builds import workers as processes
 from embedcache.builds.stream import Builder, BuildReport, sampled
-from embedcache.encoders.devices import all_devices, default_precision
+from embedcache.encoders.custom import CustomEncoder
 from embedcache.encoders.model import Model, ModelName
-from embedcache.encoders.remote import origin_of, with_upstream
+from embedcache.encoders.progress import progress_of
+from embedcache.encoders.remote import Upstream, origin_of, with_upstream
 from embedcache.errors import UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Entry, Text
@@ -26,6 +29,8 @@ from embedcache.store.compaction import compact_tiers
 from embedcache.store.listing import Listing
 
 log = logging.getLogger(__name__)
+
+_LONG_SECONDS = 60.0
 
 
 def build(
@@ -64,14 +69,13 @@ def build(
     width_known = True
     first_device = device.split(",")[0].strip()
     with ExitStack() as stack:
-        if ray is not None and not dry_run:
-            stack.enter_context(cluster.connect(ray))
-            on_gpus = device != "cpu" and cluster.has_gpus()
-            first_device, device = "cpu", "cuda" if on_gpus else "cpu"
+        if on_ray := ray is not None and not dry_run:
+            stack.enter_context(cluster.connect(str(ray)))
+            first_device, device = "cpu", cluster.worker_device(device)
 
         def new_precision() -> str:
-            on_cluster = ray is not None and device == "cuda"
-            precision = "fp16" if on_cluster else default_precision(first_device)
+            on_gpus = on_ray and device != "cpu"
+            precision = source.inspect().precision if on_gpus else source.default_precision()
             if part is not None and precision != "fp32":
                 raise UsageError(
                     "the parts of a divided build must agree on a precision, whatever their "
@@ -93,6 +97,9 @@ def build(
             source = Model.of(spaces[0].origin, first_device, model)
         else:
             source = Model(model or DEFAULT_MODEL, revision, first_device)
+            if not isinstance(model, CustomEncoder | Upstream):
+                elsewhere = cluster.inspect_on_gpu if on_ray else processes.inspect_apart
+                source.inspect_elsewhere = partial(elsewhere, device=device)
             if (
                 dry_run
                 and (api := source.upstream)
@@ -123,17 +130,18 @@ def build(
         elif (first := next(chunks, None)) is not None:
             chunks = chain([first], chunks)
             local = spaces[0].origin.kind in ("custom", "upstream")
-            devices = [device] if local or ray is not None else all_devices(device)
-            if local or (ray is None and len(devices) == 1):
-                builder.encode(chunks, source, progress)
+            devices = [device] if local or on_ray else processes.working(device)
+            advance = stack.enter_context(progress_of(partial(builder.expected, texts), progress))
+            if local or (not on_ray and len(devices) == 1):
+                builder.encode(chunks, source, _advising(advance, source, spaces, progress))
             else:
                 task = processes.Task(root, spaces, keep_texts, source.name, source.revision)
                 del source  # The workers need the memory.
                 misses = (chunk.missing_entries() for chunk in chunks)
-                if ray is None:
-                    cut = processes.run(task, misses, devices, progress)
+                if on_ray:
+                    cut = cluster.run(task, misses, device, workers, advance)
                 else:
-                    cut = cluster.run(task, misses, device, workers, progress)
+                    cut = processes.run(task, misses, devices, advance)
                 builder.report.truncated += cut  # Only now: reading the misses counts some too.
                 builder.report.encoded = builder.report.missing
                 for each in spaces if compact and part is None else ():
@@ -143,3 +151,20 @@ def build(
         builder.report.spaces = []
     builder.report.seconds = round(time.perf_counter() - started, 3)
     return builder.report
+
+
+def _advising(
+    advance: Callable[[int], None], model: Model, spaces: list[Space], wanted: bool
+) -> Callable[[int], None]:
+    """Wrap `advance` so that a build that proves to be long says once what would be faster."""
+    due = time.monotonic() + _LONG_SECONDS if wanted else math.inf
+
+    def advised(count: int) -> None:
+        nonlocal due
+        advance(count)
+        if time.monotonic() >= due:
+            due = math.inf
+            if advice := model.advice(spaces[0].spec):
+                log.info("%s", advice)
+
+    return advised

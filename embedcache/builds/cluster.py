@@ -7,17 +7,22 @@ import os
 import pickle
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from itertools import islice
 from typing import Any
 
-from embedcache.builds.workers import Task, Worker
+from embedcache.builds.workers import Task, Worker, inspect
+from embedcache.encoders.devices import pick_device
+from embedcache.encoders.model import Inspection, Model
 from embedcache.errors import EmbedcacheError, StoreError, UsageError, first_line, require
 from embedcache.keys import Entry
 
+log = logging.getLogger(__name__)
+
 _CPUS_PER_ACTOR = 4
-_TASK_TEXTS = {"cpu": 512, "cuda": 8192}
+_CPU_TASK_TEXTS = 512
+_GPU_TASK_TEXTS = 8192
 _WAVE_TASKS = 512  # The driver holds one wave of texts, and actors load the model once a wave.
 
 
@@ -64,20 +69,37 @@ def _start_local(ray: Any) -> None:
         )
 
 
-def has_gpus() -> bool:
-    return bool(require("ray", "ray").cluster_resources().get("GPU"))
+def worker_device(device: str) -> str:
+    """A worker sees only its own card. What Ray calls a GPU need not be CUDA's, so `auto` stays."""
+    if device == "cpu" or not require("ray", "ray").cluster_resources().get("GPU"):
+        return "cpu"
+    return device.split(",")[0].split(":")[0].strip()
+
+
+def inspect_on_gpu(model: Model, device: str) -> Inspection | None:
+    """The driver may have no GPU, so a worker that has one chooses the precision."""
+    if device == "cpu":
+        return None
+    ray = require("ray", "ray")
+    task = ray.remote(num_gpus=1)(inspect).remote(model.name, model.revision, device, model.origin)
+    try:
+        return ray.get(task)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from None
 
 
 def run(
-    task: Task, misses: Iterator[list[Entry]], device: str, workers: int | None, progress: bool
+    task: Task,
+    misses: Iterator[list[Entry]],
+    device: str,
+    workers: int | None,
+    advance: Callable[[int], None],
 ) -> int:
     """Return how many texts were truncated. Ray restarts a dead actor and repeats its task."""
-    from tqdm import tqdm
-
     ray = require("ray", "ray")
     resources = ray.cluster_resources()
     cpus = int(resources["CPU"])
-    if device == "cuda":
+    if device != "cpu":
         count, needs = workers or int(resources["GPU"]), {"num_gpus": 1}
     else:
         count = min(cpus, workers or max(1, cpus // _CPUS_PER_ACTOR))
@@ -86,10 +108,10 @@ def run(
     context.enable_progress_bars = context.print_on_execution_start = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
 
-    size = _TASK_TEXTS[device]
+    size = _CPU_TASK_TEXTS if device == "cpu" else _GPU_TASK_TEXTS
     shares = (part[i : i + size] for part in misses for i in range(0, len(part), size))
-    truncated = 0
-    with _marker(task) as marker, tqdm(unit="text", disable=None if progress else True) as bar:
+    truncated, has_warned = 0, device == "cpu"
+    with _marker(task) as marker:
         while wave := [{"share": pickle.dumps(share)} for share in islice(shares, _WAVE_TASKS)]:
             results = ray.data.from_items(wave, override_num_blocks=len(wave)).map(
                 EncoderActor,
@@ -101,7 +123,10 @@ def run(
                 if result["error"]:
                     raise EmbedcacheError(result["error"])
                 truncated += int(result["truncated"])
-                bar.update(int(result["texts"]))
+                advance(int(result["texts"]))
+                if result["device"] == "cpu" and not has_warned:
+                    log.warning("Torch cannot use a worker's GPU, so that worker uses its CPU.")
+                    has_warned = True
     return truncated
 
 
@@ -121,14 +146,15 @@ class EncoderActor:
     def __init__(self, task: Task, device: str, marker: str) -> None:
         self._root = task.root
         self._worker = Worker(task, device)
-        self._marker = marker
+        self._marker, self._device = marker, device
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         entries = pickle.loads(row["share"])
         try:
             if not os.path.exists(self._marker):
                 raise StoreError(f"a worker cannot see {self._root}; use a shared folder.")
+            self._device = pick_device(self._device)
             truncated = self._worker.encode(entries)
         except EmbedcacheError as error:
-            return {"texts": 0, "truncated": 0, "error": str(error)}
-        return {"texts": len(entries), "truncated": truncated, "error": ""}
+            return {"texts": 0, "truncated": 0, "device": "", "error": str(error)}
+        return {"texts": len(entries), "truncated": truncated, "device": self._device, "error": ""}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, length_hint
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,8 @@ from embedcache.lookup import Chunk, Writing, chunked, fill
 from embedcache.store import layout
 from embedcache.store.catalog import Space
 from embedcache.store.space import SpaceStore
+
+_QUICK_SECONDS = 10.0
 
 
 @dataclass
@@ -65,10 +67,12 @@ class Builder:
         """Forget the texts and the counts, but keep the shards' keys loaded."""
         self._seen = {store.spec.spans: KeySet() for store in self._stores}
         self.report = BuildReport(spaces=[store.spec.id for store in self._stores])
+        self._read, self._has_ended, self._started = 0, False, time.perf_counter()
 
-    def chunks(self, texts: Iterable[Text | Entry]) -> Iterator[PlacedChunk]:
+    def chunks(self, texts: Iterable[Entry]) -> Iterator[PlacedChunk]:
         """Count and look up the texts, and yield the chunks that hold misses."""
-        for entries in chunked(as_entries(texts), attrgetter("text")):
+        for entries in chunked(texts, attrgetter("text")):
+            self._read += len(entries)
             if self._part is not None:
                 entries = divide(entries, self._part[1])[self._part[0] % self._part[1]]
             chunk = PlacedChunk(self._stores, entries)
@@ -82,26 +86,38 @@ class Builder:
             for spec, indexes in chunk.misses.items():
                 self.report.bytes_needed += len(indexes) * layout.row_bytes(spec)
                 if self._keep_texts:
-                    blobs = chunk.blobs[spec.spans]
-                    self.report.bytes_needed += sum(len(blobs[i]) + 8 for i in indexes.tolist())
+                    sizes = np.fromiter(map(len, chunk.blobs[spec.spans]), np.int64)
+                    self.report.bytes_needed += int(sizes[indexes].sum()) + 8 * len(indexes)
             if len(missing):
                 yield chunk
+        self._has_ended = True
 
     def first_missing(self, texts: Iterable[Text | Entry]) -> str | None:
         """Count all the texts, and return the place of the first that is not cached."""
-        return next(iter([chunk.missing_entries()[0].place for chunk in self.chunks(texts)]), None)
+        return next(
+            iter([chunk.missing_entries()[0].place for chunk in self.chunks(as_entries(texts))]),
+            None,
+        )
 
-    def encode(self, chunks: Iterator[Chunk], model: Model, progress: bool = False) -> None:
-        from tqdm import tqdm
+    def expected(self, source: object) -> int | None:
+        """How many texts will have been missing, by the length of `source` if it tells one."""
+        if self._has_ended:
+            return self.report.missing
+        if time.perf_counter() - self._started < _QUICK_SECONDS:
+            return None  # Its length may cost a second reading.
+        length = length_hint(source)
+        return self.report.missing * length // self._read if length >= self._read else None
 
+    def encode(
+        self, chunks: Iterator[Chunk], model: Model, advance: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """`advance` is told how many more texts are done."""
         started, truncated, current = time.perf_counter() - model.load_seconds, 0, None
-        bar = tqdm(unit="text", disable=None if progress else True)
-        with bar, closing(fill(chunks, model)) as parts:
+        with closing(fill(chunks, model)) as parts:
             for chunk, part in parts:
                 if chunk is not current:  # A text has a vector for each space, but counts once.
                     current, (done, cut) = chunk, np.zeros((2, len(chunk.texts)), bool)
-                bar.total = self.report.missing
-                bar.update(int((~done[part.indexes]).sum()))
+                advance(int((~done[part.indexes]).sum()))
                 truncated += int((part.truncated & ~cut[part.indexes]).sum())
                 done[part.indexes] = cut[part.indexes[part.truncated]] = True
         self.report.encoded = self.report.missing

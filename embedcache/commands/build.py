@@ -11,6 +11,7 @@ import click
 
 import embedcache
 from embedcache.commands import flags as shared
+from embedcache.commands.counting import CountedTexts
 from embedcache.files import check_inputs
 from embedcache.spec import DEFAULT_MODEL
 
@@ -74,7 +75,7 @@ def build(
     DATA is a file, a folder or - for standard input. Stop it at any time: it goes on from there.
     """
     report = embedcache.build(
-        reader.texts(data),
+        CountedTexts(reader, data),
         keep_texts=not no_texts,
         compact=not no_compact,
         progress=True,

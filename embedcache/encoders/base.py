@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -40,6 +40,17 @@ class Encoder(Protocol):
 
         So one thread can call this for the next texts while another consumes the last result.
         """
+
+
+@runtime_checkable
+class HasPrecisions(Protocol):
+    """An encoder that can compute in more than one precision."""
+
+    def default_precision(self) -> str:
+        """That of a new space on its device, where none is asked for."""
+
+    def advice(self, spec: Spec) -> str | None:
+        """Say what would be faster than the way that this spec is computed."""
 
 
 def finish(spec: Spec, vectors: np.ndarray) -> np.ndarray:

@@ -2,41 +2,62 @@
 
 from __future__ import annotations
 
+import logging
+
 from embedcache.errors import UsageError, first_line
+
+log = logging.getLogger(__name__)
+
+_OUT_OF_MEMORY = (
+    *("out of memory", "not enough memory", "can't allocate memory", "failed to allocate"),
+    *("invalid buffer size", "_alloc_failed", "bad_alloc"),
+)
 
 
 def pick_device(device: str = "auto") -> str:
-    """Resolve `auto` to CUDA, else MPS, else the CPU, and check that any other choice exists."""
+    """Resolve `auto` to CUDA, else MPS, else the CPU, and check that any other choice works."""
     if device == "cpu":
+        return device
+    if device != "auto":
+        if fault := _fault(device):
+            raise UsageError(f"the device {device} cannot be used ({fault}); try --device auto.")
         return device
     import torch
 
-    if device == "auto":
-        if torch.cuda.is_available():
-            return "cuda"
-        return "mps" if torch.backends.mps.is_available() else "cpu"
+    for card in cards():
+        if _works(card):
+            return "cuda" if card == "cuda:0" else card
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def cards() -> list[str]:
+    """The CUDA devices, whether they work or not. This opens none of them."""
+    import torch
+
+    return [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+
+
+def usable(devices: list[str]) -> list[str]:
+    return [device for device in devices if _works(device)]
+
+
+def _works(card: str) -> bool:
+    if fault := _fault(card):
+        log.warning("Torch cannot use %s (%s), so it is passed over.", card, fault)
+    return fault is None
+
+
+def _fault(device: str) -> str | None:
+    """A driver that is too old fails on opening, and a card that is too old on its first kernel."""
+    import torch
+
     try:
-        torch.zeros(1, device=device)
+        torch.zeros(1, device=device).add_(1)
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise UsageError(
-            f"the device {device} cannot be used ({first_line(error)}); try --device auto."
-        ) from error
-    return device
-
-
-def all_devices(device: str) -> list[str]:
-    """The devices of a build: those listed with commas, or for `auto` every CUDA device."""
-    if device == "auto" and pick_device(device) == "cuda":
-        import torch
-
-        return [f"cuda:{number}" for number in range(torch.cuda.device_count())]
-    return [pick_device(name.strip()) for name in device.split(",")]
-
-
-def default_precision(device: str) -> str:
-    return "fp16" if pick_device(device).startswith("cuda") else "fp32"
+        return first_line(error)
+    return None
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    words = ("out of memory", "can't allocate memory", "failed to allocate")
-    return isinstance(error, MemoryError) or any(word in str(error).lower() for word in words)
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or any(words in text for words in _OUT_OF_MEMORY)

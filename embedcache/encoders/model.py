@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from embedcache.encoders.base import Encoder
+from embedcache.encoders.base import Encoder, HasPrecisions
 from embedcache.encoders.custom import CustomEncoder, FunctionEncoder
+from embedcache.encoders.devices import cards
 from embedcache.encoders.hub import repositories
 from embedcache.encoders.loading import fingerprint_path, load_encoder
 from embedcache.encoders.remote import RemoteEncoder, Upstream, fingerprint_of
@@ -17,6 +19,13 @@ from embedcache.files import PathLike
 from embedcache.spec import Origin, Spec
 
 ModelName = PathLike | CustomEncoder | Upstream
+
+
+class Inspection(NamedTuple):
+    """What only loading a model on its device tells."""
+
+    origin: Origin
+    precision: str  # That of a new space, where none is asked for.
 
 
 class Model:
@@ -36,6 +45,9 @@ class Model:
         self.device = device
         self.origin = custom.origin if custom else origin
         self.load_seconds = 0.0
+        # A build that has workers inspects the model there. It gives None where it has none.
+        self.inspect_elsewhere: Callable[[Model], Inspection | None] = lambda _: None
+        self._inspection: Inspection | None = None
         self._encoder: Encoder | None = FunctionEncoder(custom) if custom else None
         self._lock = threading.Lock()
         self.turn = threading.Lock()  # Held while encoding, so that threads never repeat work.
@@ -85,6 +97,27 @@ class Model:
             self._encoder.prepare(specs)
             self.load_seconds += time.perf_counter() - started
             return self._encoder
+
+    def inspect(self) -> Inspection:
+        if self._inspection is None:
+            self._inspection = self.inspect_elsewhere(self) or self._inspect_here()
+            self.origin = self._inspection.origin
+        return self._inspection
+
+    def _inspect_here(self) -> Inspection:
+        encoder = self.load()
+        precision = encoder.default_precision() if isinstance(encoder, HasPrecisions) else "fp32"
+        return Inspection(encoder.origin, precision)
+
+    def advice(self, spec: Spec) -> str | None:
+        """What would be faster, if the model is loaded and something would be."""
+        return self._encoder.advice(spec) if isinstance(self._encoder, HasPrecisions) else None
+
+    def default_precision(self) -> str:
+        """Only a CUDA device needs the model loaded for this."""
+        if self.device == "cpu" or (self.device == "auto" and not cards()):
+            return "fp32"
+        return self.inspect().precision
 
     def recognise(self, origins: list[Origin]) -> list[Origin]:
         """Of the recorded models, those that this name may stand for, one for each content."""

@@ -37,7 +37,7 @@ def load_sentence_transformer(name: str) -> Any:
 
 
 def token_limit(transformer: Any, wanted: int) -> int:
-    from embedcache.encoders.transformer.weights import position_limit
+    from embedcache.encoders.transformer.reference import position_limit
 
     return min(wanted, position_limit(transformer) or wanted)
 

@@ -9,6 +9,8 @@ from embedcache import Cache
 from embedcache.encoders.transformer import probes
 from embedcache.spec import DEFAULT_MODEL
 
+pytestmark = pytest.mark.hub
+
 TEXTS = [*probes.AWKWARD, *probes.CALIBRATION[-6:], probes.CALIBRATION[3] * 4]
 
 
@@ -18,7 +20,9 @@ TEXTS = [*probes.AWKWARD, *probes.CALIBRATION[-6:], probes.CALIBRATION[3] * 4]
         ("all-MiniLM-L6-v2", None),
         ("all-mpnet-base-v2", None),
         ("paraphrase-multilingual-MiniLM-L12-v2", None),
-        ("FacebookAI/xlm-roberta-base", 128),
+        (DEFAULT_MODEL, None),
+        ("distilbert/distilbert-base-uncased", 128),
+        ("answerdotai/ModernBERT-base", 256),
     ],
 )
 def test_vectors_equal_sentence_transformers(name, limit, caplog):

@@ -15,6 +15,8 @@ import embedcache
 from embedcache import Cache, ModelError
 from embedcache.encoders.transformer import windows
 
+pytestmark = pytest.mark.usefixtures("no_records")
+
 TEXTS = ["ban", "kol mis tur ret sas ban kol", "mis tur"]
 
 
@@ -144,7 +146,7 @@ def test_a_library_that_tokenises_differently_cannot_add_to_a_space(bert, monkey
     first.encode("ban")
     real = windows.Tokeniser.__call__
 
-    def shifted(self, texts, prompt, *rest, **keywords):
+    def shifted(self, texts, prompt="", *rest, **keywords):
         return real(self, texts, prompt + "a ", *rest, **keywords)
 
     monkeypatch.setattr(windows.Tokeniser, "__call__", shifted)

@@ -6,6 +6,7 @@ from helpers import WORDS, cli, write_csv
 
 import embedcache
 from embedcache import Cache, InputError, Span
+from embedcache.encoders.model import Model
 from embedcache.encoders.transformer import packed
 
 LONG = " ".join(WORDS)  # 30 tokens, each three letters
@@ -20,7 +21,7 @@ def states(model, text, layer):
     return output.hidden_states[layer][0].numpy()
 
 
-@pytest.mark.parametrize("kind", ["bert", "distilbert"])
+@pytest.mark.parametrize("kind", ["bert", "modernbert", "qwen3", "electra"])
 def test_poolings_and_layers_match_the_hidden_states(kind):
     model, span = toy_models.save_encoder("model", kind), Span("ban kolx, mis", 4, 8)
     embedcache.build(
@@ -47,14 +48,17 @@ def test_one_pass_fills_all_spaces_and_stops_at_the_highest_layer(bert, monkeypa
 
     def counted(self, batch):
         for layer, hidden in enumerate(real(self, batch)):
-            seen.extend((window.text, layer) for window in batch.windows)
+            seen.extend((length, layer) for length in batch.lengths)
             yield hidden
 
+    model = Model(bert)
+    model.load()  # The proof runs passes of its own.
+    monkeypatch.setattr("embedcache.builds.build.Model", lambda *_: model)
     monkeypatch.setattr(packed.Packed, "states", counted)
     spans = [Span("ban kol", 0, 3), Span("ban kol", 4, 7), Span(LONG, 100, 103)]
     report = embedcache.build(spans, "all", bert, pool=["span", "mean"], layer=[1, 2], max_tokens=8)
     assert (len(report.spaces), report.unique, report.encoded, report.truncated) == (4, 3, 3, 1)
-    assert [layer for text, layer in seen if text == "ban kol"] == [0, 1, 2]
+    assert [layer for length, layer in seen if length == 4] == [0, 1, 2]
     for pool in ("span", "mean"):
         alone = Cache("alone", bert, pool=pool, layer=1, max_tokens=8).encode(spans)
         assert np.allclose(alone, Cache("all", pool=pool, layer=1).get(spans), atol=1e-5)

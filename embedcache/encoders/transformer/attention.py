@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -11,85 +12,116 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from embedcache.encoders.transformer.batch import Batch, send
-from embedcache.encoders.transformer.weights import Weights
+from embedcache.encoders.transformer.weights import CAUSAL, Reach, Weights
 
-# (tokens, 3, heads, head width) to (tokens, heads, head width)
-Attend = Callable[[Tensor], Tensor]
-Attention = Callable[[Batch, Weights], Attend]
+HAS_VARLEN = torch.__version__ >= "2.11"  # For `varlen_attn` with a window.
+
+# Queries, keys and values, each (tokens, heads, head width), to the shape of the queries.
+Attend = Callable[[Tensor, Tensor, Tensor, Reach], Tensor]
+# From a batch, its device, and the model's relative position bias there, if it has one.
+Attention = Callable[[Batch, torch.device, Tensor | None], Attend]
 
 
-def choose(weights: Weights) -> Attention:
-    device, dtype = weights.words.device, weights.words.dtype
+def choose(weights: Weights, device: torch.device, dtype: torch.dtype) -> Attention:
     if device.type == "cpu":
         return by_length
-    head_width = weights.words.shape[1] // weights.heads
-    if (
+    fits = weights.relative_bias is None and weights.head_width in range(8, 257, 8)
+    return variable_length if fits and dtype != torch.float32 and has_flash(device) else padded
+
+
+def has_flash(device: torch.device) -> bool:
+    return (
         device.type == "cuda"
-        and dtype != torch.float32
-        and weights.relative_bias is None
-        and head_width % 8 == 0
+        and HAS_VARLEN
         and torch.backends.cuda.is_flash_attention_available()
         and torch.cuda.get_device_capability(device) >= (8, 0)
-    ):
-        return variable_length
-    return padded
+    )
 
 
-def by_length(batch: Batch, weights: Weights) -> Attend:
+def by_length(batch: Batch, device: torch.device, bias: Tensor | None) -> Attend:
     """Windows come sorted, so each run of equal lengths is a dense batch as it lies."""
     runs, start = [], 0
-    for length, group in groupby(batch.lengths.tolist()):
+    for length, group in groupby(filter(None, batch.lengths.tolist())):
         end = start + length * len(list(group))
-        runs.append((start, end, length, relative_bias(weights, length)))
+        runs.append((start, end, length))
         start = end
 
-    def attend(qkv: Tensor) -> Tensor:
+    @cache
+    def mask(length: int, reach: Reach) -> Tensor | None:
+        if bias is not None:
+            return bias[None, :, :length, :length].contiguous()
+        return None if reach == CAUSAL else _within(reach, length, device)
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, reach: Reach) -> Tensor:
+        q, k, v = (each.transpose(0, 1) for each in (q, k, v))
         parts = []
-        for start, end, length, bias in runs:
-            q, k, v = qkv[start:end].unflatten(0, (-1, length)).permute(2, 0, 3, 1, 4)
-            parts.append(scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(0, 1))
+        for start, end, length in runs:
+            mixed = scaled_dot_product_attention(
+                _dense(q, start, end, length),
+                _dense(k, start, end, length),
+                _dense(v, start, end, length),
+                mask(length, reach),
+                is_causal=reach == CAUSAL,
+            )
+            parts.append(mixed.transpose(1, 2).flatten(0, 1))
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     return attend
 
 
-def padded(batch: Batch, weights: Weights) -> Attend:
-    """One kernel for the batch. Only attention sees the padding; the products never do."""
-    device, dtype = weights.words.device, weights.words.dtype
+def _dense(heads_first: Tensor, start: int, end: int, length: int) -> Tensor:
+    """A view (windows, heads, length, width) of some tokens, made in one call for speed."""
+    (heads, _, width), (head, token, channel) = heads_first.shape, heads_first.stride()
+    return heads_first.as_strided(
+        ((end - start) // length, heads, length, width),
+        (length * token, head, token, channel),
+        int(heads_first.storage_offset()) + start * token,
+    )
+
+
+def padded(batch: Batch, device: torch.device, bias: Tensor | None) -> Attend:
+    """One kernel for the batch. Only attention sees the padding; the linear layers never do."""
     count, longest = batch.mask.shape
     spread = send(batch.spread.ravel(), device)
     real = send(np.flatnonzero(batch.mask), device)
-    mask = send(np.where(batch.mask, 0, -np.inf).astype(np.float32), device).to(dtype)
-    mask = mask[:, None, None, :]
-    if (bias := relative_bias(weights, longest)) is not None:
-        mask = mask + bias
+    is_key = send(batch.mask, device)[:, None, None, :]
 
-    def attend(qkv: Tensor) -> Tensor:
-        q, k, v = qkv.index_select(0, spread).unflatten(0, (count, longest)).permute(2, 0, 3, 1, 4)
-        mixed = scaled_dot_product_attention(q, k, v, mask)
+    @cache
+    def mask(reach: Reach, dtype: torch.dtype) -> Tensor:
+        within = _within(reach, longest, device)
+        allowed = is_key if within is None else is_key & within
+        added = torch.where(allowed, 0.0, -torch.inf).to(dtype)
+        return added if bias is None else added + bias[:, :longest, :longest]
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, reach: Reach) -> Tensor:
+        q, k, v = (
+            each.index_select(0, spread).unflatten(0, (count, longest)).transpose(1, 2)
+            for each in (q, k, v)
+        )
+        mixed = scaled_dot_product_attention(q, k, v, mask(reach, q.dtype))
         return mixed.transpose(1, 2).flatten(0, 1).index_select(0, real)
 
     return attend
 
 
-def variable_length(batch: Batch, weights: Weights) -> Attend:
+def variable_length(batch: Batch, device: torch.device, bias: Tensor | None) -> Attend:
     """FlashAttention straight over the packed tokens."""
-    try:
-        from torch.nn.attention.varlen import varlen_attn
-    except ImportError:
-        return padded(batch, weights)
-    bounds = send(batch.bounds.astype(np.int32), weights.words.device)
+    from torch.nn.attention.varlen import varlen_attn
+
+    bounds = send(batch.bounds.astype(np.int32), device)
     longest = int(batch.lengths.max())
 
-    def attend(qkv: Tensor) -> Tensor:
-        mixed = varlen_attn(qkv[:, 0], qkv[:, 1], qkv[:, 2], bounds, bounds, longest, longest)
+    def attend(q: Tensor, k: Tensor, v: Tensor, reach: Reach) -> Tensor:
+        mixed = varlen_attn(q, k, v, bounds, bounds, longest, longest, window_size=reach)
         assert isinstance(mixed, Tensor)
         return mixed
 
     return attend
 
 
-def relative_bias(weights: Weights, length: int) -> Tensor | None:
-    if weights.relative_bias is None:
+def _within(reach: Reach, length: int, device: torch.device) -> Tensor | None:
+    """bool (query, key), or None where every token reaches every other."""
+    left, right = (length if side < 0 else side for side in reach)
+    if min(left, right) >= length - 1:
         return None
-    return weights.relative_bias[None, :, :length, :length].contiguous()
+    return torch.ones(length, length, dtype=torch.bool, device=device).tril_(right).triu_(-left)

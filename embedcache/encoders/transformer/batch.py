@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from embedcache.encoders.transformer.windows import Window
+_BATCHES_BEFORE_GROWING = 16
 
 
 class View(NamedTuple):
@@ -29,21 +29,32 @@ Picks = Mapping[View, np.ndarray]
 
 @dataclass(frozen=True)
 class Batch:
-    windows: Sequence[Window]
-    prompt: str
-    limit: int | None = None  # In tokens, for a model that tokenises for itself.
+    ids: np.ndarray  # int64 (tokens,)
+    bounds: np.ndarray  # (windows + 1,): where each window starts, and where the last ends.
+    # The rest is for a model that tokenises for itself.
+    texts: Sequence[str] = ()
+    prompt: str = ""
+    limit: int | None = None
+
+    @staticmethod
+    def of(windows: Sequence[Any], ids: Callable[[Any], Iterable[int]] = iter) -> Batch:
+        bounds = np.zeros(len(windows) + 1, np.int64)
+        np.cumsum(np.fromiter(map(len, windows), np.int64, len(windows)), out=bounds[1:])
+        joined = chain.from_iterable(map(ids, windows))
+        return Batch(np.fromiter(joined, np.int64, bounds[-1]), bounds)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def take(self, windows: np.ndarray) -> Batch:
+        lengths = self.lengths[windows]
+        ids = self.ids[_runs(self.bounds[windows], lengths)]
+        texts = [self.texts[window] for window in windows.tolist()] if self.texts else ()
+        return Batch(ids, np.concatenate([[0], np.cumsum(lengths)]), texts, self.prompt, self.limit)
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        return np.array([len(window.ids) for window in self.windows])
-
-    @cached_property
-    def bounds(self) -> np.ndarray:
-        return np.r_[0, np.cumsum(self.lengths)]
-
-    @cached_property
-    def ids(self) -> np.ndarray:
-        return np.fromiter(chain.from_iterable(window.ids for window in self.windows), np.int64)
+        return np.diff(self.bounds)
 
     @cached_property
     def mask(self) -> np.ndarray:
@@ -60,11 +71,27 @@ class Batch:
         return self.bounds[:-1, None] + within
 
 
+class Budget:
+    """The tokens in a batch. It is halved when memory runs out, and grows back slowly."""
+
+    def __init__(self, tokens: int) -> None:
+        self.tokens = self._most = tokens
+        self._fitted = 0
+
+    def halve(self, tokens: int) -> None:
+        self.tokens, self._fitted = tokens // 2, 0
+
+    def fitted(self) -> None:
+        self._fitted += 1
+        if self._fitted % _BATCHES_BEFORE_GROWING == 0:
+            self.tokens = min(self._most, self.tokens * 5 // 4 + 1)
+
+
 class Backend(Protocol):
-    """One way to run a model: packed, through sentence-transformers, or in int8."""
+    """One way to run a model: packed, or through sentence-transformers."""
 
     device: torch.device
-    budget: int  # Tokens in a batch.
+    budget: Budget
     padded: bool  # Whether padding counts against the budget.
     same_length: bool  # Whether padding would change a vector, so that there must be none.
 
@@ -100,9 +127,12 @@ def fetch(tensors: dict[View, Tensor]) -> Callable[[], dict[View, np.ndarray]]:
 def average(hidden: Tensor, batch: Batch, picks: np.ndarray) -> Tensor:
     """Average runs of rows of `hidden` (tokens, width), in fp32."""
     counts = picks[:, 2] - picks[:, 1]
-    offsets = np.cumsum(counts) - counts
-    rows = np.repeat(batch.bounds[picks[:, 0]] + picks[:, 1] - offsets, counts)
-    rows += np.arange(len(rows))
-    return torch.nn.functional.embedding_bag(
-        send(rows, hidden.device), hidden.float(), send(offsets, hidden.device), mode="mean"
-    )
+    rows = send(_runs(batch.bounds[picks[:, 0]] + picks[:, 1], counts), hidden.device)
+    offsets = send(np.cumsum(counts) - counts, hidden.device)
+    return torch.nn.functional.embedding_bag(rows, hidden.float(), offsets, mode="mean")
+
+
+def _runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`arange(start, start + count)` for each start and count, joined."""
+    joined = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    return joined + np.arange(len(joined))

@@ -1,96 +1,121 @@
-"""The int8 path: the packed pass with each layer run by ONNX Runtime, on the CPU."""
+"""The int8 recipe.
+
+Plain dynamic quantisation ruins models such as XLM-R, where a few channels hold huge values.
+So each linear layer's input is centred and smoothed channel by channel (SmoothQuant), and then
+quantised token by token, which also keeps a vector independent of its batch. A layer that is still
+too far off on the calibration texts stays in floating point.
+"""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
-from xxhash import xxh3_64_digest
+from torch.nn.functional import pad
 
-from embedcache.encoders.transformer import probes, quantise
-from embedcache.encoders.transformer.attention import relative_bias
-from embedcache.encoders.transformer.batch import Batch
-from embedcache.encoders.transformer.packed import Packed
-from embedcache.encoders.transformer.weights import Weights
-from embedcache.encoders.transformer.windows import Tokeniser, Window
-from embedcache.errors import require
-from embedcache.files import staged, user_cache
-from embedcache.spec import INT8_RECIPE, Origin
+from embedcache.encoders.transformer.linear import Linear, Plain, cpu_has, has_onednn
+from embedcache.encoders.transformer.weights import Affine
 
-log = logging.getLogger(__name__)
+_SMOOTHING = 0.5
+_MAX_ERROR = 0.05
+_ROW_TAIL = 8  # A quantised row ends with its step and its minimum, as two float32.
+_NO_ZERO_POINT = torch.zeros(1, dtype=torch.long, device="cpu")
 
 
-class Int8(Packed):
-    def __init__(
-        self,
-        weights: Weights,
-        head: Callable[[Tensor], Tensor],
-        origin: Origin,
-        tokeniser: Tokeniser,
-    ) -> None:
-        super().__init__(weights, head)
-        self.budget = 512
-        runtime = require("onnxruntime", "int8")
-        runtime.disable_telemetry_events()
-        folder = user_cache() / INT8_RECIPE / origin.fingerprint
-        paths = [folder / f"layer-{number}" for number in range(len(weights.layers))]
-        graphs = [graph for path in paths if (graph := _recall(path))]
-        if len(graphs) < len(paths):
-            log.info("Converting %s to int8; this is done once.", origin.name)
-            graphs = self._convert(tokeniser, origin.positions)
-            for path, graph in zip(paths, graphs, strict=True):
-                with suppress(OSError), staged(path) as draft:
-                    draft.write_bytes(xxh3_64_digest(graph) + graph)
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 3
-        # Each layer has its own threads, which must rest while the others work.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._sessions = [
-            runtime.InferenceSession(graph, options, ["CPUExecutionProvider"]) for graph in graphs
-        ]
-
-    @torch.inference_mode()
-    def _convert(self, tokeniser: Tokeniser, limit: int | None) -> list[bytes]:
-        sample = tokeniser(probes.CALIBRATION, "")
-        batch = Batch([Window(tuple(tokens.ids[:limit]), "", (0, 0), 1) for tokens in sample], "")
-        seen: list[Tensor] = []
-        graphs = []
-        states = super().states(batch, lambda inputs: seen.append(inputs.clone()))
-        next(states)
-        for layer, _ in zip(self.weights.layers, states, strict=True):
-            graphs.append(quantise.layer_graph(self.weights, layer, seen))
-            seen.clear()
-        return graphs
-
-    def states(self, batch: Batch, observe: Any = None) -> Iterator[Tensor]:
-        hidden = self.embed(batch)
-        yield hidden
-        feed = {
-            "hidden": hidden.numpy(),
-            "spread": batch.spread,
-            "real": np.flatnonzero(batch.mask),
-            "mask": batch.mask.astype(np.int32),
-        }
-        if (bias := relative_bias(self.weights, batch.mask.shape[1])) is not None:
-            feed["bias"] = bias.numpy()
-        for session in self._sessions:
-            try:
-                [feed["hidden"]] = session.run(None, feed)
-            except Exception as error:  # The runtime's errors have no common base.
-                raise RuntimeError(str(error)) from error
-            yield torch.from_numpy(feed["hidden"])
+def is_available() -> bool:
+    return (
+        has_onednn()
+        and hasattr(torch.ops.onednn, "qlinear_pointwise")
+        and hasattr(torch.ops.quantized, "embedding_bag_byte_prepack")
+    )
 
 
-def _recall(path: Path) -> bytes | None:
-    with suppress(OSError):
-        data = path.read_bytes()
-        if xxh3_64_digest(data[8:]) == data[:8]:
-            return data[8:]
-    return None
+def has_vnni() -> bool:
+    return cpu_has("avx512_vnni", "avx_vnni", "amx_int8")
+
+
+@cache
+def _weight_levels() -> int:
+    """Without VNNI, x86 adds pairs of products in 16 bits, and eight-bit weights would saturate."""
+    weight = torch.ops.onednn.qlinear_prepack(torch.full((64, 64), 127, dtype=torch.int8), None)
+    products = _product(torch.full((64, 64), 255, dtype=torch.uint8), weight, torch.ones(64))
+    return 127 if (products == 64 * 255 * 127).all() else 63
+
+
+def _product(rows: Tensor, weight: Tensor, steps: Tensor) -> Tensor:
+    """uint8 rows by prepacked int8 weights, in float32. Signed rows would take a slow kernel."""
+    return torch.ops.onednn.qlinear_pointwise(
+        *(rows, 1.0, 0),
+        *(weight, steps, _NO_ZERO_POINT, None),
+        *(1.0, 0, torch.float32),
+        *("none", [], ""),
+    )
+
+
+class Int8:
+    def __init__(self, part: Affine, sample: Tensor) -> None:
+        """`sample` is (tokens, in): typical inputs."""
+        centre = sample.mean(dim=0)
+        spread = (sample - centre).abs_().amax(dim=0)
+        spread = spread.clamp(min=spread.median() + 1e-6)  # A quiet channel may wake elsewhere.
+        size = part.weight.square().mean(dim=0).sqrt()
+        size = size.clamp(min=size.median() / 16 + 1e-9)
+        factor = spread**_SMOOTHING / size ** (1 - _SMOOTHING)
+        self._gain, self._shift = 1 / factor, -centre / factor
+
+        weight = part.weight * factor
+        self._steps = weight.abs().amax(dim=1) / _weight_levels() + 1e-12
+        weight.div_(self._steps[:, None]).round_()
+        # Zero weights meet each row's tail, so the rows are multiplied as they lie.
+        padded = pad(weight.to(torch.int8), (0, _ROW_TAIL))
+        self._weight = torch.ops.onednn.qlinear_prepack(padded, None)
+        bias = part.weight @ centre + (0 if part.bias is None else part.bias)
+        self._offsets = torch.stack([bias, weight.sum(dim=1) * self._steps])
+
+    def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
+        products, steps, minima = self._multiply(torch.addcmul(self._shift, inputs, self._gain))
+        outputs = products.mul_(steps).addmm_(minima, self._offsets)
+        return torch.ops.aten.gelu_(outputs) if gelu else outputs
+
+    def add_to(self, residual: Tensor, inputs: Tensor) -> Tensor:
+        inputs = inputs.float()
+        torch.addcmul(self._shift, inputs, self._gain, out=inputs)
+        products, steps, minima = self._multiply(inputs)
+        return residual.addcmul_(products, steps).addmm_(minima, self._offsets)
+
+    def _multiply(self, shaped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The output is `products * steps + minima @ offsets`; a row of minima is (1, min)."""
+        # Made for embedding tables, this is torch's one fused row-by-row quantiser.
+        rows = torch.ops.quantized.embedding_bag_byte_prepack(shaped)
+        products = _product(rows, self._weight, self._steps)
+        tail = rows[:, -_ROW_TAIL:].clone(memory_format=torch.contiguous_format).view(torch.float32)
+        steps = tail[:, :1].clone()
+        tail[:, 0] = 1
+        return products, steps, tail
+
+
+def has_sensitive_layer(linears: Sequence[Sequence[Linear]]) -> bool:
+    return not all(isinstance(each, Int8) for layer in linears for each in layer)
+
+
+class Calibrating:
+    """An exact linear layer that converts itself on the first inputs that it is given."""
+
+    def __init__(self, part: Affine, in_float: Callable[[Affine], Linear]) -> None:
+        self._part, self._in_float = part, in_float
+        self.converted: Linear
+
+    def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
+        exact = Plain(self._part, inputs.device, inputs.dtype)(inputs, gelu)
+        self.converted = Int8(self._part, inputs)
+        error = (self.converted(inputs, gelu) - exact).norm(dim=1)
+        # Token by token and around the median, so that a few huge values hide nothing.
+        size = (exact - exact.median(dim=0).values).norm(dim=1)
+        if not (error / (size + 1e-12)).mean() <= _MAX_ERROR:
+            self.converted = self._in_float(self._part)
+        return exact
+
+    def add_to(self, residual: Tensor, inputs: Tensor) -> Tensor:
+        return residual.add_(self(inputs))

@@ -15,7 +15,7 @@ _restore = ExitStack()
 
 @contextmanager
 def default_numerics(device: str = "cpu") -> Iterator[None]:
-    """Turn off autocast, TF32 and a changed default type or device, and restore them after."""
+    """Turn off autocast, TF32, cuDNN's attention and a changed default type or device, for now."""
     global _users
     with ExitStack() as stack:
         for kind in {"cpu", device}:
@@ -45,3 +45,8 @@ def _set_shared() -> None:
         if (precision := products.fp32_precision) not in ("none", "ieee"):
             _restore.callback(setattr, products, "fp32_precision", precision)
             products.fp32_precision = "ieee"
+    if (
+        torch.backends.cuda.cudnn_sdp_enabled()
+    ):  # It plans anew for each shape, and all ours differ.
+        _restore.callback(torch.backends.cuda.enable_cudnn_sdp, True)
+        torch.backends.cuda.enable_cudnn_sdp(False)

@@ -2,30 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import layer_norm
+from torch.nn.functional import layer_norm, linear, normalize, rms_norm
 
 from embedcache.encoders.transformer import attention
-from embedcache.encoders.transformer.batch import Batch, Picks, View, average, send
-from embedcache.encoders.transformer.weights import Affine, Weights
+from embedcache.encoders.transformer.batch import Batch, Budget, Picks, View, average, send
+from embedcache.encoders.transformer.linear import Linear, Plain
+from embedcache.encoders.transformer.weights import Affine, Layer, Weights
 
-_BUDGETS = {"cpu": 4096, "cuda": 65536}
+_BUDGETS = {"cpu": 2048, "cuda": 65536}
+# glibc gives a freed block back to the system, and each page of the next one then costs a fault,
+# unless it has once freed a larger block. That holds up to 32 MiB.
+_REUSED_BYTES = 31 << 20
+
+
+class Dense(NamedTuple):
+    """A module that follows the pooling."""
+
+    linear: Affine
+    activation: str  # A class in torch.nn.
+    residual: Tensor | None  # The matrix by which its input is added to its output.
+
+
+Head = Sequence[Dense | None]  # None scales to unit length.
 
 
 class Packed:
     same_length = False
 
-    def __init__(self, weights: Weights, head: Callable[[Tensor], Tensor]) -> None:
-        """`head` is what the model does to its pooled vector, such as a dense layer."""
-        self.weights = weights
-        self.device = weights.words.device
-        self.attention = attention.choose(weights)
-        self.budget = _BUDGETS.get(weights.words.device.type, 8192)
-        self.padded = self.attention is attention.padded
-        self.head = head
+    def __init__(
+        self,
+        weights: Weights,
+        head: Head,
+        device: torch.device,
+        dtype: torch.dtype,
+        make_linear: Callable[[Affine], Linear] | None = None,
+    ) -> None:
+        """`dtype` is that of the residual stream, the norms and attention."""
+
+        def move(tensor: Tensor | None) -> Tensor | None:
+            return None if tensor is None else tensor.to(device, dtype)
+
+        def move_norm(norm: Affine | None) -> Affine | None:
+            return norm and Affine(norm.weight.to(device, dtype), move(norm.bias))
+
+        def with_norms_moved(layer: Layer) -> Layer:
+            names = (name for name in Layer._fields if name.endswith("_norm"))
+            return layer._replace(**{n: move_norm(getattr(layer, n)) for n in names})  # type: ignore[arg-type]
+
+        make_linear = make_linear or (lambda part: Plain(part, device, dtype))
+        self.linears = [list(map(make_linear, layer.linears)) for layer in weights.layers]
+        self._weights = replace(
+            weights,
+            words=weights.words.to(device, dtype),
+            positions=move(weights.positions),
+            relative_bias=move(weights.relative_bias),
+            embedding_norm=move_norm(weights.embedding_norm),
+            final_norm=move_norm(weights.final_norm),
+            layers=list(map(with_norms_moved, weights.layers)),
+        )
+        self._head = [dense and _dense_on(dense, device) for dense in head]
+        self._attention = attention.choose(weights, device, dtype)
+        self.device, self._dtype = device, dtype
+        tokens = _BUDGETS.get(device.type, 8192)
+        if device.type == "cpu":
+            torch.empty(_REUSED_BYTES, dtype=torch.uint8)
+            widest = max(len(part.weight) for part in weights.layers[0].linears)
+            tokens = min(tokens, max(512, _REUSED_BYTES * 4 // 5 // (4 * widest)))
+        self.budget = Budget(tokens)
+        self.padded = self._attention is attention.padded
 
     @torch.inference_mode()
     def __call__(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
@@ -34,45 +86,108 @@ class Packed:
             for view in picks:
                 if view.layer == layer:
                     pooled = average(hidden, batch, picks[view])
-                    results[view] = self.head(pooled) if view.pool == "model" else pooled
+                    for module in self._head if view.pool == "model" else ():
+                        pooled = module(pooled) if module else normalize(pooled)
+                    results[view] = pooled
             if len(results) == len(picks):
                 break
         return results
 
-    def embed(self, batch: Batch) -> Tensor:
-        weights, device = self.weights, self.weights.words.device
-        hidden = weights.words.index_select(0, send(batch.ids, device))
-        hidden += weights.positions.index_select(0, send(weights.position_ids(batch), device))
-        return self._norm(hidden, weights.embedding_norm)
-
-    def states(
-        self, batch: Batch, observe: Callable[[Tensor], object] = lambda _: None
-    ) -> Iterator[Tensor]:
-        """Yield (tokens, width) for layer 0, the embeddings, and up. Each is then overwritten.
-
-        `observe` is shown the input of each of a layer's four products, in order.
-        """
-        weights = self.weights
-        hidden = self.embed(batch)
+    def states(self, batch: Batch) -> Iterator[Tensor]:
+        """Yield (tokens, width) for layer 0, the embeddings, and up. Each is then overwritten."""
+        weights = self._weights
+        positions = send(_positions(batch, weights.pad_id), self.device)
+        hidden = weights.words.index_select(0, send(batch.ids, self.device))
+        if weights.positions is not None:
+            hidden += weights.positions.index_select(0, positions)
+        if not len(hidden):  # Only empty texts, under a tokenizer that adds no tokens.
+            yield from [hidden] * (len(weights.layers) + 1)
+            return
+        hidden = self._norm(hidden, weights.embedding_norm)
         yield hidden
-        attend = self.attention(batch, weights)
-        tokens, width = hidden.shape
-        # Reused by every layer: on a CPU, fresh memory costs as much as a small product.
-        qkv = hidden.new_empty(tokens, 3 * width)
-        wide = hidden.new_empty(tokens, len(weights.layers[0].up.bias))
-        for layer in weights.layers:
-            observe(hidden)
-            torch.addmm(layer.qkv.bias, hidden, layer.qkv.weight, out=qkv)
-            mixed = attend(qkv.view(tokens, 3, weights.heads, -1)).reshape(tokens, width)
-            observe(mixed)
-            hidden.add_(layer.attention_out.bias).addmm_(mixed, layer.attention_out.weight)
-            hidden = self._norm(hidden, layer.attention_norm)
-            observe(hidden)
-            torch.ops.aten.gelu_(torch.addmm(layer.up.bias, hidden, layer.up.weight, out=wide))
-            observe(wide)
-            hidden.add_(layer.down.bias).addmm_(wide, layer.down.weight)
-            hidden = self._norm(hidden, layer.output_norm)
+
+        attend = self._attention(batch, self.device, weights.relative_bias)
+        rotation = cache(lambda theta: _rotation(positions, theta, weights.head_width, self._dtype))
+        norm_first = weights.final_norm is not None
+        for number, (layer, linears) in enumerate(zip(weights.layers, self.linears, strict=True)):
+            qkv, attention_out, up, down = linears
+            inputs = self._norm(hidden, layer.attention_norm) if norm_first else hidden
+            mixed = attend(*self._split(qkv(inputs), layer, rotation), layer.reach)
+            hidden = attention_out.add_to(hidden, mixed.flatten(1))
+            del mixed  # Memory that is freed at once is used again while it is still in the cache.
+            if norm_first:
+                inputs = self._norm(hidden, layer.feed_forward_norm)
+            else:
+                inputs = hidden = self._norm(hidden, layer.attention_norm)
+
+            hidden = down.add_to(hidden, self._widen(inputs, up))
+            del inputs
+            if not norm_first:
+                hidden = self._norm(hidden, layer.feed_forward_norm)
+            elif number == len(weights.layers) - 1:
+                hidden = self._norm(hidden, weights.final_norm)
             yield hidden
 
-    def _norm(self, hidden: Tensor, norm: Affine) -> Tensor:
-        return layer_norm(hidden, hidden.shape[-1:], norm.weight, norm.bias, self.weights.eps)
+    def _widen(self, inputs: Tensor, up: Linear) -> Tensor:
+        """The first half of the feed-forward block."""
+        if self._weights.gate is None:
+            return up(inputs, gelu=True)
+        activated, multiplier = up(inputs).chunk(2, dim=1)
+        return self._weights.gate(activated.contiguous()).mul_(multiplier)
+
+    def _split(
+        self, qkv: Tensor, layer: Layer, rotation: Callable[[float], tuple[Tensor, Tensor]]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the queries, keys and values, each (tokens, heads, head width)."""
+        heads, key_heads = self._weights.heads, self._weights.key_heads
+        by_head = qkv.to(self._dtype).unflatten(1, (heads + 2 * key_heads, -1))
+        q, k, v = by_head.split([heads, key_heads, key_heads], dim=1)
+        q, k = self._norm(q, layer.query_norm), self._norm(k, layer.key_norm)
+        if layer.rope_theta is not None:
+            q, k = (_rotate(each, *rotation(layer.rope_theta)) for each in (q, k))
+        if key_heads != heads:
+            k, v = (each.repeat_interleave(heads // key_heads, dim=1) for each in (k, v))
+        return q, k, v
+
+    def _norm(self, hidden: Tensor, norm: Affine | None) -> Tensor:
+        if norm is None:
+            return hidden
+        if self._weights.rms_norm:
+            return rms_norm(hidden, [hidden.shape[-1]], norm.weight, self._weights.eps)
+        return layer_norm(hidden, hidden.shape[-1:], norm.weight, norm.bias, self._weights.eps)
+
+
+def _positions(batch: Batch, pad_id: int | None) -> np.ndarray:
+    starts = batch.bounds[:-1]
+    if pad_id is None:
+        return np.arange(len(batch.ids)) - np.repeat(starts, batch.lengths)
+    real = batch.ids != pad_id
+    seen = np.concatenate([[0], np.cumsum(real)])
+    return (seen[1:] - np.repeat(seen[starts], batch.lengths)) * real + pad_id
+
+
+def _rotation(
+    positions: Tensor, theta: float, width: int, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """Cosines and sines, (tokens, 1, width / 2). The angles need fp32, whatever `dtype` is."""
+    frequencies = 1.0 / theta ** (torch.arange(0, width, 2, device=positions.device) / width)
+    angles = positions[:, None, None] * frequencies
+    return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
+def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Apply rotary position embeddings in place."""
+    first, second = heads.chunk(2, dim=2)
+    carried = first * sin
+    first.mul_(cos).addcmul_(second, sin, value=-1)
+    torch.addcmul(carried, second, cos, out=second)
+    return heads
+
+
+def _dense_on(dense: Dense, device: torch.device) -> Callable[[Tensor], Tensor]:
+    product = Plain(dense.linear, device, torch.float32)
+    activation = getattr(torch.nn, dense.activation)().to(device)
+    if dense.residual is None:
+        return lambda pooled: activation(product(pooled))
+    residual = dense.residual.to(device)
+    return lambda pooled: activation(product(pooled)) + linear(pooled, residual)

@@ -73,6 +73,7 @@ def _second_word(sentence: str) -> Span:
 
 
 SENTENCES = tuple(map(_second_word, _SENTENCES))
+LONG = Span(" ".join(_SENTENCES * 8), 4, 9)  # Over 2,000 tokens.
 # Shards record the hash of these texts' token ids, so the list must never change.
 ALL = (*AWKWARD, *_SENTENCES, *CALIBRATION, "ﬁne\u00a0ＡＢＣ  e\u0301\u200b\r\n ½ ")
 

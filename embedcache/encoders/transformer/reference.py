@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,9 +12,12 @@ import torch
 from torch import Tensor
 
 from embedcache.encoders.hub import Located
-from embedcache.encoders.transformer import checks, probes, weights
-from embedcache.encoders.transformer.batch import Batch, Picks, View, average, send
+from embedcache.encoders.transformer import checks, probes
+from embedcache.encoders.transformer.batch import Batch, Budget, Picks, View, average, send
+from embedcache.encoders.transformer.families import FAMILIES
 from embedcache.encoders.transformer.numerics import default_numerics
+from embedcache.encoders.transformer.packed import Dense, Head
+from embedcache.encoders.transformer.weights import Affine
 from embedcache.errors import ModelError, first_line
 from embedcache.spec import Origin
 
@@ -59,18 +62,31 @@ def load_model(located: Located) -> Any:
     return model.float().eval()
 
 
+def position_limit(transformer: Any) -> int | None:
+    """The longest input that the model can take."""
+    limit = getattr(transformer.config, "max_position_embeddings", None)
+    if not isinstance(limit, int) or limit <= 0:
+        return None
+    table = getattr(getattr(transformer, "embeddings", None), "position_embeddings", None)
+    pad_id = getattr(table, "padding_idx", None)
+    return limit if pad_id is None else limit - pad_id - 1
+
+
 class Stack:
     """What a model's modules do, as far as we understand them."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
         first, *rest = model
-        self.transformer = first.auto_model if _is(first, "Transformer") else None
+        self.transformer: Any = first.auto_model if _is(first, "Transformer") else None
         tokenizer = getattr(first, "tokenizer", None)
-        self.tokenizer = getattr(tokenizer, "backend_tokenizer", tokenizer)
+        self.tokenizer: Any = getattr(tokenizer, "backend_tokenizer", tokenizer)
         if not (hasattr(self.tokenizer, "encode_batch") or self.transformer is not None):
             self.tokenizer = None
-        self.head = rest[1:]
+        if hasattr(self.tokenizer, "encode_batch"):
+            # A copy, since Transformers keeps changing the original's truncation and padding.
+            self.tokenizer = type(self.tokenizer).from_str(self.tokenizer.to_str())
+        self._head = rest[1:]
         self.routers = [module for module in model.modules() if _is(module, "Router")]
         for router in self.routers:
             if router.default_route is None and "document" in router.sub_modules:
@@ -86,14 +102,21 @@ class Stack:
             and rest
             and _is(rest[0], "Pooling")
             and rest[0].include_prompt
-            and rest[0].pooling_mode in ("mean", "cls")
-            and all(_is(module, "Dense", "Normalize") for module in self.head)
+            and rest[0].pooling_mode in ("mean", "cls", "lasttoken")
+            and all(_is(module, "Dense", "Normalize") for module in self._head)
         ):
             self.pooling = rest[0].pooling_mode
 
     @property
     def packable(self) -> bool:
-        return self.pooling is not None and weights.is_known(self.transformer)
+        kind = type(self.transformer)
+        return (
+            self.pooling is not None
+            and kind.__name__ in FAMILIES
+            and kind.__module__.startswith("transformers.")
+            and not getattr(self.transformer, "_hf_peft_config_loaded", False)
+            and FAMILIES[kind.__name__].matches(self.transformer.config.to_dict())
+        )
 
     def origin(self, name: str, located: Located, fingerprint: str) -> Origin:
         model, transformer = self.model, self.transformer
@@ -101,7 +124,7 @@ class Stack:
         if transformer is not None:
             layers = getattr(transformer.config, "num_hidden_layers", None)
             hidden = getattr(transformer.config, "hidden_size", None)
-            positions = weights.position_limit(transformer)
+            positions = position_limit(transformer)
             # A tokenizer with no limit gives a huge number in its place.
             limit = min(model.max_seq_length or 1 << 30, positions or 1 << 30)
         prompts = {key: text or "" for key, text in model.prompts.items()}
@@ -119,7 +142,7 @@ class Stack:
             layers=layers,
             max_tokens=limit if limit != 1 << 30 else None,
             positions=positions,
-            pooling=self.pooling if self._head_is_plain() else None,
+            pooling=self.pooling if self._pools_plainly() else None,
             normalizes=_is(model[-1], "Normalize") and not model.truncate_dim,
             prompts=prompts,
             default_prompt=prompts.get(model.default_prompt_name, ""),
@@ -138,12 +161,22 @@ class Stack:
                     routes[task] = vectors.shape[1]
         return routes or None
 
-    def _head_is_plain(self) -> bool:
-        return all(_is(module, "Normalize") for module in self.head)
+    def _pools_plainly(self) -> bool:
+        """Whether a spec may name the pooling. That of the last token stays "model" in a spec."""
+        return self.pooling != "lasttoken" and all(_is(each, "Normalize") for each in self._head)
 
-    def head_on(self, device: torch.device) -> Callable[[Tensor], Tensor]:
-        modules = torch.nn.Sequential(*copy.deepcopy(self.head)).to(device)
-        return lambda pooled: modules({"sentence_embedding": pooled})["sentence_embedding"]
+    def head(self) -> Head:
+        """What the model does to its pooled vector."""
+        modules = (m for m in self._head if m.module_output_name == "sentence_embedding")
+        return [_dense(module) if _is(module, "Dense") else None for module in modules]
+
+
+def _dense(module: Any) -> Dense:
+    tensors, residual = module.state_dict(), None
+    if module.use_residual:
+        residual = tensors.get("residual.weight", torch.eye(module.in_features))
+    linear = Affine(tensors["linear.weight"], tensors.get("linear.bias"))
+    return Dense(linear, type(module.activation_function).__name__, residual)
 
 
 def _is(module: Any, *names: str) -> bool:
@@ -162,11 +195,14 @@ class Reference:
         """Without `pads`, only texts of one length run together."""
         self.same_length = not pads
         if (device.type, dtype) != ("cpu", torch.float32):
-            model = copy.deepcopy(model).to(device, dtype)
+            model = copy.deepcopy(model)
+            for parameter in model.parameters():  # Not buffers, such as rotary frequencies.
+                parameter.data = parameter.data.to(dtype)
+            model.to(device)
         self._model = model
         self._origin = origin
         self.device = device
-        self.budget = 2048 if device.type == "cpu" else 16384
+        self.budget = Budget(2048 if device.type == "cpu" else 16384)
 
     @torch.inference_mode()
     def __call__(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
@@ -184,7 +220,7 @@ class Reference:
         if batch.limit is not None:
             self._model.max_seq_length = batch.limit
         vectors = self._model.encode(
-            [batch.windows[position].text for position in chosen],
+            [batch.texts[position] for position in chosen],
             prompt=batch.prompt,
             batch_size=len(chosen),
             convert_to_tensor=True,

@@ -4,112 +4,179 @@ from __future__ import annotations
 
 import json
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from embedcache.encoders.transformer.batch import Batch
 from embedcache.errors import TextError, UsageError
 from embedcache.keys import Span, Text, text_of
 from embedcache.spec import Spec
 
+Ids = tuple[int, ...]
+
 
 class Window(NamedTuple):
-    ids: tuple[int, ...]
+    ids: Ids
     text: str  # What the ids stand for, for a model that tokenises for itself.
-    target: tuple[int, int]  # The positions that span pooling averages.
-    weight: int  # Its share of a chunked text.
+    target: tuple[int, int] = (0, 0)  # The positions that span pooling averages.
+    weight: int = 1  # Its share of a chunked text.
 
 
-@dataclass(frozen=True)
-class Tokens:
-    """A whole text's tokens. The first `head` (special tokens and prompt) open every window."""
+class Windows(NamedTuple):
+    """Many windows, as an array for each field."""
 
-    ids: list[int]
-    offsets: list[tuple[int, int]]
-    head: int
-    tail: int
+    numbers: np.ndarray  # In the `Cutter` that made them.
+    owners: np.ndarray  # The index of the text that each is from.
+    targets: np.ndarray
+    weights: np.ndarray
+
+
+class Tokenised:
+    """Whole texts' tokens, end to end."""
+
+    def __init__(self, batch: Batch, encodings: Sequence[Any] = ()) -> None:
+        self.batch, self.lengths, self._encodings = batch, batch.lengths, encodings
+
+    def ids(self, row: int) -> Ids:
+        return tuple(self.batch.ids[self.batch.bounds[row] : self.batch.bounds[row + 1]].tolist())
+
+    def layout(self, row: int, prompt_length: int) -> tuple[list[tuple[int, int]], int, int]:
+        """A text's offsets, and the range of its own tokens: no prompt, and no special ones."""
+        start, end = 0, int(self.lengths[row])
+        if not self._encodings:
+            return [], start, end
+        offsets, added = self._encodings[row].offsets, self._encodings[row].special_tokens_mask
+        while start < end and (
+            added[start] or (prompt_length and offsets[start][1] <= prompt_length)
+        ):
+            start += 1
+        while end > start and added[end - 1]:
+            end -= 1
+        return offsets, start, end
 
 
 class Tokeniser:
     def __init__(self, tokenizer: Any) -> None:
-        """Takes a `tokenizers.Tokenizer`, a slow Transformers one, or None to count words."""
+        """Takes a `tokenizers.Tokenizer` of its own, a slow Transformers one, or None for words."""
         self.has_offsets = hasattr(tokenizer, "encode_batch")
         if self.has_offsets:
-            # A copy, since Transformers keeps changing the original's truncation and padding.
-            tokenizer = type(tokenizer).from_str(tokenizer.to_str())
             tokenizer.no_truncation()
             tokenizer.no_padding()
         self._tokenizer = tokenizer
 
-    def __call__(self, texts: Sequence[Text], prompt: str) -> list[Tokens]:
-        whole = [prompt + text_of(text) for text in texts]
+    def __call__(self, texts: list[str], prompt: str = "", offsets: bool = False) -> Tokenised:
+        """Offsets cost a third more, so without `offsets` they are all zero."""
+        whole = [prompt + text for text in texts] if prompt else texts
         if self.has_offsets:
-            return [_split(found, len(prompt)) for found in self._tokenizer.encode_batch(whole)]
+            encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast
+            encodings = encode(whole)
+            return Tokenised(Batch.of(encodings, attrgetter("ids")), encodings)
         if self._tokenizer is None:
-            return [Tokens(list(map(hash, text.split())), [], 0, 0) for text in whole]
-        return [Tokens(ids, [], 0, 0) for ids in self._tokenizer(whole, verbose=False).input_ids]
+            return Tokenised(Batch.of([list(map(hash, text.split())) for text in whole]))
+        return Tokenised(Batch.of(self._tokenizer(whole, verbose=False).input_ids))
 
     def digest(self, texts: Sequence[Text]) -> str:
         """A hash of the texts' token ids, which tells when a library tokenises in another way."""
-        ids = [] if self._tokenizer is None else [tokens.ids for tokens in self(texts, "")]
+        tokens = self(list(map(text_of, texts)))
+        ids = [] if self._tokenizer is None else list(map(tokens.ids, range(len(texts))))
         return sha256(json.dumps(ids).encode()).hexdigest()[:16]
 
 
-def _split(encoding: Any, prompt_length: int) -> Tokens:
-    ids, offsets, added = encoding.ids, encoding.offsets, encoding.special_tokens_mask
-    end = len(ids)
-    head = 0
-    while head < end and (added[head] or (prompt_length and offsets[head][1] <= prompt_length)):
-        head += 1
-    while end > head and added[end - 1]:
-        end -= 1
-    return Tokens(ids, offsets, head, len(ids) - end)
+class Cutter:
+    """Tokenises distinct strings once, and numbers the windows that specs cut from them.
 
+    A whole string's number is its row. Parts of strings come after those, each distinct one once.
+    """
 
-def cut(index: int, text: Text, tokens: Tokens, spec: Spec) -> tuple[list[Window], bool]:
-    """Return the text's windows under a spec, and whether any of it is left out."""
-    ids, head, plain = tokens.ids, tokens.head, text_of(text)
-    end = len(ids) - tokens.tail
-    first, last = _target(text, tokens, len(spec.prompt)) if spec.spans else (0, 0)
-    if spec.max_tokens is None or len(ids) <= spec.max_tokens:
-        return [Window(tuple(ids), plain, (first, last), 1)], False
-    if spec.long == "error":
-        raise TextError(
-            index,
-            f"it has {len(ids)} tokens and the limit is {spec.max_tokens}; shorten it, "
-            "raise --max-tokens, or use --long truncate or chunk",
+    def __init__(self, tokeniser: Tokeniser, strings: list[str], specs: Sequence[Spec]) -> None:
+        """The specs share a prompt."""
+        offsets = any(spec.spans or spec.long == "chunk" or spec.prompt for spec in specs)
+        self.tokens = tokeniser(strings, specs[0].prompt, offsets)
+        self._tokeniser, self._strings = tokeniser, strings
+        self._parts: dict[Hashable, tuple[int, Window]] = {}
+
+    def cut(
+        self, spec: Spec, texts: Sequence[Text], indexes: np.ndarray, rows: np.ndarray, alone: bool
+    ) -> Windows:
+        """The windows of the texts at `indexes`, whose strings are at `rows`.
+
+        With `alone`, a chunk gets the tokens that its string has alone, as a text of its own would.
+        """
+        lengths = self.tokens.lengths[rows]
+        fits = lengths <= (spec.max_tokens or np.inf)
+        if spec.long == "error" and not fits.all():
+            raise TextError(
+                int(indexes[~fits][0]),
+                f"it has {lengths[~fits][0]} tokens and the limit is {spec.max_tokens}; "
+                "shorten it, raise --max-tokens, or use --long truncate or chunk",
+            )
+        plain = fits & (not spec.spans)  # Most texts, which need no work of their own.
+        table = np.zeros((plain.sum(), 5), np.int64)
+        table[:, 0], table[:, 1], table[:, 4] = rows[plain], indexes[plain], 1
+        others = []
+        for index, row, is_whole in np.column_stack([indexes, rows, fits])[~plain].tolist():
+            for window in _cut_one(spec, texts[index], self.tokens, row):
+                number = row if is_whole else self._number(spec, window, alone)
+                others.append((number, index, *window.target, window.weight))
+        table = np.concatenate([table, np.array(others, np.int64).reshape(-1, 5)])
+        return Windows(table[:, 0], table[:, 1], table[:, 2:4], table[:, 4])
+
+    def batch(self, with_texts: bool) -> Batch:
+        """Every window, by its number."""
+        whole, parts = self.tokens.batch, [window for _, window in self._parts.values()]
+        cut = Batch.of([window.ids for window in parts])
+        return Batch(
+            np.concatenate([whole.ids, cut.ids]),
+            np.concatenate([whole.bounds, whole.bounds[-1] + cut.bounds[1:]]),
+            [*self._strings, *(window.text for window in parts)] if with_texts else (),
         )
-    room = spec.max_tokens - head - tokens.tail
+
+    def _number(self, spec: Spec, window: Window, alone: bool) -> int:
+        if alone:
+            tokens = self._tokeniser([window.text], spec.prompt, offsets=True)
+            [window] = _cut_one(replace(spec, long="truncate"), window.text, tokens, 0)
+        new = len(self._strings) + len(self._parts), window
+        return self._parts.setdefault((window.ids, window.text), new)[0]
+
+
+def _cut_one(spec: Spec, text: Text, tokens: Tokenised, row: int) -> list[Window]:
+    ids, plain, shift = tokens.ids(row), text_of(text), len(spec.prompt)
+    offsets, head, end = tokens.layout(row, shift)
+    first = last = 0
+    if spec.spans:
+        assert isinstance(text, Span)
+        # The tokens that overlap the span; the nearest one if the tokenizer dropped it whole.
+        first = min(
+            bisect_left(offsets, text.start + shift + 1, head, end, key=_token_end), end - 1
+        )
+        last = max(bisect_left(offsets, text.end + shift, head, end, key=_token_start), first + 1)
+    if spec.max_tokens is None or len(ids) <= spec.max_tokens:
+        return [Window(ids, plain, (first, last))]
+    room = spec.max_tokens - head - (len(ids) - end)
     if room < 1:
         raise UsageError(f"the prompt fills all {spec.max_tokens} tokens; raise --max-tokens.")
 
-    def window(start: int) -> tuple[int, ...]:
-        return (*ids[:head], *ids[start : min(start + room, end)], *ids[end:])
+    def window(start: int) -> Ids:
+        return ids[:head] + ids[start : min(start + room, end)] + ids[end:]
 
     if spec.spans:
         start = max(head, min((first + last - room) // 2, first, end - room))
-        target = (first - start + head, min(last - start, room) + head)
-        return [Window(window(start), plain, target, 1)], True
+        return [
+            Window(window(start), plain, (first - start + head, min(last - start, room) + head))
+        ]
     if spec.long == "truncate":
-        return [Window(window(head), plain, (0, 0), 1)], True
+        return [Window(window(head), plain)]
     chunks = []
     for start in range(head, end, room):
         stop = min(start + room, end)
-        low = max(0, tokens.offsets[start][0] - len(spec.prompt))
-        high = tokens.offsets[stop - 1][1] - len(spec.prompt)
-        chunks.append(Window(window(start), plain[low:high], (0, 0), stop - start))
-    return chunks, False
-
-
-def _target(span: Text, tokens: Tokens, shift: int) -> tuple[int, int]:
-    """The tokens that overlap the span; the nearest one if the tokenizer dropped it whole."""
-    assert isinstance(span, Span)
-    end = len(tokens.ids) - tokens.tail
-    first = bisect_left(tokens.offsets, span.start + shift + 1, tokens.head, end, key=_token_end)
-    last = bisect_left(tokens.offsets, span.end + shift, tokens.head, end, key=_token_start)
-    first = min(first, end - 1)
-    return first, max(last, first + 1)
+        low, high = max(0, offsets[start][0] - shift), offsets[stop - 1][1] - shift
+        chunks.append(Window(window(start), plain[low:high], weight=stop - start))
+    return chunks
 
 
 def _token_start(offset: tuple[int, int]) -> int:

@@ -1,0 +1,69 @@
+"""The linear layers of the packed path, where nearly all of its time goes."""
+
+from __future__ import annotations
+
+import platform
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from embedcache.encoders.transformer.weights import Affine
+
+
+class Linear(Protocol):
+    def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
+        """(tokens, in) to (tokens, out), in whichever float type suits the kernel."""
+
+    def add_to(self, residual: Tensor, inputs: Tensor) -> Tensor:
+        """Return `residual + self(inputs)` in the residual's type. Both may be overwritten."""
+
+
+def has_onednn() -> bool:
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return is_x86 and torch.backends.mkldnn.is_available()
+
+
+def cpu_has(*instructions: str) -> bool:
+    """Whether oneDNN can use any of these here. Torch tells from version 2.11."""
+    known: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+    return has_onednn() and any(known.get(name) for name in instructions)
+
+
+def has_bf16() -> bool:
+    return cpu_has("avx512_bf16", "amx_bf16")
+
+
+class Plain:
+    """Torch's own product, on any device."""
+
+    def __init__(self, part: Affine, device: torch.device, dtype: torch.dtype) -> None:
+        self._weight = part.weight.to(device, dtype)
+        self._bias = None if part.bias is None else part.bias.to(device, dtype)
+
+    def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
+        outputs = linear(inputs, self._weight, self._bias)
+        return torch.ops.aten.gelu_(outputs) if gelu else outputs
+
+    def add_to(self, residual: Tensor, inputs: Tensor) -> Tensor:
+        if self._bias is not None:
+            residual.add_(self._bias)
+        return residual.addmm_(inputs, self._weight.T)
+
+
+class Prepacked:
+    """oneDNN's product on an x86 CPU, with the weights laid out for it once, and GELU fused."""
+
+    def __init__(self, part: Affine, dtype: torch.dtype) -> None:
+        self._dtype = dtype
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(part.weight.to(dtype), 512)
+        self._bias = None if part.bias is None else part.bias.to(dtype)
+
+    def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
+        then: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
+        product = torch.ops.mkldnn._linear_pointwise
+        return product(inputs.to(self._dtype), self._weight, self._bias, *then)
+
+    def add_to(self, residual: Tensor, inputs: Tensor) -> Tensor:
+        return residual.add_(self(inputs))

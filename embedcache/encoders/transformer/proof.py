@@ -1,0 +1,106 @@
+"""Loading a model in full, and proving on the probe texts which path gives its true vectors."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from embedcache.encoders.hub import Located
+from embedcache.encoders.transformer import probes, record
+from embedcache.encoders.transformer.families import FAMILIES
+from embedcache.encoders.transformer.numerics import default_numerics
+from embedcache.encoders.transformer.passes import vectors_of
+from embedcache.encoders.transformer.paths import PackedPath, ReferencePath
+from embedcache.encoders.transformer.reference import Stack, load_model
+from embedcache.encoders.transformer.weights import Parameters
+from embedcache.encoders.transformer.windows import Tokeniser
+from embedcache.errors import ModelError
+from embedcache.spec import Options, Origin, Spec, make_spec
+
+log = logging.getLogger(__name__)
+
+_TOLERANCE = 1e-4
+
+
+@default_numerics()
+def load(name: str, located: Located, fingerprint: str) -> PackedPath | ReferencePath:
+    """From the record of an earlier proof where that still holds, and else in full."""
+    try:
+        if recalled := record.recall(name, located, fingerprint):
+            path, answers = recalled
+            if _gap([answers], _answers(path)) <= _TOLERANCE:
+                return path
+            log.info("%s no longer gives the recorded vectors, so it is proved again.", name)
+    except Exception as error:  # Whatever is wrong with a record, the full load is right.
+        log.info("The record of %s is of no use (%s), so it is proved again.", name, error)
+    return _prove(name, located, fingerprint)
+
+
+def _prove(name: str, located: Located, fingerprint: str) -> PackedPath | ReferencePath:
+    stack = Stack(load_model(located))
+    tokeniser = Tokeniser(stack.tokenizer)
+    origin = stack.origin(name, located, fingerprint)
+    origin = replace(origin, token_ids=tokeniser.digest(probes.ALL))
+    reference, true = _prove_reference(ReferencePath(origin, tokeniser, stack.model, stack.pooling))
+    if not stack.packable:
+        return reference
+
+    architecture, config = type(stack.transformer).__name__, stack.transformer.config.to_dict()
+    tensors = stack.transformer.state_dict()
+    parameters = Parameters({*tensors}, tensors.__getitem__)
+    weights = FAMILIES[architecture].read(config, parameters)
+    path = PackedPath(origin, tokeniser, architecture, weights, str(stack.pooling), stack.head())
+    found = _answers(path)
+    if local := max(layer.reach[0] for layer in weights.layers) + 1:
+        # Local attention shows only in a text that is longer than its window.
+        limit = min(2 * local, origin.max_tokens or 2 * local)
+        specs = [make_spec(origin, Options(max_tokens=limit))]
+        true += vectors_of([probes.LONG], specs, reference.planner, reference.exact())
+        found += vectors_of([probes.LONG], specs, path.planner, path.exact())
+    if not (gap := _gap(true, found)) <= _TOLERANCE:
+        log.warning(
+            "The packed path differs from sentence-transformers by %.1e on %s, "
+            "so the slower reference path is used.",
+            gap,
+            name,
+        )
+        return reference
+    used = {key: tensors[key] for key in parameters.used}
+    record.remember(path, located, config, stack.tokenizer.to_str(), used, true[0])
+    return path
+
+
+def _prove_reference(path: ReferencePath) -> tuple[ReferencePath, list[np.ndarray]]:
+    """Return the probes' vectors too, each made alone, once a batch is known to give the same."""
+    alone = [_answers(path, [text]) for text in probes.AWKWARD]
+    true = list(map(np.concatenate, zip(*alone, strict=True)))
+    # Padding may change its vectors, as it does on the left of absolute positions.
+    for candidate in (path, replace(path, pads=False)):
+        if (gap := _gap(true, _answers(candidate))) <= _TOLERANCE:
+            return candidate, true
+    raise ModelError(
+        f"{path.origin.name} gives a text different vectors alone and in a batch (by "
+        f"{gap:.1e}), so they cannot be cached; use another model."
+    )
+
+
+def _answers(
+    path: PackedPath | ReferencePath, texts: Sequence[str] = probes.AWKWARD
+) -> list[np.ndarray]:
+    return vectors_of(texts, _probe_specs(path.origin), path.planner, path.exact())
+
+
+def _probe_specs(origin: Origin) -> list[Spec]:
+    """One for each route, with a low limit, so that truncation is compared too."""
+    limit = min(32, origin.max_tokens or 32) if origin.layers else None
+    names = [None, *(origin.routes or ())]
+    return [make_spec(origin, Options(max_tokens=limit, prompt_name=name)) for name in names]
+
+
+def _gap(true: list[np.ndarray], found: list[np.ndarray]) -> float:
+    """The largest relative difference."""
+    pairs = zip(true, found, strict=True)
+    return float(np.max([np.abs(a - b).max() / max(1.0, np.abs(a).max()) for a, b in pairs]))
