@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint wheel docs
+.PHONY: install demo test quick lint wheel docs
 
 install: $(INSTALLED)
 
@@ -20,6 +20,9 @@ demo: install
 test: install
 	$(BIN)/python -m pytest
 
+quick: install
+	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -m "not hub and not ray"
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -32,3 +35,4 @@ wheel: install
 docs: install
 	$(BIN)/python docs/reference.py > docs/commands.md
 	$(BIN)/python docs/settings.py > docs/settings.md
+	$(BIN)/python docs/api.py > docs/api.md

@@ -15,6 +15,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.hub
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
@@ -33,14 +34,12 @@ def test_a_pages_blocks_run_in_order(page):
                 run_line(line)
 
 
-def test_the_command_reference_is_current():
-    generated = runpy.run_path(ROOT / "docs/reference.py")["reference"]()
-    assert (ROOT / "docs/commands.md").read_text() == generated, "run `make docs`"
-
-
-def test_the_settings_reference_is_current():
-    generated = runpy.run_path(ROOT / "docs/settings.py")["reference"]()
-    assert (ROOT / "docs/settings.md").read_text("utf-8") == generated, "run `make docs`"
+@pytest.mark.parametrize(
+    ("script", "page"), [("reference", "commands"), ("settings", "settings"), ("api", "api")]
+)
+def test_a_generated_page_is_current(script, page):
+    generated = runpy.run_path(ROOT / f"docs/{script}.py")["reference"]()
+    assert (ROOT / f"docs/{page}.md").read_text("utf-8") == generated, "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
@@ -58,6 +57,7 @@ def run_line(line, **keywords):
     return cli(*{"embedcache": [], "train-mlp": ["train", "mlp"]}[program], *words, **keywords)
 
 
+@pytest.mark.hub
 def test_a_command_without_its_data_shows_an_example_that_runs():
     for name in ("train.csv", "test.csv"):
         Path(name).symlink_to(ROOT / "examples" / name)
