@@ -3,6 +3,8 @@
 import random
 import tempfile
 import time
+from collections import Counter
+from functools import partial
 
 import numpy as np
 from common import parser, race, seconds, show
@@ -28,17 +30,23 @@ def search(source, texts, _):
 
 
 def duplicates(source, texts, threshold):
-    rows = []
-    for count in (len(texts) // 4, len(texts) // 2, len(texts)):
-        found, took = {}, {}
-        for exact in (True, False):
-            started = time.perf_counter()
-            pairs = Index(source, exact=exact).duplicates(texts[:count], threshold=threshold)
-            took[exact] = f"{time.perf_counter() - started:.2f}"
-            found[exact] = {(pair.first.text, pair.second.text) for pair in pairs}
-        recall = len(found[True] & found[False]) / len(found[True])
-        rows.append([f"{count:,}", f"{len(found[True]):,}", recall, took[False], took[True]])
-    header = ["texts", "true pairs", "recall", "approximate s", "exact s"]
+    def pairs(count, exact):
+        return Index(source, exact=exact).duplicates(texts[:count], threshold=threshold)
+
+    counts, rows = (len(texts) // 4, len(texts) // 2, len(texts)), []
+    took = race({count: partial(pairs, count, False) for count in counts}, 3)
+    for count in counts:
+        started = time.perf_counter()
+        true = pairs(count, True)
+        times = f"{took[count]:.1f}", f"{time.perf_counter() - started:.1f}"
+        # Most pairs lie in a few large clusters, which could hide a poor recall of the rest.
+        twins = Counter(entry for pair in true for entry in (pair.first, pair.second))
+        true = {(pair.first, pair.second) for pair in true}
+        lone = {pair for pair in true if twins[pair[0]] == twins[pair[1]] == 1}
+        found = {(pair.first, pair.second) for pair in pairs(count, False)}
+        recalls = [len(some & found) / len(some) for some in (true, lone)]
+        rows.append([f"{count:,}", f"{len(true):,}", f"{len(lone):,}", *recalls, *times])
+    header = ["texts", "pairs", "lone", "recall", "of lone pairs", "approximate s", "exact s"]
     show(f"Duplicates at a cosine of {threshold}", header, rows)
 
 
