@@ -13,7 +13,7 @@ import numpy as np
 
 from embedcache.encoders.base import unit
 
-_LEAF_ROWS = 512
+_LEAF_ROWS = 256
 _BLOCK_ROWS = 2048
 _PROBES = 1000
 _RECALL = 0.99  # Of pairs at the threshold. Closer pairs are found more surely.
