@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from embedcache import lookup
 from embedcache.encoders.keywords import as_list, as_requested, check_keywords
+from embedcache.encoders.loading import locate_exactly
 from embedcache.encoders.model import Model, ModelName
 from embedcache.encoders.remote import with_upstream
 from embedcache.errors import MissingVectors, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Text, keys_of
 from embedcache.selection import fitting, for_encoding, held, listed, prefer
-from embedcache.spec import DEFAULT_MODEL, Options, Spec, options_of
+from embedcache.spec import DEFAULT_MODEL, Options, Spec, options_of, prompt_roles
 from embedcache.store.catalog import Space, cache_root, catalog
 from embedcache.store.space import SpaceStore
 
@@ -130,7 +134,7 @@ class Cache:
         convert_to_numpy: bool = True,
         convert_to_tensor: bool = False,
         output_value: str | None = "sentence_embedding",
-        precision: str = "float32",
+        precision: str | None = "float32",
         keep: bool = True,
     ) -> Any:
         """Return float32 (len(texts), dim) in input order, or (dim,) for one text.
@@ -141,7 +145,7 @@ class Cache:
         `batch_size` has no effect, since batches are filled to a token budget.
         With `keep=False`, new vectors are not stored.
         """
-        check_keywords(output_value, precision)
+        check_keywords(output_value, precision or "float32")
         options = self._options
         if prompt is not None or prompt_name is not None:
             options = replace(options, prompt=prompt, prompt_name=prompt_name)
@@ -153,6 +157,68 @@ class Cache:
         store = self._store(options, items, load=True)
         [vectors] = lookup.vectors([store], items, self._model, keep, bool(show_progress_bar))
         return as_requested(vectors, texts, convert_to_numpy, convert_to_tensor)
+
+    def encode_query(
+        self,
+        texts: Text | Iterable[Text],
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        **keywords: Any,
+    ) -> Any:
+        """As `encode`, with the model's own prompt or route for queries, if it has one."""
+        return self.encode(texts, self._role("query", prompt_name, prompt), prompt, **keywords)
+
+    def encode_document(
+        self,
+        texts: Text | Iterable[Text],
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        **keywords: Any,
+    ) -> Any:
+        """As `encode`, with the model's own prompt or route for documents, if it has one."""
+        return self.encode(texts, self._role("document", prompt_name, prompt), prompt, **keywords)
+
+    def _role(self, role: str, prompt_name: str | None, prompt: str | None) -> str | None:
+        space = self.space
+        own = prompt_name is None and prompt is None
+        return role if own and role in prompt_roles(space.spec, space.origin) else prompt_name
+
+    def get_embedding_dimension(self) -> int:
+        """The vectors' width."""
+        return self.space.spec.dim
+
+    get_sentence_embedding_dimension = get_embedding_dimension
+
+    @cached_property
+    def similarity_fn_name(self) -> str:
+        """cosine, dot, euclidean or manhattan. Unless it is set, the model's files say which."""
+        origin = self.space.origin
+        if origin.kind != "transformer":
+            return "cosine"
+        moved = isinstance(self._name, str | Path) and Path(self._name).is_dir()
+        located, _ = locate_exactly(
+            str(self._name if moved else origin.source), origin.commit, origin
+        )
+        path = located.path / "config_sentence_transformers.json"
+        config = json.loads(path.read_bytes()) if path.exists() else {}
+        return config.get("similarity_fn_name") or "cosine"
+
+    def similarity(self, first: Any, second: Any) -> Any:
+        """Return a tensor (len(first), len(second)) of the vectors' similarities."""
+        from sentence_transformers import SimilarityFunction
+
+        return SimilarityFunction.to_similarity_fn(self.similarity_fn_name)(first, second)
+
+    def similarity_pairwise(self, first: Any, second: Any) -> Any:
+        """Return a tensor (len(first),): each vector's similarity to its partner."""
+        from sentence_transformers import SimilarityFunction
+
+        return SimilarityFunction.to_similarity_pairwise_fn(self.similarity_fn_name)(first, second)
+
+    @property
+    def model_card_data(self) -> Any:
+        """sentence-transformers' evaluators note their results here. A cache keeps none."""
+        return SimpleNamespace(set_evaluation_metrics=lambda *_, **__: None)
 
     def _siblings(self, store: SpaceStore) -> str:
         """A miss often means that the texts were built with other flags."""

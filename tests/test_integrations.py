@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 import toy_models
-from helpers import hasher, numbered, true_vectors
+from helpers import hasher, numbered, related_pairs, true_vectors
 from langchain_core.vectorstores import InMemoryVectorStore
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
@@ -44,3 +45,25 @@ def test_langchain_uses_the_models_query_and_passage_prompts(prompted):
     )
     store = InMemoryVectorStore.from_texts(["sar sar sar", "ren ren ren"], embeddings)
     assert store.similarity_search("ren ren ren", k=1)[0].page_content == "ren ren ren"
+
+
+@pytest.mark.parametrize("function", ["cosine", "dot"])
+def test_sentence_transformers_evaluators_score_a_cache_as_they_do_its_model(prompted, function):
+    from sentence_transformers.sentence_transformer import evaluation
+
+    true = toy_models.reference(prompted)
+    true.similarity_fn_name, true.prompts["document"] = function, "sal: "
+    true.save("model", create_model_card=False)
+    ids, first, second, scores = map(list, zip(*related_pairs(30, seed=1), strict=True))
+    queries, documents = (dict(zip(ids, side, strict=True)) for side in (first, second))
+    cache = Cache("shards", "model")
+    for kind, *data in (
+        (evaluation.EmbeddingSimilarityEvaluator, first, second, scores),
+        (evaluation.InformationRetrievalEvaluator, queries, documents, {id: {id} for id in ids}),
+    ):
+        assert kind(*data)(cache) == pytest.approx(kind(*data)(true), abs=1e-3)
+    assert cache.get_embedding_dimension() == true.get_embedding_dimension()
+    u, v = cache.encode_query(first), cache.encode_document(second, prompt_name="passage")
+    assert np.allclose(u, true.encode_query(first), atol=1e-5)
+    assert np.allclose(cache.similarity(u, v), true.similarity(u, v))
+    assert np.allclose(cache.similarity_pairwise(u, v), true.similarity_pairwise(u, v))

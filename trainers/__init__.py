@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from trainers.data.describing import stats
     from trainers.data.merging import merge
     from trainers.data.pairs import Pairs, read_pairs
+    from trainers.estimators import Classifier, Regressor
     from trainers.evaluation.evaluating import evaluate
     from trainers.evaluation.submissions import write_predictions
     from trainers.runs import bundle
@@ -19,8 +20,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Pairs", "Scorer", "bundle", "compare", "evaluate", "read_pairs", "train"]
 __all__ += ["folds", "leaks", "merge", "split", "stats", "write_predictions"]
+__all__ += ["Classifier", "Regressor"]
 
 _HOMES = {
+    **dict.fromkeys(("Classifier", "Regressor"), "estimators"),
     "Scorer": "scoring",
     "bundle": "runs",
     "compare": "comparing",

@@ -89,14 +89,48 @@ async def search(service: Service, request: schemas.SearchRequest) -> Reply:
 
 
 async def score(service: Service, request: schemas.ScoreRequest) -> Reply:
-    """Score pairs of texts with the run that the service was started with."""
-    scores, truncated = await service.the_run().score(request.pairs, request.group)
-    return Reply({"scores": scores.tolist()}, truncated)
+    """Score or classify pairs, or single texts, with the run that the service was started with."""
+    run = service.the_run()
+    field, other = ("pairs", request.texts) if run.paired else ("texts", request.pairs)
+    inputs = request.pairs if run.paired else [[text] for text in request.texts or ()]
+    if not inputs or other:
+        raise Refusal(
+            400, f"{field} must be a list that is not empty; the run takes only {field}.", field
+        )
+    outputs, truncated = await run.outputs(inputs, request.group)
+    if not run.task.classes:
+        return Reply({"scores": outputs.tolist()}, truncated)
+    body = {"predictions": run.task.decide(outputs), "classes": run.task.classes}
+    body |= {"probabilities": outputs.tolist(), "threshold": run.task.threshold}
+    return Reply(body | ({"scores": outputs[:, 1].tolist()} if run.ranks else {}), truncated)
+
+
+async def predict(service: Service, request: schemas.PredictRequest) -> Reply:
+    """Text Embeddings Inference's predict: each class's label and score, the likeliest first."""
+    run = service.the_run()
+    if not run.task.classes:
+        raise Refusal(424, "the served run gives scores, not classes; use /score or /rerank.")
+    batch = isinstance(request.inputs[0], list)
+    inputs: Any = request.inputs if batch else [request.inputs]
+    if any(len(each) != 1 + run.paired for each in inputs):
+        form = '["a", "b"], or [["a", "b"], ...]' if run.paired else '"a", or [["a"], ["b"], ...]'
+        kind = "pairs" if run.paired else "single texts"
+        raise Refusal(400, f"the run takes {kind}; give inputs as {form}.", "inputs")
+    outputs, truncated = await run.outputs(inputs, request.group)
+    _check_truncation(service, truncated, request.truncate, None, "inputs")
+    scores = run.task.logits(outputs.clip(1e-15, 1 - 1e-15)) if request.raw_scores else outputs
+    answers = [
+        [{"label": run.task.classes[at], "score": float(row[at])} for at in order]
+        for row, order in zip(scores, np.argsort(-scores, kind="stable"), strict=True)
+    ]
+    return Reply(answers if batch else answers[0], truncated)
 
 
 async def rerank(service: Service, request: schemas.RerankRequest) -> Reply:
     """Text Embeddings Inference's rerank, best first: by the served run, or else by cosine."""
     if service.run is not None and request.model is None:
+        if not (service.run.paired and service.run.ranks):
+            raise Refusal(424, "the served run gives no one score for a pair; name a model.")
         scores, truncated = await service.run.rank(request.query, request.texts, request.group)
         (low, high), limit = service.run.score_range, None
     else:
@@ -141,5 +175,6 @@ ROUTES = {
     "/vectors": Route(vectors, schemas.VectorsRequest),
     "/search": Route(search, schemas.SearchRequest),
     "/score": Route(score, schemas.ScoreRequest),
+    "/predict": Route(predict, schemas.PredictRequest, tei=True, invalid=422, failed=424),
     "/rerank": Route(rerank, schemas.RerankRequest, tei=True, invalid=422, failed=424),
 }

@@ -17,15 +17,18 @@ from embedcache.service.lanes import Lane
 from embedcache.service.limits import Refusal
 
 # Loads a `trainers.Scorer` that reads its vectors from the given object. It also returns the
-# `CacheGroup` which that object stands in for, and the range of the run's scores.
-LoadScorer = Callable[[Any], tuple[Any, CacheGroup, tuple[float, float]]]
+# `CacheGroup` which that object stands in for, the range of the run's scores, its task, and whether
+# it takes pairs.
+LoadScorer = Callable[[Any], tuple[Any, CacheGroup, tuple[float, float], Any, bool]]
 
 
 class ServedRun:
     """`lanes` must be set to those of `group`'s spaces."""
 
     def __init__(self, load: LoadScorer) -> None:
-        self._scorer, self.group, self.score_range = load(self)
+        self._scorer, self.group, self.score_range, self.task, self.paired = load(self)
+        # Whether an input has one score: on the labels' scale, or the positive class's probability.
+        self.ranks = (self.task.name, len(self.task.classes)) in (("score", 0), ("class", 2))
         self.lanes: list[Lane] = []
         self._threads = ThreadPoolExecutor(4, "embedcache-scorer")
         self._fetched = threading.local()
@@ -35,11 +38,12 @@ class ServedRun:
         rows = [self._fetched.rows[text] for text in texts]
         return [table[rows] for table in self._fetched.tables]
 
-    async def score(
+    async def outputs(
         self, inputs: Sequence[Sequence[Text]], group: str | None
     ) -> tuple[np.ndarray, int]:
-        """The scores, and how many texts were truncated."""
-        return await self._ask(lambda: self._scorer.score(inputs, group), inputs)
+        """The scores or the classes' probabilities, and how many texts were truncated."""
+        method = self._scorer.probabilities if self.task.classes else self._scorer.score
+        return await self._ask(lambda: method(inputs, group), inputs)
 
     async def rank(self, query: str, texts: list[str], group: str | None) -> tuple[np.ndarray, int]:
         pairs = [(query, text) for text in texts]

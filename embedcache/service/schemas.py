@@ -139,7 +139,24 @@ class SearchRequest(Request):
 class ScoreRequest(Request):
     model_config = _example(pairs=[["a text", "another"]])
 
-    pairs: Annotated[list[Pair], BeforeValidator(_listed)]
+    pairs: Annotated[list[Pair], BeforeValidator(_listed)] | None = None
+    texts: Annotated[list[AnyText], BeforeValidator(_listed)] | None = Field(
+        None, description="In place of pairs, for a run that was trained on single texts"
+    )
+    group: Group = None
+
+
+class PredictRequest(Request):
+    model_config = _example(inputs="a text")
+
+    # A text, a pair, or a list in which each entry is a list of one text or two.
+    inputs: Annotated[
+        list[String] | list[Annotated[list[String], Field(min_length=1, max_length=2)]],
+        BeforeValidator(_listed, json_schema_input_type=String | list[String] | list[list[String]]),
+    ]
+    raw_scores: bool | None = Field(False, description="If true, scores are logits")
+    truncate: Truncate = None
+    truncation_direction: Direction | None = "right"
     group: Group = None
 
 
@@ -173,6 +190,8 @@ def _refusal(error: Any) -> Refusal:
     reason = error["msg"].removeprefix("Value error, ")
     if error["type"] == "string_unicode":
         reason = fault_of(error["input"])
+    elif name == "inputs" and str(inner[:1]).startswith("['list["):
+        reason, numbers = "expected a text, a pair, or a list of lists of one or two texts", []
     elif error["type"] in ("too_short", "too_long", "list_type") and name == "pairs":
         reason = "expected a list of two texts"
     elif error["type"] in _TYPES:

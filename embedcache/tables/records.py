@@ -71,7 +71,8 @@ def from_memory(data: Any, reject: Reject) -> Table:
 def _column_names(data: Any) -> list[Any] | None:
     for attribute in ("column_names", "columns"):
         if hasattr(type(data), attribute):
-            return list(getattr(data, attribute) or ())
+            names = getattr(data, attribute)
+            return [] if names is None else list(names)
     return None
 
 

@@ -1,4 +1,4 @@
-"""A trained run behind /score and /rerank, and behind `search --run`."""
+"""A trained run behind /score, /rerank and /predict, and behind `search --run`."""
 
 import shutil
 import threading
@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 
 import httpx
+import labelled
 import numpy as np
 import pytest
 from helpers import cli, read_csv, true_vectors, wait_for
 from servers import command, in_thread
 
+import trainers
 from embedcache import Cache
 from embedcache.encoders import model as models
 from embedcache.encoders.base import unit
@@ -153,3 +155,50 @@ def test_search_reorders_its_hits_by_a_run(run, cached_pairs):
         for i in np.argsort(-true)[:5]
     ]
     assert not Cache("shards").contains([QUERY]).any()
+
+
+def classifier(bert, rows):
+    return trainers.train("linear", rows, model=bert, shards="shards", encode_missing=True)["run"]
+
+
+@pytest.mark.parametrize("task", ["class", "multilabel"])
+def test_score_and_predict_classify_single_texts(bert, task):
+    run = classifier(bert, labelled.texts(60, 1, task))
+    scorer = Scorer.load(run, keep=False)
+    shares = scorer.probabilities(TEXTS)
+    with serving(run) as (http, _):
+        scored = http.post("/score", json={"texts": TEXTS}).json()
+        one = http.post("/predict", json={"inputs": TEXTS[0]}).json()
+        batch = http.post("/predict", json={"inputs": [[text] for text in TEXTS]}).json()
+        raw = http.post("/predict", json={"inputs": TEXTS[0], "raw_scores": True}).json()
+        assert "only texts" in http.post("/score", json={"pairs": [TEXTS[:2]]}).text
+        assert http.post("/rerank", json={"query": QUERY, "texts": TEXTS}).status_code == 424
+        for inputs in (TEXTS[:2], TEXTS, [], [[]], [1], ["a", ["b"]], "", None):
+            refused = http.post("/predict", json={"inputs": inputs})
+            assert refused.status_code == 422 and refused.json().keys() == {"error", "error_type"}
+    assert scored["predictions"] == scorer.predict(TEXTS) and scored["classes"] == scorer.classes
+    assert np.allclose(scored["probabilities"], shares, atol=1e-4)
+    for answer, row in zip([one, *batch], shares[[0, 0, 1, 2]], strict=True):
+        assert [each["label"] for each in answer] == [scorer.classes[at] for at in np.argsort(-row)]
+        assert [each["score"] for each in answer] == pytest.approx(sorted(row)[::-1], abs=1e-4)
+    odds = np.exp(raw[0]["score"])
+    assert (odds if task == "class" else odds / (1 + odds)) == pytest.approx(one[0]["score"])
+
+
+def test_two_classes_of_pairs_are_predicted_and_rank_by_the_second(bert):
+    run = classifier(bert, labelled.pairs(60, 1))
+    pairs = [[QUERY, text] for text in TEXTS]
+    expected = scores_of(run, pairs)
+    with serving(run) as (http, _):
+        scores = http.post("/score", json={"pairs": pairs}).json()["scores"]
+        one = http.post("/predict", json={"inputs": pairs[0]}).json()
+        ranked = http.post("/rerank", json={"query": QUERY, "texts": TEXTS}).json()
+        assert http.post("/predict", json={"inputs": QUERY}).status_code == 422
+    assert scores == pytest.approx(expected, abs=1e-4)
+    assert {x["label"]: x["score"] for x in one}["yes"] == pytest.approx(expected[0], abs=1e-4)
+    assert [each["index"] for each in ranked] == np.argsort(-expected).tolist()
+
+
+def test_predict_needs_a_run_with_classes(run, cached_pairs):
+    with serving(run) as (http, _):
+        assert http.post("/predict", json={"inputs": cached_pairs[0]}).status_code == 424

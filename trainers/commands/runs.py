@@ -90,8 +90,8 @@ def bundle(run: str, out: str, overwrite: bool, as_json: bool) -> None:
     shared.show({"run": out}, as_json, f"Saved {out}")
 
 
-def served_scorer(run: str, shards: Any, device: str, vectors: Any) -> tuple[Any, Any, Any]:
-    """For `serve --run`: a scorer that reads from `vectors`, its own cache, and its range."""
+def served_scorer(run: str, shards: Any, device: str, vectors: Any) -> tuple[Any, ...]:
+    """For `serve --run`: a scorer that reads from `vectors`, its own cache, and what it does."""
     scorer = trainers.Scorer.load(run, shards, device=device, mmap=False)
     cache, scorer._cache = scorer._cache, vectors
-    return scorer, cache, tuple(scorer._run.label_range)
+    return scorer, cache, tuple(scorer._run.label_range), scorer._trainer.task, scorer._run.paired

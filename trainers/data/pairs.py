@@ -47,8 +47,10 @@ class Pairs:
         pairs: Sequence[Sequence[Text] | Text],
         labels: Sequence[Any] | None = None,
         groups: Sequence[str | None] | None = None,
+        *,
+        task: str | None = None,
     ) -> Pairs:
-        """Pairs or single texts, from Python values."""
+        """Pairs or single texts, from Python values. `task` is as in `read_pairs`."""
         for name, values in (("labels", labels), ("groups", groups)):
             if values is not None and len(values) != len(pairs):
                 raise InputError(f"there are {len(pairs)} pairs and {len(values)} {name}.")
@@ -71,12 +73,14 @@ class Pairs:
             if labels is not None and not isinstance(label, str):
                 if isinstance(label, Collection):
                     label = list(label)
-                elif label is None or not math.isfinite(label := float(label)):
+                elif label is None or not math.isfinite(label):
                     raise InputError(f"{place}: the label is {label}; leave it out.")
+                elif task in (None, "score"):
+                    label = float(label)
             rows.append(Row(tuple(texts), place, group=group, label=label))
-        if labels is None or all(isinstance(row.label, float) for row in rows):
+        if labels is None or (task is None and all(isinstance(row.label, float) for row in rows)):
             return Pairs(rows)
-        return _labelled(rows, Reader(), None, "the list", None)
+        return _labelled(rows, Reader(), None, "the list", task)
 
     def __len__(self) -> int:
         return len(self.rows)

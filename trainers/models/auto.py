@@ -32,7 +32,7 @@ _KINDS: dict[str, type[OnFeatures]] = {
 _MIN_WEIGHT = 0.02
 _MAX_BOOSTED_CLASSES = 10  # XGBoost grows a tree for each class in each round.
 _MAX_SPACES_ALONE = 8
-_REFIT = 2.5  # A fit to all the rows takes at most about this many times one fold's time.
+_REFIT = 0.5  # The share of a candidate's time that is set aside to fit it to all the rows.
 
 
 class Candidate(NamedTuple):
@@ -132,18 +132,16 @@ class Auto(OnFeatures):
         for candidate in candidates:
             member, started = self._member(*candidate[:2], train), time.monotonic()
             if columns:
-                member.context = replace(self.context, deadline=deadline)
+                member.context = replace(
+                    self.context, deadline=started + (deadline - started) / (1 + _REFIT)
+                )
             try:
                 member.context.check_time()
                 view = candidate.view(train)
                 if member.open_settings():
                     member.choose(view, few_folds)
-                validating = time.monotonic()
                 column = member.cross_validate(view, folds)
-                # Time is set aside to fit it to all the rows.
-                deadline -= _REFIT * (time.monotonic() - validating) / (folds.max() + 1)
-                if columns and time.monotonic() > deadline:
-                    raise OutOfTime
+                member.context.check_time()
             except OutOfTime:
                 message = "The budget is spent after %d of %d candidates."
                 log.info(message, len(columns), len(candidates))
@@ -155,6 +153,7 @@ class Auto(OnFeatures):
                 changes["space"] = candidate.space + 1
             row = {"trainer": candidate.trainer, "set": changes, **self._figures(column, train)}
             self.tried.append(row | {"seconds": round(time.monotonic() - started, 2)})
+            deadline -= _REFIT * (time.monotonic() - started)
             tried.append((candidate, member))
             columns.append(column)
         return tried, columns

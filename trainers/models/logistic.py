@@ -7,6 +7,8 @@ import numpy as np
 from trainers.tasks import Classes
 
 _CONSTANT = 30.0  # The intercept's feature, large so that its penalty is slight.
+_HESSIAN_ROWS = 20_000
+_LARGE = 1e7  # From this many products a step, stop sooner: held-out scores no longer change.
 
 
 def regression(
@@ -19,8 +21,9 @@ def regression(
     """Return the coefficients and the intercepts. The penalty is against the summed loss."""
     penalties = np.r_[np.broadcast_to(penalty, x.shape[1]), 1.0] / len(x)
     x, shares = np.hstack([x, np.full((len(x), 1), _CONSTANT, x.dtype)]), targets.mean(axis=0)
-    curvature = float(np.mean(shares * (1 - shares))) / 2 + 1e-6
-    found = fit(task, x, targets, weights, penalties, curvature=curvature, tolerance=1e-5)
+    curvature = float(np.mean(shares * (1 - shares))) / 4 + 1e-6
+    tolerance = 1e-4 if x.size * len(shares) > _LARGE else 1e-6
+    found = fit(task, x, targets, weights, penalties, curvature=curvature, tolerance=tolerance)
     return found[:-1], _CONSTANT * found[-1]
 
 
@@ -39,6 +42,7 @@ def fit(
 
     Return (features, classes). `curvature` is a guess at the mean of p(1 - p).
     """
+    from scipy.linalg.lapack import dtrtri
     from scipy.optimize import minimize
     from threadpoolctl import threadpool_limits
 
@@ -46,9 +50,13 @@ def fit(
     penalties = np.broadcast_to(penalty, len(centre))[:, None]
     shares, targets = (weights / weights.sum()).astype(x.dtype), targets.astype(x.dtype)
     # Precondition with an approximate Hessian, which takes ten times fewer iterations.
-    hessian = curvature * (x.T @ (x * shares[:, None])) + np.diagflat(penalties)
-    values, vectors = np.linalg.eigh(hessian)
-    preconditioner = vectors / np.sqrt(np.maximum(values, values[-1] * 1e-9))
+    some = slice(None, None, 1 + len(x) // _HESSIAN_ROWS)
+    rows = x[some] * np.sqrt(shares[some, None])
+    hessian = (rows.T @ rows).astype(float) * curvature * len(x) / len(rows)
+    rounding = 1000 * np.finfo(x.dtype).eps * hessian.diagonal()
+    hessian[np.diag_indices_from(hessian)] += penalties[:, 0] + rounding + 1e-12
+    inverse, _ = dtrtri(np.linalg.cholesky(hessian), lower=True)
+    preconditioner = inverse.T
 
     def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
         offset = preconditioner @ flat.reshape(centre.shape)

@@ -103,15 +103,21 @@ class OnFeatures(Trainer):
         def settled(directed: bool, step: int) -> dict[str, Any]:
             return {n: directed if n == "directed" else self.penalties[step] for n in open_settings}
 
-        step, directed = len(self.penalties) // 2, True
-        if "directed" in open_settings:
-            directed = bool(trial(True, step)[0] < (1 - _DIRECTED_GAIN) * trial(False, step)[0])
-        for move in (-1, 1) if "penalty" in open_settings else ():
-            while (
-                0 <= step + move < len(self.penalties)
-                and trial(directed, step)[0] > trial(directed, step + move)[0]
-            ):
-                step += move
+        def descend(directed: bool, step: int) -> int:
+            for move in (-1, 1) if "penalty" in open_settings else ():
+                while (
+                    0 <= step + move < len(self.penalties)
+                    and trial(directed, step)[0] > trial(directed, step + move)[0]
+                ):
+                    step += move
+            return step
+
+        directed = "directed" not in open_settings  # Unless it is open, the sample stays whole.
+        step = descend(directed, len(self.penalties) // 2)
+        if not directed:
+            other = descend(True, step)
+            if trial(True, other)[0] < (1 - _DIRECTED_GAIN) * trial(False, step)[0]:
+                directed, step = True, other
         scores, self.facts["chosen"] = trial(directed, step)[1], settled(directed, step)
         self.settings = replace(self.settings, **self.facts["chosen"])
         return scores
