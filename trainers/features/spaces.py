@@ -119,7 +119,7 @@ def gather(
         for model in dict.fromkeys(space.spec.model for space in spaces):
             own = [space for space in spaces if space.spec.model == model]
             choice.build(pairs, choice.model, space=own)
-    cache = CacheGroup(choice.shards, spaces)
+    cache = CacheGroup(choice.shards, spaces, mmap=False)  # Mapped, they would be resident twice.
     try:
         return Inputs.of(pairs, lambda texts: cache.vectors(texts, encode=False))
     except MissingVectors as error:
