@@ -72,14 +72,12 @@ def measure(name, arguments):
     train, dev, test = ([arguments.data / file for file in each] for each in files)
     train = trainers.read_pairs(train + dev * arguments.with_dev, **reading)
     test = trainers.read_pairs(test, **reading)
-    shards, spaces = arguments.work / "class-shards", []
-    for model in arguments.model or [MINILM]:
-        texts = [text for row in (train + test).rows for text in row.texts]
-        layers = arguments.layer if model == MINILM else [-1]
-        built = embedcache.build(
-            texts, shards, model, layer=layers, precision="fp32", progress=True
-        )
-        spaces += built.spaces
+    shards = arguments.work / "class-shards"
+    texts = [text for row in (train + test).rows for text in row.texts]
+    encoders = [(MINILM, {"layer": arguments.layer, "precision": "fp32"})]
+    encoders += [(model, {"precision": "int8"}) for model in arguments.also]
+    builds = [embedcache.build(texts, shards, m, progress=True, **flags) for m, flags in encoders]
+    spaces = [space for built in builds for space in built.spaces]
     if arguments.peer:
         started = time.perf_counter()
         score = logistic_regression(train, test, embedcache.Cache(shards, space=spaces[-1]))
@@ -107,7 +105,7 @@ if __name__ == "__main__":
     options.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     options.add_argument("--trainer", nargs="*", default=["linear", "auto"])
     options.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
-    options.add_argument("--model", nargs="+")
+    options.add_argument("--also", nargs="+", default=[], metavar="MODEL", help="further encoders")
     options.add_argument("--layer", nargs="+", type=int, default=[-1], help=f"of {MINILM}")
     options.add_argument("--peer", action=argparse.BooleanOptionalAction, default=True)
     options.add_argument("--with-dev", action="store_true", help="train on the dev set too")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import tempfile
@@ -27,6 +28,8 @@ from trainers.models.base import Context, Trainer
 from trainers.models.settings import make_settings, trainer_class
 from trainers.runs import Run, bundled_models, read_files
 from trainers.tasks import Classes
+
+log = logging.getLogger(__name__)
 
 _BLOCK_PAIRS = 8192
 
@@ -238,6 +241,14 @@ def predict_file(
             scores = to_levels(scores, scorer.levels)
         write_predictions(out, pairs, scores, form)
         return len(pairs)
+
+    if distribution and (cuts := scorer._trainer.arrays.get("cuts")) is not None:
+        log.info(
+            "A prediction is the distribution's mean, cut at %s%s, so it need not be the most "
+            "probable level.",
+            ", ".join(f"{cut:.2f}" for cut in cuts[-1]),
+            " (a group has its own cuts)" * (len(cuts) > 2),
+        )
 
     def blocks() -> Iterator[tuple[Pairs, dict[str, list[Any]]]]:
         rows = iter(reader.pairs(data, labels=False))

@@ -56,7 +56,7 @@ class _Table(click.Group):
 @click.version_option(embedcache.__version__, prog_name="embedcache")
 @click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks; goes anywhere.")
 def cli() -> None:
-    """Encode texts once, then train and ship scorers of text pairs from the cached vectors."""
+    """Encode texts once, then train and ship classifiers and scorers from the cached vectors."""
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -7,12 +7,14 @@ from pathlib import Path
 import labelled
 import numpy as np
 import pytest
-from helpers import cli, read_csv, write_csv
+from helpers import WORDS, cli, read_csv, write_csv
 from sklearn import metrics
 
 import trainers
 from embedcache import Cache, InputError, UsageError
 from trainers import Pairs, Scorer
+from trainers.models import calibration
+from trainers.tasks import Classes
 
 GIVEN = {"shards": "shards", "model": labelled.BAG, "encode_missing": True}
 
@@ -297,3 +299,56 @@ def test_agreement_on_classes_is_nominal_alpha():
     rows = [{"text": f"t{n}", "v": ["abc"[x] for x in cast]} for n, cast in enumerate(votes)]
     expected = krippendorff.alpha(votes.T, level_of_measurement="nominal")
     assert trainers.stats(rows, votes="v")["agreement"]["alpha"] == pytest.approx(expected)
+
+
+def test_ordinal_cuts_two_levels_at_a_half_and_shows_its_cuts():
+    saved("a.csv", [row | {"label": int(row["label"] == "spam")} for row in noisy(300, 1)])
+    cli("train", "ordinal", "--train", "a.csv", "--out", "run")
+    assert "cut at 0.50" in cli("predict", "run", "a.csv", "--out", "p.csv", "--distribution").err
+    assert all(float(x["prediction"]) == (float(x["p_1"]) > 0.5) for x in read_csv("p.csv"))
+    assert "spearman" in cli("evaluate", "p.csv", "a.csv", "--json").json
+
+
+def test_matrix_scaling_finds_a_class_that_lies_between_two_others():
+    """A linear model of one feature gives the middle grade a flat score."""
+    rng, task = np.random.default_rng(0), Classes(("low", "middle", "high"))
+    x = rng.normal(size=2000)
+    truth = np.eye(3)[np.digitize(x + rng.normal(size=2000) / 2, [-0.5, 0.5])]
+    logits = np.c_[-x, rng.normal(size=2000), x]
+    mixing = calibration.fit_mixing(task, logits, truth, np.ones(2000))
+    mixed = task.link(calibration.mixing_inputs(logits) @ mixing)
+    assert task.measure(mixed, truth) > task.measure(task.link(logits), truth) + 0.05
+    assert calibration.fit_mixing(task, logits[:100], truth[:100], np.ones(100)) is None
+
+
+@pytest.mark.parametrize("make", [labelled.texts, labelled.pairs])
+def test_the_kernels_landmarks_approximate_its_exact_fit(make):
+    def probabilities(**settings):
+        report = trainers.train(
+            "kernel", make(150, 1), settings={"penalty": 0.6, **settings}, **GIVEN
+        )
+        return Scorer.load(report["run"], model=labelled.BAG).probabilities(make(60, 2))
+
+    assert np.abs(probabilities() - probabilities(exact_rows=1, landmarks=100)).mean() < 0.08
+
+
+def test_auto_drops_what_its_budget_does_not_allow_and_tries_each_space_alone(bert):
+    rows, given = labelled.texts(60, 1), {"model": bert, "layer": [0, 1], "encode_missing": True}
+    assert len(trainers.train("auto", rows, settings={"budget": 0}, **given)["tried"]) == 1
+    report = trainers.train("auto", rows, test=labelled.texts(30, 2), **given)
+    assert [row["set"].get("space") for row in report["tried"]][-2:] == [2, 1]
+    again = trainers.evaluate(report["run"], labelled.texts(30, 2))
+    assert again["log_loss"] == pytest.approx(report["test"]["log_loss"], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["kernel", "xgboost"])
+def test_classes_of_target_words_in_groups_and_blocks(bert, name):
+    """The class is that of the target word, and each text has one of either class."""
+    rows = [
+        {"text": f"ban tul {WORDS[n % 30]} {n}", "span": span, "label": label, "lang": "ab"[n % 2]}
+        | {"block": n // 4}
+        for n in range(60)
+        for span, label in (("0:3", "first"), ("4:7", "second"))
+    ]
+    dev = trainers.train(name, rows, model=bert, pool="span", encode_missing=True)["dev"]
+    assert dev["split_by"] == "block and text" and dev["groups"]["b"]["accuracy"] > 0.9

@@ -124,15 +124,25 @@ class Trainer(ABC):
 
     def fit_calibration(self, columns: list[np.ndarray], held: Pairs) -> calibration.Calibration:
         assert isinstance(self.task, Classes)
+        return calibration.fit(self.task, columns, self._calibrated_to(held), self.weights(held))
+
+    def _calibrated_to(self, held: Pairs) -> np.ndarray:
         to_votes = self.settings.calibrate_to == "votes"
-        truth = self.task.targets(held) if to_votes else self.task.truth(held)
-        return calibration.fit(self.task, columns, truth, self.weights(held))
+        return self.task.targets(held) if to_votes else self.task.truth(held)
 
     def calibrate(self, scores: np.ndarray, split: Split, pairs: Pairs) -> None:
         """Fit the probabilities, and any threshold, to the raw scores of the held-out rows."""
         assert isinstance(self.task, Classes)
         held = pairs.take(split.parts >= 0)
         self.arrays["slope"], self.arrays["bias"], _ = self.fit_calibration([scores], held)
+        logits, truth = (
+            scores * self.arrays["slope"] + self.arrays["bias"],
+            self._calibrated_to(held),
+        )
+        if (
+            mixing := calibration.fit_mixing(self.task, logits, truth, self.weights(held))
+        ) is not None:
+            self.arrays["mixing"] = mixing
         self.out_of_fold = scores, split
         if (wanted := self.settings.min_precision) is not None:
             self.task = self.task.at_precision(wanted, self.finish(scores, held), held)
@@ -163,7 +173,10 @@ class Trainer(ABC):
     def finish(self, scores: np.ndarray, pairs: Pairs) -> np.ndarray:
         """Calibrate raw scores, or else apply any thresholds and keep to the labels' range."""
         if isinstance(self.task, Classes):
-            return self.task.link(scores * self.arrays["slope"] + self.arrays["bias"])
+            logits = scores * self.arrays["slope"] + self.arrays["bias"]
+            if "mixing" in self.arrays:
+                logits = calibration.mixing_inputs(logits) @ self.arrays["mixing"]
+            return self.task.link(logits)
         assert isinstance(self.task, Scores)
         if "cuts" in self.arrays:
             groups = number_groups(pairs, self.facts["groups"])

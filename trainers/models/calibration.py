@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainers.models import logistic
 from trainers.tasks import Classes
 
 _BIAS_PENALTY = 4.0  # A normal prior on each class's bias, with a deviation of a half.
+_MIXING_PENALTY = 10.0
+_ROWS_PER_ENTRY = 40  # With fewer for each entry of the matrix, it would flatter the dev score.
 
 
 class Calibration(NamedTuple):
@@ -50,3 +53,18 @@ def fit(
         found = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-7)
     slopes = found.x[width + 1 :] / spreads
     return Calibration(slopes, found.x[0] + found.x[1 : width + 1] - slopes @ means, found.fun)
+
+
+def fit_mixing(
+    task: Classes, logits: np.ndarray, truth: np.ndarray, weights: np.ndarray
+) -> np.ndarray | None:
+    """Matrix scaling, shrunk towards no change. It learns which classes lie close, as grades do."""
+    count, width = truth.shape
+    if width < 3 or count < _ROWS_PER_ENTRY * width**2 or task.name != "class":
+        return None
+    x, unchanged = mixing_inputs(logits), np.eye(width + 1, width)
+    return logistic.fit(task, x, truth, weights, _MIXING_PENALTY / count, centre=unchanged)
+
+
+def mixing_inputs(logits: np.ndarray) -> np.ndarray:
+    return np.c_[logits - logits.mean(axis=1, keepdims=True), np.ones(len(logits))]

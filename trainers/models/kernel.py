@@ -14,9 +14,11 @@ from trainers.features.ridge import Sums
 from trainers.features.sample import Sample
 from trainers.models import gram
 from trainers.models.on_features import PAIR_SUMMARIES, FeatureSettings, OnFeatures
+from trainers.tasks import Classes
 from trainers.validation import out_of_fold
 
 _MIN_PENALTY = 1e-3  # An exact fit is in float32, and repeated rows would make it singular.
+_BEND = 0.1
 _CSR = ("data", "indices", "indptr")
 
 
@@ -90,7 +92,7 @@ class Kernel(OnFeatures):
                 kernel[source].take(own, out=row, mode="clip")
             heights = np.zeros(targets.shape, np.float32)
             heights[own], centre = self._solve(part, targets[own], weights[own])
-            return kernel[held] @ heights + centre
+            return self._raw(kernel[held] @ heights + centre)
 
         return out_of_fold(folds, fit_predict)
 
@@ -99,7 +101,14 @@ class Kernel(OnFeatures):
         scores = np.concatenate([rows @ heights for _, rows in self._kernel(sample)], dtype=float)
         if "line" in self.arrays:
             scores += self._summaries(sample) @ self.arrays["line"]
-        return scores + self.arrays["intercept"]
+        return self._raw(scores + self.arrays["intercept"])
+
+    def _raw(self, fitted: np.ndarray) -> np.ndarray:
+        """A class's fitted share becomes a logit, once it is bent smoothly to stay above 0."""
+        if not isinstance(self.task, Classes):
+            return fitted
+        present, absent = (np.hypot(x, _BEND) + x for x in (fitted, 1 - fitted))
+        return np.log(present / absent if self.task.name == "multilabel" else present, dtype=float)
 
     def _solve(
         self, kernel: np.ndarray, targets: np.ndarray, weights: np.ndarray

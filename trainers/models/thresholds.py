@@ -13,6 +13,8 @@ _MIN_GROUP_PAIRS = 50
 
 def fit(scores: np.ndarray, train: Sample, levels: np.ndarray) -> np.ndarray:
     """Return (groups + 1, levels - 1). The last row is for all pairs, and for unknown groups."""
+    if len(levels) == 2:  # The score is then a probability, which no other cut would agree with.
+        return np.full((train.group_count + 1, 1), levels.mean())
     # A label between two levels is divided between them.
     steps = np.stack(
         [np.interp(train.pairs.labels, levels, peak) for peak in np.eye(len(levels))], 1
