@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pkgutil
 from functools import partial
 from typing import Any
@@ -74,6 +75,10 @@ def serve(
     from embedcache.spec import Options
     from embedcache.store.catalog import cache_root
 
+    # oneDNN, and torch's wrapper of it, each keep kernels for 1,024 shapes. A service's batches
+    # come in every size, so that would take hundreds of megabytes.
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "64")
     root = cache_root(given["shards"])
     corpus = Corpus(given["reader"]._text_rows(given["corpus"])) if given["corpus"] else None
     limits = Limits(
