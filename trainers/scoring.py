@@ -184,8 +184,8 @@ class Scorer:
         cached_only: bool = False,
         columns: dict[str, Any] | None = None,
     ) -> np.ndarray:
-        if columns or in_memory(pairs):
-            pairs = read_pairs(pairs, labels=False, **columns or {})
+        if columns:
+            pairs = read_pairs(pairs, labels=False, **columns)
         blocks = [self._trainer.predict(each) for each in self._blocks(pairs, group, cached_only)]
         return np.concatenate([np.empty((0, len(self.classes)) if self.classes else 0), *blocks])
 
@@ -209,7 +209,9 @@ class Scorer:
         reading = self._reading | ({"encode": False} if cached_only else {})
         if isinstance(pairs, str):
             raise InputError(f"expected a list, got the text {pairs[:40]!r}; put it in one.")
-        if not isinstance(pairs, Pairs):
+        if in_memory(pairs):
+            pairs = read_pairs(pairs, labels=False)
+        elif not isinstance(pairs, Pairs):
             pairs = Pairs.of(list(pairs))
         if pairs and pairs.paired != self._run.paired:
             place = pairs.rows[0].place

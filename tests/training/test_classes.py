@@ -306,7 +306,8 @@ def test_ordinal_cuts_two_levels_at_a_half_and_shows_its_cuts():
     cli("train", "ordinal", "--train", "a.csv", "--out", "run")
     assert "cut at 0.50" in cli("predict", "run", "a.csv", "--out", "p.csv", "--distribution").err
     assert all(float(x["prediction"]) == (float(x["p_1"]) > 0.5) for x in read_csv("p.csv"))
-    assert "spearman" in cli("evaluate", "p.csv", "a.csv", "--json").json
+    cli("predict", "run", "a.csv", "--out", "p.xlsx", "--distribution")
+    assert all("mse" in cli("evaluate", p, "a.csv", "--json").json for p in ("p.csv", "p.xlsx"))
 
 
 def test_matrix_scaling_finds_a_class_that_lies_between_two_others():

@@ -72,6 +72,8 @@ def test_every_function_takes_a_dataframe_and_its_columns_names():
         trainers.read_pairs(train, lable="y")
     with pytest.raises(UsageError, match=r"Pairs\.of"):
         trainers.read_pairs([("a", "b", 1)])
+    with pytest.raises(UsageError, match="read a table with read_pairs"):
+        trainers.Pairs.of(train[["body"]], train["y"])
 
 
 def test_a_pickled_scorer_needs_no_run_folder_and_keeps_nothing_if_told():

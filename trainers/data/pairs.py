@@ -51,6 +51,10 @@ class Pairs:
         task: str | None = None,
     ) -> Pairs:
         """Pairs or single texts, from Python values. `task` is as in `read_pairs`."""
+        if in_memory(pairs) and not isinstance(pairs, Sequence):  # It iterates over its columns.
+            raise UsageError(
+                "Pairs.of takes a list of texts or pairs; read a table with read_pairs."
+            )
         for name, values in (("labels", labels), ("groups", groups)):
             if values is not None and len(values) != len(pairs):
                 raise InputError(f"there are {len(pairs)} pairs and {len(values)} {name}.")

@@ -64,7 +64,7 @@ def holds_classes(lines: list[Line]) -> bool:
     """Whether each prediction names one of the columns of probabilities, as a classifier's does."""
     names = _probability_columns(lines[0]) if lines else {}
     return bool(names) and all(
-        not isinstance(line.value, float) and _restored(line.value) in names for line in lines
+        isinstance(line.value, str) and _restored(line.value) in names for line in lines
     )
 
 

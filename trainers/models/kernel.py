@@ -19,6 +19,7 @@ from trainers.validation import out_of_fold
 
 _MIN_PENALTY = 1e-3  # An exact fit is in float32, and repeated rows would make it singular.
 _BEND = 0.1
+_SUMMARIES = "summaries"
 _CSR = ("data", "indices", "indptr")
 
 
@@ -42,6 +43,7 @@ class Kernel(OnFeatures):
     text_features = ("vector", "words", "characters")
     reads_sparse = True
     penalties = (0.02, 0.06, 0.2, 0.6, 2.0, 6.0, 20.0)
+    _terms: dict[str, gram.Term] | None = None
 
     @classmethod
     def defaults_for(cls, task: str, paired: bool) -> Any:
@@ -81,7 +83,9 @@ class Kernel(OnFeatures):
     ) -> np.ndarray:
         """The folds of an exact fit share one kernel matrix."""
         if len(folds) > self.settings.exact_rows:
-            return super().cross_validate(train, folds, dev)
+            # A fold may be small enough for an exact fit, but must be like the final one.
+            approximate = Kernel(replace(self.settings, exact_rows=1), self.context)
+            return OnFeatures.cross_validate(approximate, train, folds, dev)
         kernel = self._whole_kernel(train)
         weights, targets = self.weights(train.pairs), self.targets(train.pairs)
 
@@ -135,6 +139,7 @@ class Kernel(OnFeatures):
 
     def _keep(self, marks: Sample, train: Sample) -> None:
         """Store the landmarks, and the spread of each block of features."""
+        self._terms = None
         self.arrays["landmarks"], self.arrays["owners"] = marks.x, marks.groups
         for name, bag in marks.sparse.items():
             self.arrays |= {f"{name}.{part}": getattr(bag, part) for part in _CSR}
@@ -148,27 +153,43 @@ class Kernel(OnFeatures):
         return {f"{name} {space}": block for (name, space), block in dense.items()} | sample.sparse
 
     def _kernel(self, sample: Sample) -> Iterator[tuple[slice, np.ndarray]]:
+        if self._terms is None:
+            self._terms = self._make_terms(sample)
+        rows = self._blocks(sample) | {_SUMMARIES: self._summaries(sample)}
+        pairs = [(term, rows[name]) for name, term in self._terms.items()]
+        return gram.blocks(
+            pairs, sample.groups, self.arrays["owners"], self.settings.group_distance
+        )
+
+    def _make_terms(self, like: Sample) -> dict[str, gram.Term]:
+        """One for each block of the landmarks' features, which are laid out as in `like`."""
         from scipy.sparse import csr_matrix
 
-        settings, owners = self.settings, self.arrays["owners"]
+        settings, x, variances = (
+            self.settings,
+            self.arrays["landmarks"],
+            self.facts.get("variances", {}),
+        )
         sparse = {
             name: csr_matrix(
-                tuple(self.arrays[f"{name}.{part}"] for part in _CSR), (len(owners), bag.shape[1])
+                tuple(self.arrays[f"{name}.{n}"] for n in _CSR), (len(x), bag.shape[1])
             )
-            for name, bag in sample.sparse.items()
+            for name, bag in like.sparse.items()
         }
-        marks = replace(sample, x=self.arrays["landmarks"], sparse=sparse)
-        ours, theirs = self._blocks(sample), self._blocks(marks)
-        linear = [] if sample.pairs.paired else list(sparse)
-        terms = [gram.Term(ours[n], theirs[n], settings.bag_weight, linear=True) for n in linear]
-        radial = [name for name in ours if name not in linear and self.facts["variances"][name]]
+        marks = replace(like, x=x, sparse=sparse)
+        blocks, linear = self._blocks(marks), [] if like.pairs.paired else list(sparse)
+        weights = dict.fromkeys(linear, settings.bag_weight)
+        radial = [name for name in blocks if name not in linear and variances[name]]
         wide_gamma = 1.0 if settings.wide_gamma is None else settings.wide_gamma
         spaces = Counter(name.split()[0] for name in radial)
         for name in radial:  # Each feature counts alike, in however many spaces.
             share = 1 / len(spaces) / spaces[name.split()[0]]
-            weight = wide_gamma * share / (2 * self.facts["variances"][name])
-            terms.append(gram.Term(ours[name], theirs[name], weight))
-        if width := (summaries := self._summaries(sample)).shape[1]:
-            terms.append(gram.Term(summaries, self._summaries(marks), settings.gamma / width))
+            weights[name] = wide_gamma * share / (2 * variances[name])
+        blocks[_SUMMARIES] = self._summaries(marks)
+        if width := blocks[_SUMMARIES].shape[1]:
+            weights[_SUMMARIES] = settings.gamma / width
         dtype = np.float64 if settings.wide_gamma is None else np.float32
-        return gram.blocks(terms, sample.groups, owners, settings.group_distance, dtype)
+        return {
+            name: gram.Term(blocks[name].astype(dtype, copy=False), weight, name in linear)
+            for name, weight in weights.items()
+        }
