@@ -59,7 +59,7 @@ def run_line(line, **keywords):
 
 @pytest.mark.hub
 def test_a_command_without_its_data_shows_an_example_that_runs():
-    for name in ("train.csv", "test.csv"):
+    for name in ("train.csv", "test.csv", "votes.csv"):
         Path(name).symlink_to(ROOT / "examples" / name)
     for name, example in EXAMPLES.items():
         if name != "train-mlp":

@@ -6,6 +6,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trainers.auditing.rating import raters
+    from trainers.auditing.reviewing import review
     from trainers.comparing import compare
     from trainers.data.describing import stats
     from trainers.data.merging import merge
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["Pairs", "Scorer", "bundle", "compare", "evaluate", "read_pairs", "train"]
 __all__ += ["folds", "leaks", "merge", "split", "stats", "write_predictions"]
 __all__ += ["Classifier", "Regressor"]
+__all__ += ["raters", "review"]
 
 _HOMES = {
     **dict.fromkeys(("Classifier", "Regressor"), "estimators"),
@@ -29,6 +32,8 @@ _HOMES = {
     "compare": "comparing",
     "evaluate": "evaluation.evaluating",
     "merge": "data.merging",
+    "raters": "auditing.rating",
+    "review": "auditing.reviewing",
     "stats": "data.describing",
     "train": "training",
     "write_predictions": "evaluation.submissions",

@@ -20,6 +20,7 @@ from trainers.data.classes import in_order, listed, names_in
 from trainers.data.numbers import to_number
 from trainers.data.pairs import Pairs
 from trainers.data.scale import Scale
+from trainers.data.votes.weighting import WeightedRow
 from trainers.evaluation import classification, metrics
 from trainers.evaluation.classification import TINY
 
@@ -171,7 +172,11 @@ class Classes(Task):
         votes = [cast or [label] for cast, label in zip(pairs.votes, pairs.labels, strict=True)]
         counts = np.array(list(map(len, votes)))
         marks = self.marks(vote for cast in votes for vote in cast)
-        return np.add.reduceat(marks, counts.cumsum() - counts, dtype=float) / counts[:, None]
+        shares = np.add.reduceat(marks, counts.cumsum() - counts, dtype=float) / counts[:, None]
+        for own, row in zip(shares, pairs.rows, strict=True):
+            if isinstance(row, WeightedRow):
+                own[:] = [row.shares.get(name, 0.0) for name in self.classes]
+        return shares
 
     def predicted(self, outputs: np.ndarray) -> np.ndarray:
         """Return bool (rows, classes)."""

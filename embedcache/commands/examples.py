@@ -22,4 +22,6 @@ EXAMPLES = {
     "data split": "embedcache data split train.csv --out parts",
     "data merge": "embedcache data merge train.csv test.csv --out all.jsonl",
     "data leaks": f"embedcache data leaks {_DATA}",
+    "data raters": "embedcache data raters votes.csv --rater annotator",
+    "data review": "embedcache data review train.csv --run runs/linear --out review.csv",
 }

@@ -161,6 +161,9 @@ def reading(labels: bool) -> Decorator:
         ),
         _option("--votes", "A column with a list of votes in each cell.", **column),
         _option(
+            "--rater", "Who voted: one vote a row, or with --votes, a list of names.", **column
+        ),
+        _option(
             "--abstain",
             "A rating that means no answer, or a list of them.",
             metavar="VALUE",

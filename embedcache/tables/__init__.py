@@ -1,6 +1,6 @@
 """Reading and writing users' files, and the layouts of known data sets."""
 
-from embedcache.tables.columns import ROLES, plain
+from embedcache.tables.columns import ROLES, plain, vote_flags
 from embedcache.tables.formats import open_table, suffix_of
 from embedcache.tables.layouts import (
     PREDICTION,
@@ -41,6 +41,7 @@ __all__ = [
     "plain",
     "suffix_of",
     "unreadable",
+    "vote_flags",
     "write_delimited",
     "write_table",
     "write_tables",

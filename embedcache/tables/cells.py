@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from embedcache.errors import InputError
@@ -43,6 +46,7 @@ def to_rows(table: Table, columns: Columns, options: ReadOptions, reject: Reject
         cells = flatten(record) if nested else record
         try:
             texts = _texts(cells, columns)
+            votes, raters = _votes(cells, columns)
         except InputError as error:
             reject(place, str(error))
             continue
@@ -51,14 +55,57 @@ def to_rows(table: Table, columns: Columns, options: ReadOptions, reject: Reject
             for column in (columns.id, columns.group, columns.block)
         )
         label = columns.label and ("" if is_blank(x := cells.get(columns.label)) else x)
-        votes = [cells.get(column) for column in columns.raters]
-        if columns.votes:
-            votes = as_items(cells.get(columns.votes))
-        elif not votes and isinstance(cells.get("judgments"), list):
-            votes = cells["judgments"]
         ratings = tuple(_rating(cell, abstain) for cell in votes) or None
         record = {name: record[name] for name in kept if name in record} if kept else record
-        yield Row(texts, place, id, group, block, label, ratings, columns.scale, record)
+        records: tuple[dict[str, Any], ...] = ()
+        if columns.rater and not columns.votes:
+            # An empty vote stays "", since among lists of classes it is the empty list.
+            label, ratings, records = None, ratings if label != "" else ("",), (record,)
+            record = record | {
+                name: None for name in (columns.rater, columns.label) if name in record
+            }
+        yield Row(
+            texts, place, id, group, block, label, ratings, columns.scale, record, raters, records
+        )
+
+
+def _votes(cells: dict[str, Any], columns: Columns) -> tuple[list[Any], tuple[str, ...] | None]:
+    """A row's votes, and who cast them, where the table says."""
+    if columns.raters:
+        return [cells.get(column) for column in columns.raters], columns.raters
+    if columns.votes:
+        if (by_rater := _as_object(cell := cells.get(columns.votes))) is not None:
+            votes, names = list(by_rater.values()), list(by_rater)
+        elif columns.rater:
+            votes, names = as_items(cell), as_items(cells.get(columns.rater))
+        else:
+            return as_items(cell), None
+    elif columns.rater:
+        votes, names = [cells.get(columns.label or "")], [cells.get(columns.rater)]
+        if is_blank(votes[0]) and is_blank(names[0]):  # A row that waits for its first vote.
+            return votes, ("",)
+    elif isinstance(votes := cells.get("judgments", ()), list):
+        names = cells.get("annotators", ())
+        if not isinstance(names, list) or len(names) != len(votes):
+            return votes, None
+    else:
+        return [], None
+    if len(names) != len(votes):
+        raise InputError(f"there are {len(votes)} votes and {len(names)} raters' names")
+    if any(isinstance(name, list | dict) for name in names):
+        raise InputError(f"{columns.rater!r} holds several names (see --votes)")
+    if any(map(is_blank, names)):
+        raise InputError("the rater's name is empty")
+    return votes, tuple(as_string(name).strip() for name in names)
+
+
+def _as_object(cell: Any) -> dict[Any, Any] | None:
+    """A cell's object: a real one, or one in JSON or Python."""
+    if isinstance(cell, str) and cell.lstrip().startswith("{"):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return _as_object(parse(cell.strip()))
+    return cell if isinstance(cell, dict) else None
 
 
 def _texts(cells: dict[str, Any], columns: Columns) -> tuple[Text, ...]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from embedcache.errors import InputError, UsageError
-from embedcache.tables.layouts import MRPC, SEMREL, SICK, Layout
+from embedcache.tables.layouts import MRPC, SEMREL, SICK, VOTE_LISTS, Layout
 from embedcache.tables.rows import ReadOptions, Table, as_string
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,8 @@ _CLASS_LABELS = (
     *("labels", "hardlabel", "goldlabel", "class", "classes", "category", "categories"),
     *("intent", "intents", "sentiment", "tags"),
 )
+_VOTES = ("vote", "judgment", "judgement", "annotation", "choice", "response", "answer")
+_RATERS = ("rater", "annotator", "worker", "judge", "coder", "labeler", "labeller", "reviewer")
 
 
 def plain(name: Any) -> str:
@@ -51,6 +53,7 @@ class Columns(NamedTuple):
     scale: tuple[float, float] | None
     joined: bool  # SemRel keeps both texts of a pair in one cell.
     votes: str | None
+    rater: str | None  # Of names: a list beside `votes`, or else one, whose vote is in `label`.
     label: str | None = None
     id: str | None = None
     group: str | None = None
@@ -68,8 +71,17 @@ def header_score(cells: Sequence[Any], options: ReadOptions) -> int:
     named = by_name(*options.column, options.text_a, options.text_b)
     texts = names & (named or {*_TEXTS, *(n for pair in _PAIRS if names >= {*pair} for n in pair)})
     roles = {name for usual in ROLES.values() for name in usual} | {*_CLASS_LABELS}
-    roles |= by_name(options.label, options.id, options.votes, *options.raters)
+    roles |= by_name(options.label, options.id, options.votes, options.rater, *options.raters)
     return len(texts) and len(texts | (names & roles))
+
+
+def vote_flags(columns: Sequence[str]) -> dict[str, str]:
+    """The reading options that would give a table's votes and raters, going by its header."""
+    names = {plain(column): column for column in columns}
+    if names.keys() >= {*VOTE_LISTS}:
+        return {"votes": names[VOTE_LISTS[0]], "rater": names[VOTE_LISTS[1]]}
+    usual = (stem + end for stem in _RATERS for end in ("", "id", "name"))
+    return next(({"rater": names[name]} for name in usual if name in names), {})
 
 
 def by_name(*flags: str | None) -> set[str]:
@@ -124,9 +136,7 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
     raters = named(options.raters, "--raters")
     if len(set(raters)) < len(raters):
         raise UsageError(f"{source}: --raters names a column twice; name each once.")
-    votes = find(source, columns, options.votes, "--votes") if options.votes else None
-    if votes and raters:
-        raise UsageError("give --raters or --votes, not both.")
+    votes, rater = _vote_columns(table, options, labels)
     voted = bool(raters or votes)
 
     roles, own = {}, [plain(name) for name in layout.labels] if layout else []
@@ -138,6 +148,9 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
             found = found or [name for name in own if name in names][:1]
             if not found and "judgments" not in names and (labels or len(texts) + joined == 1):
                 found = [c for c in columns if plain(c) in _CLASS_LABELS and c not in texts]
+            if not found and rater:
+                found = [c for c in columns if plain(c) in _VOTES + _CLASS_LABELS]
+                found = [c for c in found if c not in texts]
             if len(found) > 1 and labels is not False and pairs and not voted:
                 doubt = f"{source}: any of {', '.join(found)} could be the label"
                 if labels:
@@ -147,14 +160,38 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
                 continue
         if found:
             roles[role] = find(source, columns, found[0], f"--{role}")
+    if rater and not votes and roles.get("label", rater) == rater:
+        raise InputError(
+            f"{source}: cannot tell which column holds each rater's vote ({_listed(columns)}); "
+            "name it with --label."
+        )
     other_labels = plain(roles["label"]) not in own if options.label else voted
     scale = layout.scale if layout and not other_labels else None
-    return Columns(texts, spans, raters, scale, joined, votes, **roles)
+    return Columns(texts, spans, raters, scale, joined, votes, rater, **roles)
+
+
+def _vote_columns(
+    table: Table, options: ReadOptions, labels: bool | None
+) -> tuple[str | None, str | None]:
+    """The column with lists of votes, and the one with raters' names."""
+    if options.raters and (options.votes or options.rater):
+        raise UsageError(f"give --raters or --{'votes' if options.votes else 'rater'}, not both.")
+    votes = options.votes and find(table.name, table.columns, options.votes, "--votes")
+    if labels is False:
+        return votes, None
+    rater = options.rater and find(table.name, table.columns, options.rater, "--rater")
+    usual = vote_flags(table.columns)
+    lists = usual.get("votes"), usual.get("rater")
+    if all(lists) and (votes, rater) in ((lists[0], None), (None, lists[1])):
+        return lists  # Either of the two brings the other.
+    return votes, rater
 
 
 def _applicable(source: str, names: set[str], options: ReadOptions) -> ReadOptions:
     """Drop the flags that name columns of a command's other files, which a known layout lacks."""
-    for flag in ("column", "text_a", "text_b", "span", "raters", "votes", *ROLES):
+    if "annotators" in names and plain(options.rater) in ("annotator", "annotators"):
+        options = replace(options, rater=None)  # A word usage graph's votes come with their names.
+    for flag in ("column", "text_a", "text_b", "span", "raters", "votes", "rater", *ROLES):
         given = getattr(options, flag)
         if by_name(*(given if isinstance(given, tuple) else [given])) - names:
             log.warning("%s has no column for --%s to name.", source, flag.replace("_", "-"))
@@ -172,7 +209,7 @@ def _text_names(
     if options.column:
         return options.column
     names = set(map(plain, columns)) - by_name(
-        options.label, options.id, options.votes, *options.raters
+        options.label, options.id, options.votes, options.rater, *options.raters
     )
     found: list[tuple[str, ...]] = [pair for pair in _PAIRS if names >= {*pair}]
     if len(found) > 1 and found[0][0].startswith(("text", "sent")):

@@ -129,9 +129,10 @@ def _judged(folder: Path, options: ReadOptions, reject: Reject) -> _Records:
     for place, record in _records(_file(folder, "judgments"), needed, options, reject):
         pair = frozenset(record[name] for name in USE_PAIR)
         kept = {name: record[name] for name in WORD_USES.columns[:3] if name in record}
-        pairs.setdefault(pair, (place, kept, {}))[2][record["annotator"]] = record["judgment"]
+        name = record["annotator"].strip() or "unnamed"
+        pairs.setdefault(pair, (place, kept, {}))[2][name] = record["judgment"]
     for place, record, votes in pairs.values():
-        yield place, record | {"judgments": list(votes.values())}
+        yield place, record | {"judgments": list(votes.values()), "annotators": list(votes)}
 
 
 def sts_year(path: Path, options: ReadOptions, labels: bool) -> Table | None:

@@ -34,6 +34,9 @@ STS_YEAR = Layout(("id", *_SENTENCES), ("score",), (0.0, 5.0), assembled=True)
 _USE_LABELS = ("median_cleaned", "mean_disagreement_cleaned")
 WORD_USES = Layout((*USE_PAIR, "lemma", "language"), _USE_LABELS, (1.0, 4.0), assembled=True)
 
+# The columns of parallel lists, of votes and of who cast them, in the LeWiDi data sets.
+VOTE_LISTS = ("annotations", "annotators")
+
 PREDICTION = "prediction"
 PROBABILITY = "p_"  # Before the name of a class, or a level of a scale.
 

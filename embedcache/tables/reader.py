@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from embedcache.errors import InputError
 from embedcache.keys import Entry
 from embedcache.tables import folders, records
 from embedcache.tables.cells import to_rows
-from embedcache.tables.columns import assign, header_score
+from embedcache.tables.columns import assign, by_name, header_score, plain
 from embedcache.tables.formats import open_table
 from embedcache.tables.rows import ReadOptions, Reject, Row, Table
 
@@ -28,6 +29,8 @@ class Reader:
 
     `skipped` lists the bad rows that were passed over.
     """
+
+    _found_rater = False
 
     def __init__(self, options: ReadOptions | None = None) -> None:
         self.options = options or ReadOptions()
@@ -82,6 +85,14 @@ class Reader:
         recognise = partial(header_score, options=self.options)
         return open_table(str(path), self.options, recognise, reject, pairs and labels)
 
+    def _options_for(self, table: Table, labels: bool | None) -> ReadOptions:
+        """A test set of settled labels may follow training data that has one vote a row."""
+        lacking = by_name(self.options.rater) - set(map(plain, table.columns))
+        if not (self._found_rater and lacking and labels is not False):
+            return self.options
+        log.warning("%s has no column for --rater, so each row is one example.", table.name)
+        return replace(self.options, rater=None)
+
     def _rows(self, path: Any, pairs: bool, labels: bool | None) -> Iterator[Row]:
         # Advice to skip bad rows waits until a good row shows that skipping would help.
         faults: list[tuple[str, str]] = []
@@ -95,7 +106,8 @@ class Reader:
                 raise unreadable(*faults[0], f"none of the first {_HOPELESS} rows can be read")
 
         with self._open(path, pairs, labels is not False, reject) as table:
-            columns = assign(table, self.options, pairs, labels)
+            columns = assign(table, self._options_for(table, labels), pairs, labels)
+            self._found_rater |= bool(columns.rater)
             for row in to_rows(table, columns, self.options, reject):
                 if faults:
                     self.reject(*faults[0])

@@ -45,6 +45,7 @@ class ReadOptions:
     decimal: str | None = None
     skip_bad_rows: bool = False
     votes: str | None = None
+    rater: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("column", "span", "raters", "abstain"):
@@ -66,6 +67,9 @@ class Row:
     ratings: tuple[Any, ...] | None = None  # One per rater, None where a rater gave none.
     scale: tuple[float, float] | None = None  # The labels' range, where the layout fixes it.
     cells: dict[str, Any] = field(default_factory=dict)
+    raters: tuple[str, ...] | None = None  # Who gave each of `ratings`, where the data says.
+    # With one vote a row: each vote's cells. In `cells`, those that belong to a vote are None.
+    records: tuple[dict[str, Any], ...] = ()
 
 
 @dataclass(frozen=True)

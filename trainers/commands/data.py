@@ -1,4 +1,4 @@
-"""data stats, split, merge and leaks."""
+"""data stats, split, merge, leaks, raters and review."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from embedcache.files import check_output
 from trainers.commands import flags as own
 
 _BAR = 40
+_MAX_RATERS = 30
+_MAX_ROWS = 5
 _SHARE = click.FloatRange(0, 1, max_open=True)
 
 
 @click.group()
 def data() -> None:
-    """Describe, split, merge and check labelled data."""
+    """Describe, split, merge and check labelled data and its raters."""
 
 
 @data.command()
@@ -159,3 +161,79 @@ def leaks(train: tuple[str, ...], test: str, reader: Any, as_json: bool) -> None
     lines = [f"{row['test']} is {row['train']}" for row in rows]
     lines.append("{leaks:,} of the {n:,} test pairs are in the training data.".format(**report))
     shared.show(report, as_json, "\n".join(lines), reader)
+
+
+@data.command()
+@click.argument("data", nargs=-1, required=True)
+@click.option("--out", metavar="FILE", help="Write labels that weigh raters by their reliability.")
+@shared.overwrite
+@own.task
+@shared.reading(labels=True)
+@shared.as_json
+def raters(as_json: bool, **given: Any) -> None:
+    """Show each rater's bias and agreement with the rest, worst first."""
+    report = trainers.raters(**given)
+    found, rows = report["raters"], []
+    shown = [each for at, each in enumerate(found) if at < _MAX_RATERS or each["doubtful"]]
+    for each in shown:
+        bias = None if each["bias"] is None else f"{each['bias']:+.2f}"
+        bias = f"{bias} {each['favours']}" if each.get("favours") else bias
+        interval = each["interval"] and "{:.2f} to {:.2f}".format(*each["interval"])
+        figures = [each["votes"], each["shared"], bias, _rounded(each["agreement"]), interval]
+        alpha = _rounded(each["alpha_without"], 3)
+        rows.append([each["name"], *figures, alpha, "doubtful" * each["doubtful"]])
+    header = ["rater", "votes", "shared", "bias", report["metric"], "95% interval"]
+    lines = [shared.table([*header, "alpha without", ""], rows)]
+    if len(found) > len(rows):
+        lines.append(f"{len(rows):,} of the {len(found):,} raters are shown; --json lists all.")
+    lines.append(
+        f"{report['votes']:,} votes on {report['n']:,} rows. Alpha is "
+        f"{_rounded(report['alpha'], 3)}, and the median rater's {report['metric']} with the rest "
+        f"is {_rounded(report['median_agreement'])}."
+    )
+    if doubtful := sum(each["doubtful"] for each in found):
+        lines.append(f"Doubtful ({doubtful:,}): the whole interval lies below half that median.")
+    if "out" in report:
+        lines.append(f"The weighted labels are in {report['out']}")
+    shared.show(report, as_json, "\n".join(lines), given["reader"])
+
+
+def _rounded(value: float | None, digits: int = 2) -> str:
+    return "-" if value is None else f"{value:.{digits}f}"
+
+
+@data.command()
+@click.argument("data", nargs=-1, required=True)
+@click.option("--run", metavar="RUN", help="Predicts the rows that it was not trained on.")
+@click.option(
+    "-k", type=click.IntRange(1), default=50, show_default=True, metavar="N", help="Rows."
+)
+@click.option("--out", required=True, metavar="FILE", help="For the rows, with their reasons.")
+@shared.shards
+@shared.spaces
+@shared.model
+@shared.encoder(many=True)
+@click.option("--encode-missing", is_flag=True, help="Encode the texts that are not cached.")
+@shared.device
+@shared.seed
+@shared.overwrite
+@own.task
+@own.target
+@shared.reading(labels=True)
+@shared.as_json
+def review(flags: dict[str, Any], as_json: bool, **given: Any) -> None:
+    """Write the rows to look at first, each with its reason.
+
+    Labelled rows are chosen for split votes, or a label far from an out-of-fold prediction.
+    Unlabelled ones are the least certain, without near-duplicates.
+    """
+    report = trainers.review(progress=True, **given, **flags)
+    rows = [[row["id"] or row["place"], row["reason"]] for row in report["rows"][:_MAX_ROWS]]
+    lines = [shared.table(["row", "reason"], rows)]
+    if report["labelled"]:
+        counts = "; ".join(f"{name}: {count:,}" for name, count in report["found"].items())
+        lines.append(f"Of {report['labelled']:,} labelled rows, {counts}.")
+    if report["predicted_by"]:
+        lines.append(f"Predicted by {report['predicted_by']}.")
+    lines.append("{n:,} rows to look at are in {out}".format(**report))
+    shared.show(report, as_json, "\n".join(lines), given["reader"])

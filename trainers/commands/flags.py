@@ -18,8 +18,8 @@ _METRICS = (
 
 target = click.option(
     "--target",
-    type=click.Choice(["mean", "median", "disagreement"]),
-    help="Make the labels from the raters' votes.",
+    type=click.Choice(["mean", "median", "disagreement", "weighted"]),
+    help="Make the labels from the raters' votes; `weighted` goes by their reliability.",
 )
 task = click.option(
     "--task",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,8 +11,6 @@ from typing import Any
 from embedcache import InputError
 from embedcache.tables import Reader, Row, as_items, as_string
 from trainers.data.numbers import BOOLEANS, TRUTH, to_number
-
-log = logging.getLogger(__name__)
 
 TASKS = ("score", "class", "multilabel")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
@@ -88,29 +85,16 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 
 def parse(rows: list[Row], reader: Reader, task: str) -> list[Row]:
-    """The rows with names for labels and votes. A row with no label takes the majority."""
+    """The rows with names for labels and votes."""
     read: Any = class_name if task == "class" else class_names
-    kept, unrated, tied = [], [], []
+    kept = []
     for row in rows:
         try:
             ratings = row.ratings and tuple(None if x is None else read(x) for x in row.ratings)
-            votes = [vote for vote in ratings or () if vote is not None]
-            if row.label is not None:
-                label = read(row.label)
-            elif not votes:
-                unrated.append(row.place)
-                continue
-            else:
-                label, tie = majority(votes, task)
-                tied += [row.place] * tie
+            label = None if row.label is None else read(row.label)
             kept.append(replace(row, label=label, ratings=ratings, scale=None))
         except InputError as error:
             reader.reject(row.place, str(error))
-    if unrated:
-        log.warning("%d rows have no votes and are left out, first %s.", len(unrated), unrated[0])
-    if tied:
-        message = "%d rows' votes are tied, first at %s; each takes its earliest vote as its label."
-        log.warning(message, len(tied), tied[0])
     return kept
 
 

@@ -12,7 +12,8 @@ from embedcache.keys import text_of
 from embedcache.tables import Reader
 from trainers.data.classes import names_in
 from trainers.data.pairs import Data, Pairs, read_pairs
-from trainers.evaluation.metrics import ordinal_alpha, spearman
+from trainers.data.votes.agreement import alpha_of
+from trainers.evaluation.metrics import spearman
 
 # Chinese and Japanese put no spaces between words, so each character counts as one.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002ffff"
@@ -61,31 +62,23 @@ def _summary(values: np.ndarray) -> dict[str, Any]:
 
 def _agreement(rated: list[list[Any]], task: str) -> dict[str, Any]:
     """`rater_vs_rest` is the score of one more rater, and so about what a model can hope for."""
-    report = {"pairs": len(rated), "votes_per_pair": sum(map(len, rated)) / len(rated)}
-    if task != "score":
-        return report | _nominal_agreement(rated)
-    votes = np.array([vote for cast in rated for vote in cast])
+    values = [vote for cast in rated for vote in cast]
     units = np.repeat(np.arange(len(rated)), list(map(len, rated)))
+    report = {"pairs": len(rated), "votes_per_pair": len(values) / len(rated)}
+    alpha = alpha_of(values, units, task)(np.ones(len(values), bool))
+    if task != "score":
+        return report | {"alpha": alpha, "rater_vs_rest": _share_with_the_rest(rated)}
+    votes = np.array(values)
     others = (np.bincount(units, votes)[units] - votes) / (np.bincount(units)[units] - 1)
-    return report | {
-        "alpha": ordinal_alpha(votes, units),
-        "rater_vs_rest": spearman(votes, others.round(9)),
-    }
+    return report | {"alpha": alpha, "rater_vs_rest": spearman(votes, others.round(9))}
 
 
-def _nominal_agreement(rated: list[list[Any]]) -> dict[str, Any]:
-    """Nominal alpha, and how often a vote is the others' commonest. A tie counts in part."""
-    counts = list(map(Counter, rated))
-    totals = Counter(vote for cast in rated for vote in cast)
-
-    def unlike(votes: Counter[Any]) -> float:
-        return (votes.total() ** 2 - sum(n**2 for n in votes.values())) / (votes.total() - 1)
-
+def _share_with_the_rest(rated: list[list[Any]]) -> float:
+    """How often a vote is the others' commonest. A tie counts in part."""
     agreeing = 0.0
-    for own in counts:
+    for own in map(Counter, rated):
         for vote, number in own.items():
             others = own - Counter([vote])
             most = max(others.values())
             agreeing += number * (others[vote] == most) / list(others.values()).count(most)
-    alpha = 1 - sum(map(unlike, counts)) / unlike(totals) if len(totals) > 1 else None
-    return {"alpha": alpha, "rater_vs_rest": agreeing / totals.total()}
+    return agreeing / sum(map(len, rated))

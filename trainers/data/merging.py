@@ -88,4 +88,5 @@ def plain_record(row: Row) -> dict[str, Any]:
     label = list(row.label) if isinstance(row.label, tuple) else row.label
     record |= {"label": label, "group": row.group, "block": row.block}
     record["judgments"] = row.ratings and list(row.ratings)
+    record["annotators"] = list(row.raters) if row.ratings and row.raters else None
     return {name: value for name, value in record.items() if value is not None}

@@ -5,15 +5,48 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from embedcache import InputError
+from embedcache.tables import Reader, Row, unreadable
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 BOOLEANS = dict.fromkeys(("true", "t", "wahr", "vrai", "verdadero"), 1.0)
 BOOLEANS |= dict.fromkeys(("false", "f", "falsch", "faux", "falso"), 0.0)
 TRUTH = BOOLEANS | {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
+
+
+def parse(rows: list[Row], reader: Reader, labels: bool, hint: str) -> list[Row]:
+    """The rows with numbers for votes and, if `labels` are wanted, for labels."""
+    cells = [(row.place, cell) for row in rows for cell in (row.label, *(row.ratings or ()))]
+    read = label_parser(cells, reader.options.decimal)
+    if labels and all(read(row.label) is None for row in rows):
+        raise unreadable(
+            rows[0].place, f'score "{rows[0].label}" is not a number', "nor is any other"
+        )
+
+    def number(cell: Any, what: str, hint: str) -> float:
+        if (value := read(cell)) is None:
+            fault = f'"{cell}" is not a number' if cell != "" else "is empty"
+            raise InputError(f"{what} {fault}{hint}")
+        return value
+
+    kept = []
+    for row in rows:
+        try:
+            ratings = row.ratings and tuple(
+                None if cell is None else number(cell, "the rating", " (see --abstain)")
+                for cell in row.ratings
+            )
+            label = number(row.label, "score", hint) if labels else None
+            kept.append(replace(row, label=label, ratings=ratings))
+        except InputError as error:
+            if all(read(cell) is None for _, cell in cells):
+                raise unreadable(row.place, str(error), "nor is any other") from None
+            reader.reject(row.place, str(error))
+    return kept
 
 
 def label_parser(

@@ -19,11 +19,12 @@ import numpy as np
 from embedcache import InputError, Span, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Text
-from embedcache.tables import Reader, ReadOptions, Row, in_memory, unreadable
+from embedcache.tables import Reader, ReadOptions, Row, in_memory
 from trainers.data import classes
 from trainers.data.classes import listed
-from trainers.data.numbers import label_parser
-from trainers.data.ratings import TARGETS, infer_target
+from trainers.data.votes import long_form
+from trainers.data.votes.labelling import TARGETS, WEIGHTED, label_rows
+from trainers.data.votes.table import votes_of
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ class Pairs:
             rows.append(Row(tuple(texts), place, group=group, label=label))
         if labels is None or (task is None and all(isinstance(row.label, float) for row in rows)):
             return Pairs(rows)
-        return _labelled(rows, Reader(), None, "the list", task)
+        return Pairs(*label_rows(rows, Reader(), None, "the list", task))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -128,7 +129,7 @@ class Pairs:
     @cached_property
     def votes(self) -> list[list[Any]]:
         """Each pair's ratings, without abstentions."""
-        return [[vote for vote in row.ratings or () if vote is not None] for row in self.rows]
+        return list(map(votes_of, self.rows))
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -215,23 +216,23 @@ def read_pairs(
 ) -> Pairs:
     """Read one or more data sets. `labels=None` takes them if there are any, False ignores them.
 
-    `target` makes the labels from the raters' votes: their mean, median or disagreement.
+    `target` makes the labels from the raters' votes: their mean, median or disagreement, or
+    "weighted" by each rater's reliability, which suits classes too.
     Without `task`, numbers are scores, words are classes, and lists are multi-label.
     `columns` are `ReadOptions`' keywords, such as `label="intent"`.
     """
-    if target is not None and target not in TARGETS:
-        raise UsageError(f"the target is {target!r}; use one of {', '.join(TARGETS)}.")
-    if task is not None and task not in classes.TASKS:
-        raise UsageError(f"the task is {task!r}; use one of {', '.join(classes.TASKS)}.")
+    check_labelling(target, task)
     reader = take_reader(reader, columns, only=True)
     parts: list[Pairs] = []
-    for name, source in named_sources(data):
+    for name, source in read_rows(data, reader, labels):
         if not isinstance(source, Pairs):
-            part = _read(source, name, reader, target, labels, task)
+            part = to_pairs(source, name, reader, target, labels, task)
+        elif target == WEIGHTED != source.target and any(source.votes):
+            part = Pairs(*label_rows(source.rows, reader, target, name, task or source.task))
         elif task in (None, source.task) or not source or source.rows[0].label is None:
             part = source
         else:
-            part = _labelled(source.rows, reader, None, name, task)
+            part = Pairs(*label_rows(source.rows, reader, None, name, task))
         if parts:
             check_alike(part, name, parts[0], "the first data set", bool(labels))
         if part and part.rows[0].label is not None:
@@ -244,25 +245,51 @@ def read_pairs(
     return sum(parts[1:], parts[0])
 
 
-def _read(
-    source: Any,
+def check_labelling(target: str | None, task: str | None) -> None:
+    if target is not None and target not in TARGETS:
+        raise UsageError(f"the target is {target!r}; use one of {', '.join(TARGETS)}.")
+    if task is not None and task not in classes.TASKS:
+        raise UsageError(f"the task is {task!r}; use one of {', '.join(classes.TASKS)}.")
+
+
+def read_rows(
+    data: Data, reader: Reader, labels: bool | None
+) -> list[tuple[str, Pairs | list[Row]]]:
+    """Each data set's name and rows. Those with one vote a row, as a file a rater, become one."""
+    found: list[tuple[str, Pairs | list[Row]]] = []
+    votes: list[Row] = []
+    for name, source in named_sources(data):
+        rows = source if isinstance(source, Pairs) else list(reader.pairs(source, labels))
+        if isinstance(rows, Pairs) or not rows or not rows[0].records:
+            found.append((name, rows))
+            continue
+        if not votes:
+            found.append((name, votes))
+        elif len(rows[0].texts) != len(votes[0].texts):
+            check_alike(Pairs(rows), name, Pairs(votes), "the first data set")
+        votes += rows
+    return found
+
+
+def to_pairs(
+    rows: list[Row],
     name: str,
     reader: Reader,
     target: str | None,
     labels: bool | None,
     task: str | None,
 ) -> Pairs:
-    rows = list(reader.pairs(source, labels))
     labelled = any(row.label is not None or row.ratings for row in rows)
     if labels and rows and not labelled:
         raise InputError(
             f"{name} has no labels (the columns are {', '.join(map(repr, rows[0].cells))}); "
-            "name them with --label or --raters, or use the labelled file."
+            "name them with --label, --raters or --votes, or use the labelled file."
         )
     if labels is False or not labelled:
         part = Pairs([replace(row, label=None, ratings=None) for row in rows])
     else:
-        part = _labelled(rows, reader, target, name, task)
+        part = Pairs(*label_rows(rows, reader, target, name, task))
+        long_form.warn_of_repeats(part.rows, name)
     if not part.rows:
         raise InputError(f"{name} holds no usable pairs; check that it is the right file.")
     _warn_of_tiny_groups(part, name)
@@ -330,61 +357,3 @@ def _warn_of_outliers(pairs: Pairs) -> None:
             len(far),
             "; ".join(f"{values[at]:g} at {pairs.rows[owners[at]].place}" for at in far[:5]),
         )
-
-
-def _labelled(
-    rows: list[Row], reader: Reader, target: str | None, source: str, task: str | None
-) -> Pairs:
-    hint = "" if task or target else " (for classes, pass --task class)"
-    task = task or ("score" if target else classes.infer_task(rows, reader))
-    if task != "score":
-        if target is not None:
-            raise UsageError(f"--target makes scores, and the task is {task}; drop one of them.")
-        return Pairs(classes.parse(rows, reader, task))
-    if target is not None and not any(row.ratings for row in rows):
-        raise UsageError(f"--target needs votes, and {source} has none; see --raters and --votes.")
-    if rows[0].label is None:
-        target = target or "mean"
-    elif target is None and reader.options.raters:
-        log.warning("The labels are those of --label; --target would make them from --raters.")
-    cells = [(row.place, cell) for row in rows for cell in (row.label, *(row.ratings or ()))]
-    parse = label_parser(cells, reader.options.decimal)
-    if target is None and all(parse(row.label) is None for row in rows):
-        raise unreadable(
-            rows[0].place, f'score "{rows[0].label}" is not a number', "nor is any other"
-        )
-
-    def number(cell: Any, what: str, hint: str = "") -> float:
-        if (value := parse(cell)) is None:
-            fault = f'"{cell}" is not a number' if cell != "" else "is empty"
-            raise InputError(f"{what} {fault}{hint}")
-        return value
-
-    kept, unrated = [], []
-    for row in rows:
-        try:
-            ratings = row.ratings and tuple(
-                None if cell is None else number(cell, "the rating", " (see --abstain)")
-                for cell in row.ratings
-            )
-            votes = [vote for vote in ratings or () if vote is not None]
-            if target is None:
-                kept.append(replace(row, label=number(row.label, "score", hint), ratings=ratings))
-            elif len(votes) >= TARGETS[target][1]:
-                kept.append(replace(row, label=float(TARGETS[target][0](votes)), ratings=ratings))
-            else:
-                unrated.append(row.place)
-        except InputError as error:
-            if all(parse(cell) is None for _, cell in cells):
-                raise unreadable(row.place, str(error), "nor is any other") from None
-            reader.reject(row.place, str(error))
-    if unrated:
-        places = "; ".join(unrated[:5]) + "; ..." * (len(unrated) > 5)
-        log.warning(
-            "%d pairs have too few votes for a %s and are left out: %s",
-            len(unrated),
-            target,
-            places,
-        )
-    pairs = Pairs(kept, target)
-    return pairs if target else Pairs(kept, infer_target(pairs.labels.tolist(), pairs.votes))

@@ -5,12 +5,22 @@ from __future__ import annotations
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from embedcache.files import PathLike, check_output
-from embedcache.tables import SUFFIXES, USE_PAIR, ReadOptions, suffix_of, write_table, write_tables
+from embedcache.keys import text_of
+from embedcache.tables import (
+    SUFFIXES,
+    USE_PAIR,
+    ReadOptions,
+    Row,
+    suffix_of,
+    write_table,
+    write_tables,
+)
 from trainers.data.merging import plain_record
 from trainers.data.pairs import Pairs
 
@@ -35,7 +45,9 @@ def write_parts(
     for path in paths.values():
         check_output(path, overwrite, [source])
     tables = {
-        paths[name]: [row.cells if own_columns else plain_record(row) for row in part.rows]
+        paths[name]: [cells for row in part.rows for cells in row.records or [row.cells]]
+        if own_columns
+        else list(map(plain_record, part.rows))
         for name, part in parts.items()
     }
     write_tables(tables, options)
@@ -67,6 +79,31 @@ def write_scored(out: PathLike, blocks: Iterable[tuple[Pairs, Mapping[str, list[
 
         write_table(out, Records())
     return sum(sizes)
+
+
+def write_examples(
+    out: PathLike, pairs: Pairs, columns: Mapping[str, list[Any]], to_fill: bool = False
+) -> None:
+    """Write one row for each example, in the user's own columns, and new columns after them.
+
+    With one vote a row, the columns that belong to a vote are left out; `to_fill` keeps them empty.
+    """
+    emptied = {
+        name
+        for row in pairs.rows
+        for record in row.records
+        for name in record
+        if row.cells.get(name) is None and record[name] is not None and not to_fill
+    }
+
+    def cells(row: Row) -> dict[str, Any]:
+        own = {name: cell for name, cell in row.cells.items() if name not in emptied}
+        # A row of word uses holds only their identifiers.
+        if not own or (USE_PAIR[0] in own and text_of(row.texts[0]) not in own.values()):
+            return own | plain_record(row if to_fill else replace(row, label=None, ratings=None))
+        return own
+
+    write_scored(out, [(Pairs([replace(row, cells=cells(row)) for row in pairs.rows]), columns)])
 
 
 def _unused(name: str, taken: set[str]) -> str:

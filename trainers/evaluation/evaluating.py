@@ -77,7 +77,8 @@ def _is_path(value: Any) -> bool:
 def _target_of(scorer: Scorer, reader: Reader) -> str | None:
     """Votes make the labels that the run was trained on."""
     options = reader.options
-    return scorer._run.target if (options.raters or options.votes) and not options.label else None
+    listed = (options.raters or options.votes) and not options.label
+    return scorer._run.target if listed or options.rater else None
 
 
 def _of_array(values: Any, pairs: Pairs) -> dict[str, Any]:

@@ -190,7 +190,9 @@ def _by_id(lines: list[Line], pairs: Pairs, name: str) -> list[Line]:
             f"{name} lacks {len(lacking)} of the {len(pairs)} pairs, first {lacking[0].id!r} "
             f"({lacking[0].place}); predict on the same data."
         )
-    if extra := [waiting[key][0] for key in keys if waiting[key]]:
+    # With one vote a row, `predict` wrote a line for each of a row's votes.
+    single = [key for key, row in zip(keys, pairs.rows, strict=True) if not row.records]
+    if extra := [waiting[key][0] for key in single if waiting[key]]:
         raise InputError(f"{extra[0].place}: the id {extra[0].id!r} has two predictions; keep one.")
     return [line for line in matched if line is not None]
 

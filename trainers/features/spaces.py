@@ -20,7 +20,7 @@ from trainers.features.inputs import Inputs
 log = logging.getLogger(__name__)
 
 _ENGLISH = re.compile(r"\b(the|and|of|is|are|was|with|that|this|you|to)\b", re.IGNORECASE)
-_ABOUT_LABELS = ("label", "group", "block", "raters", "votes", "abstain", "decimal")
+_ABOUT_LABELS = ("label", "group", "block", "raters", "rater", "votes", "abstain", "decimal")
 _FOR_SPANS = {"pool": "span", "layer": [0, 2, 4, 6, 8, 10, 11, 12], "max_tokens": 64}
 
 

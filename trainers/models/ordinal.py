@@ -34,7 +34,8 @@ def vote_shares(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
 
     Without votes the label is the one vote. A vote between two steps is divided between them.
     """
-    votes = pairs.votes if pairs.target else [[label] for label in pairs.labels.tolist()]
+    by_votes = pairs.target not in (None, "weighted")  # The votes would undo the weighting.
+    votes = pairs.votes if by_votes else [[label] for label in pairs.labels.tolist()]
     cast = np.array([vote for each in votes for vote in each])
     steps = np.unique(cast)
     if len(steps) > MAX_LEVELS:

@@ -15,7 +15,7 @@ def disagreement(votes: Votes) -> float:
 
 
 # Each target's rule, and the votes that it needs.
-TARGETS: dict[str, tuple[Callable[[Votes], float], int]] = {
+RULES: dict[str, tuple[Callable[[Votes], float], int]] = {
     "mean": (statistics.fmean, 1),
     "median": (statistics.median, 1),
     "disagreement": (disagreement, 2),
@@ -24,9 +24,9 @@ TARGETS: dict[str, tuple[Callable[[Votes], float], int]] = {
 
 def infer_target(labels: Sequence[float], votes: Sequence[Votes]) -> str | None:
     """Which target ready-made labels are, allowing for their rounding."""
-    order = ("median", "mean", "disagreement") if all(x == int(x) for x in labels) else TARGETS
+    order = ("median", "mean", "disagreement") if all(x == int(x) for x in labels) else RULES
     for name in order:
-        rule, needed = TARGETS[name]
+        rule, needed = RULES[name]
         pairs = zip(labels, votes, strict=True)
         if all(len(cast) >= needed and abs(rule(cast) - label) < 0.006 for label, cast in pairs):
             return name

@@ -1,0 +1,1 @@
+"""Which raters and which labels to doubt."""

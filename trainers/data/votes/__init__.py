@@ -1,0 +1,1 @@
+"""Raters' votes: joining them, and making labels of them."""
