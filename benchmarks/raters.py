@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from common import parser, semrel, show
 from scipy.stats import spearmanr
+from sklearn.metrics import cohen_kappa_score
 
 import trainers
 
@@ -52,16 +53,36 @@ def samples(data, size, seeds):
         yield name, task, drawn
 
 
+def worst_by_truth(truth, votes, task):
+    """The two worst raters if the true labels were known, which shows what chance allows."""
+    measure = (lambda *both: spearmanr(*both).statistic) if task == "score" else cohen_kappa_score
+    figures = {name: measure(own.label, truth[own.id]) for name, own in votes.groupby("rater")}
+    return {*sorted(figures, key=figures.get)[:2]}
+
+
 def ranking(data):
     rows = []
     for name, task, drawn in samples(data, size=300, seeds=20):
         found = [trainers.raters(votes, task=task)["raters"] for _, votes in drawn]
         worst = sum({each["name"] for each in own[:2]} == {"r0", "r1"} for own in found)
+        best = sum(worst_by_truth(truth, votes, task) == {"r0", "r1"} for truth, votes in drawn)
         marked = [each["name"] in ("r0", "r1") for own in found for each in own if each["doubtful"]]
         rows.append(
-            [name, f"{worst} of 20", f"{sum(marked)} of 40", f"{marked.count(False)} of 200"]
+            [
+                name,
+                f"{worst} of 20",
+                f"{best} of 20",
+                f"{sum(marked)} of 40",
+                f"{marked.count(False)} of 200",
+            ]
         )
-    header = ["", "both rank worst", "faulty marked doubtful", "honest marked doubtful"]
+    header = [
+        "",
+        "both rank worst",
+        "given the truth",
+        "faulty marked doubtful",
+        "honest marked doubtful",
+    ]
     show("Simulated: 12 raters, one random and one reversed, 300 rows", header, rows)
 
 

@@ -77,7 +77,7 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     pairs, test = (trainers.read_pairs(args.data / f"banking77/{x}.csv") for x in ("train", "test"))
     shards = args.work / "shards"
-    built = embedcache.build([args.data / "banking77"], shards, MODEL, device="cpu")
+    built = embedcache.build(texts_of(pairs, test), shards, MODEL, device="cpu")
     given = {"shards": shards, "space": built.spaces}
     if args.only != "curve":
         vectors = embedcache.Cache(shards, space=built.spaces[0]).get(texts_of(pairs))

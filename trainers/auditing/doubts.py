@@ -76,8 +76,8 @@ def far_labels(pairs: Pairs, known: np.ndarray, found: Predictions) -> Doubt:
     if isinstance(task, Classes):
         holds = (task.predicted(outputs) != (truth > 0)).any(axis=1)
         chances = np.where(truth > 0, outputs, 1 - outputs)
-        own = chances.min(axis=1) if task.name == "multilabel" else (outputs * truth).sum(axis=1)
-        strength = 1 - own
+        own = chances.prod(axis=1) if task.name == "multilabel" else (outputs * truth).sum(axis=1)
+        strength = -own
     else:
         strength = np.abs(outputs - truth)
         holds = strength > _FAR_SCORES * np.sqrt(np.square(strength[known]).mean())
@@ -93,7 +93,7 @@ def far_labels(pairs: Pairs, known: np.ndarray, found: Predictions) -> Doubt:
         other = f", predicted {predicted} ({outputs[at, task.classes.index(predicted)]:.2f})"
         return f"labelled {label} (probability {own[at]:.2f})" + other * bool(holds[at])
 
-    return Doubt("far from the prediction", np.where(known, strength, -1), holds & known, describe)
+    return Doubt("far from the prediction", strength, holds & known, describe)
 
 
 def uncertain(found: Predictions, asked: np.ndarray, spread: np.ndarray | None) -> Doubt:
