@@ -86,9 +86,9 @@ def ranking(data):
     show("Simulated: 12 raters, one random and one reversed, 300 rows", header, rows)
 
 
-def labels_by_method(votes, task, mace):
+def labels_by_method(votes, task):
     """Each method's label for each id, in the ids' order."""
-    from crowdkit.aggregation import MACE, DawidSkene
+    from crowdkit.aggregation import DawidSkene
 
     found = {}
     for name, target in (("plain", None), ("weighted", "weighted")):
@@ -100,18 +100,16 @@ def labels_by_method(votes, task, mace):
     # For scores, the expected step is fairer to Dawid-Skene than its likeliest.
     best = shares @ shares.columns.to_numpy(float) if task == "score" else peer.labels_.sort_index()
     found["Dawid-Skene"] = best.to_numpy(float)
-    if mace:
-        found["MACE"] = MACE(n_restarts=3).fit_predict(table).sort_index().to_numpy(float)
     return found
 
 
-def weighting(data, mace):
+def weighting(data):
     rows = []
     for name, task, drawn in samples(data, size=1000, seeds=5):
         figures = [
             [
                 spearmanr(labels, truth).statistic if task == "score" else np.mean(labels == truth)
-                for labels in labels_by_method(votes, task, mace).values()
+                for labels in labels_by_method(votes, task).values()
             ]
             for truth, votes in drawn
         ]
@@ -125,15 +123,9 @@ def weighting(data, mace):
         kept += [(number, row.raters[at], int(row.ratings[at])) for at in order[:3]]
         held.append([row.ratings[at] for at in order[3:]])
     votes = with_texts(pd.DataFrame(kept, columns=["id", "rater", "label"]), pairs.rows)
-    found = labels_by_method(votes, "class", mace).values()
+    found = labels_by_method(votes, "class").values()
     rows.append(["MD-Agreement, real votes", *(np.mean(x[:, None] == held) for x in found)])
-    header = [
-        "",
-        "mean or majority",
-        "weighted",
-        "crowd-kit Dawid-Skene",
-        *["crowd-kit MACE"] * mace,
-    ]
+    header = ["", "mean or majority", "weighted", "crowd-kit Dawid-Skene"]
     show("Spearman or accuracy of the labels; simulated raters but for the last row", header, rows)
 
 
@@ -152,7 +144,6 @@ def real_votes(data):
 if __name__ == "__main__":
     given = parser(__doc__, work=False)
     given.add_argument("--only", choices=["ranking", "weighting", "real"])
-    given.add_argument("--mace", action="store_true", help="add MACE, which takes minutes")
     args = given.parse_args()
     logging.disable(logging.WARNING)
     if args.only in (None, "ranking"):
@@ -160,4 +151,4 @@ if __name__ == "__main__":
     if args.only in (None, "real"):
         real_votes(args.data)
     if args.only in (None, "weighting"):
-        weighting(args.data, args.mace)
+        weighting(args.data)
