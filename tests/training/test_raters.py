@@ -111,6 +111,14 @@ def test_votes_are_joined_across_files_and_sides_but_not_across_ids(caplog):
     assert trainers.read_pairs(twice, rater="who").labels.tolist() == [1, 2]
 
 
+def test_one_id_joins_texts_that_a_spreadsheet_changed_but_no_others(caplog):
+    texts = ["=it's late", "'=it’s\u00a0late ", "it is early"]
+    rows = [{"id": 1, "text": x, "who": n, "label": n} for n, x in enumerate(texts)]
+    assert len(trainers.read_pairs(rows[:2], rater="who")) == 1 and not caplog.text
+    assert len(trainers.read_pairs(rows[::2], rater="who")) == 2
+    assert "the id '1' also stands beside other texts" in caplog.text
+
+
 def test_a_raters_rows_add_up_to_a_list_of_classes():
     cast = [("ann", "a"), ("ann", "b"), ("bob", "")]
     rows = [{"text": "x", "who": name, "label": label} for name, label in cast]

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import logging
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
-from embedcache.keys import text_of
+from embedcache import Span
+from embedcache.keys import Text, text_of
 from embedcache.tables import Row, as_string, vote_flags
 from trainers.data.classes import in_order
 
@@ -68,10 +70,11 @@ def by_example(rows: list[Row], ordered: bool) -> list[list[Row]]:
     """Rows are of one example if their texts and group agree, and their id if that is its id.
 
     An id that never repeats, or that stands beside several texts, numbers the votes instead.
+    Under one id, texts may differ in spacing and punctuation, as a spreadsheet leaves them.
     """
     texts_of = defaultdict(set)
     for row in rows:
-        texts_of[row.group, row.id].add(frozenset(row.texts))
+        texts_of[row.group, row.id].add(frozenset(map(_letters, row.texts)))
     repeated = all(row.id for row in rows) and len(texts_of) < len(rows)
     mixed = [row for row in rows if len(texts_of[row.group, row.id]) > 1] if repeated else []
     if mixed:
@@ -81,9 +84,15 @@ def by_example(rows: list[Row], ordered: bool) -> list[list[Row]]:
         )
     examples: dict[Hashable, list[Row]] = defaultdict(list)
     for row in rows:
-        texts = row.texts if ordered else frozenset(row.texts)
-        examples[row.group, row.id if repeated and not mixed else None, texts].append(row)
+        id = row.id if repeated and not mixed else None
+        texts = tuple(map(_letters, row.texts)) if id else row.texts
+        examples[row.group, id, texts if ordered else frozenset(texts)].append(row)
     return list(examples.values())
+
+
+def _letters(text: Text) -> tuple[str, ...]:
+    parts = (text.text[: text.start], text.text) if isinstance(text, Span) else (text,)
+    return tuple(re.sub(r"\W+", "", part) for part in parts)
 
 
 def warn_of_repeats(rows: list[Row], source: str) -> None:
