@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test quick lint wheel docs
+.PHONY: install demo test quick lint wheel lowest docs
 
 install: $(INSTALLED)
 
@@ -31,6 +31,11 @@ lint: install
 
 wheel: install
 	bash .ci/check-wheel
+
+lowest:
+	$(PYTHON) -m venv build/lowest
+	build/lowest/bin/pip install --quiet --constraint .ci/lowest.txt --editable ".[all,dev]"
+	build/lowest/bin/python -m pytest -m "not hub and not ray"
 
 docs: install
 	$(BIN)/python docs/reference.py > docs/commands.md

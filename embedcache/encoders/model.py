@@ -81,7 +81,8 @@ class Model:
             if not self.can_load and self.origin and self.origin.kind == "upstream":
                 raise ModelError(
                     f"the vectors of {self.name} come from an API, whose URL is never stored; add "
-                    f"to them with `embedcache build DATA --upstream URL --model {self.name}`."
+                    f"to them with `embedcache build DATA --upstream URL --model {self.name}`, "
+                    "or give those two flags here if this command takes them."
                 )
             if not self.can_load:
                 raise ModelError(

@@ -6,6 +6,7 @@ from toy_models import FAMILIES, TEXTS, gap, vectors
 from embedcache import Cache, ModelError
 from embedcache.encoders.loading import load_encoder
 from embedcache.encoders.transformer import attention, packed, reference
+from embedcache.encoders.transformer.batch import Batch
 
 pytestmark = pytest.mark.usefixtures("no_records")
 
@@ -68,6 +69,12 @@ def test_chunks_are_those_of_the_reference_path_on_which_these_spaces_began(kind
     fast = load_encoder(model, device="cpu")
     assert (fast.packed, slow.packed, fast.origin) == (True, False, slow.origin)
     assert gap(vectors(fast, texts, **flags), vectors(slow, texts, **flags)) < 1e-5
+
+
+def test_batches_come_in_few_sizes_so_that_compiled_kernels_do_not_pile_up():
+    sizes = {n: len(Batch.of([[5] * n]).rounded_up().ids) for n in range(2049)}
+    assert len({*sizes.values()}) <= 81
+    assert all(n <= size <= max(n + 7, n * 1.07) for n, size in sizes.items())
 
 
 def test_a_half_precision_checkpoint_is_computed_in_fp32():

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 import toy_models
 from helpers import python
 from toy_models import FAMILIES, TEXTS, gap, vectors
@@ -17,7 +18,10 @@ from embedcache.store.catalog import Space
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="no int8 kernels for this CPU")
 
 
-@pytest.mark.skipif(not linear.cpu_has("avx512_bw", "avx512_bf16"), reason="oneDNN has no bf16")
+@pytest.mark.skipif(
+    not (linear.has_onednn() and torch.ops.mkldnn._is_mkldnn_bf16_supported()),
+    reason="oneDNN has no bf16 for this CPU",
+)
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_bf16_is_computed_in_bf16_only_where_the_cpu_is_fast_at_it(kind, monkeypatch):
     model = toy_models.save_encoder("model", kind)

@@ -126,17 +126,16 @@ def test_a_routers_queries_take_their_own_route_and_space(bert, shared):
 def test_the_callers_torch_settings_change_nothing_and_are_kept(bert, pooling, caplog):
     model = toy_models.save_stack("model", bert, pooling, dense=True)
     true = toy_models.reference(model).encode(TEXTS)
-    products = torch.backends.mkldnn.matmul
-    before = products.fp32_precision
     try:
-        products.fp32_precision = "bf16"
+        torch.set_float32_matmul_precision("medium")
         torch.set_default_dtype(torch.bfloat16)
         with torch.autocast("cpu"), torch.device("meta"):
             ours = Cache("shards", model, device="cpu").encode(TEXTS)
             assert torch.is_autocast_enabled("cpu")
-        assert (products.fp32_precision, torch.get_default_dtype()) == ("bf16", torch.bfloat16)
+        assert torch.get_float32_matmul_precision() == "medium"
+        assert torch.get_default_dtype() == torch.bfloat16
     finally:
-        products.fp32_precision = before
+        torch.set_float32_matmul_precision("highest")
         torch.set_default_dtype(torch.float32)
     assert np.allclose(ours, true, atol=1e-5) and "reference path" not in caplog.text
 

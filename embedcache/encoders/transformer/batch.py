@@ -52,6 +52,13 @@ class Batch:
         texts = [self.texts[window] for window in windows.tolist()] if self.texts else ()
         return Batch(ids, np.concatenate([[0], np.cumsum(lengths)]), texts, self.prompt, self.limit)
 
+    def rounded_up(self) -> Batch:
+        """Add one-token windows, up to one of 16 sizes between two powers of two."""
+        count = len(self.ids)
+        extra = -count % max(8, 1 << max(0, count.bit_length() - 5))
+        ids = np.concatenate([self.ids, self.ids[:1].repeat(extra)])
+        return Batch(ids, np.concatenate([self.bounds, count + 1 + np.arange(extra)]))
+
     @cached_property
     def lengths(self) -> np.ndarray:
         return np.diff(self.bounds)

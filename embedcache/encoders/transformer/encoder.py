@@ -78,7 +78,7 @@ class TransformerEncoder:
         if self.device != CPU or not self.packed or spec.precision != "fp32":
             return None
         gains = ["bf16 (about twice as fast)"] if linear.has_bf16() else []
-        if int8.is_available() and int8.has_vnni():
+        if int8.is_fast():
             gains.append("int8 (over twice as fast)")
         if not gains:
             return None

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from embedcache.encoders.transformer.linear import Linear, Plain, cpu_has, has_onednn
+from embedcache.encoders.transformer.linear import Linear, Plain, has_onednn
 from embedcache.encoders.transformer.weights import Affine
 
 _SMOOTHING = 0.5
@@ -32,8 +32,9 @@ def is_available() -> bool:
     )
 
 
-def has_vnni() -> bool:
-    return cpu_has("avx512_vnni", "avx_vnni", "amx_int8")
+def is_fast() -> bool:
+    """Whether the CPU has VNNI or AMX."""
+    return is_available() and _weight_levels() == 127
 
 
 @cache

@@ -25,14 +25,11 @@ def has_onednn() -> bool:
     return is_x86 and torch.backends.mkldnn.is_available()
 
 
-def cpu_has(*instructions: str) -> bool:
-    """Whether oneDNN can use any of these here. Torch tells from version 2.11."""
-    known: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
-    return has_onednn() and any(known.get(name) for name in instructions)
-
-
 def has_bf16() -> bool:
-    return cpu_has("avx512_bf16", "amx_bf16")
+    """Every CPU with AMX has these instructions too."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        return has_onednn() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return has_onednn() and torch.cpu._is_avx512_bf16_supported()
 
 
 class Plain:

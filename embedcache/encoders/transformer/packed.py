@@ -81,6 +81,8 @@ class Packed:
 
     @torch.inference_mode()
     def __call__(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
+        if self.device.type == "cpu" and not self.padded:
+            batch = batch.rounded_up()  # oneDNN compiles and keeps a kernel for each size.
         results = {}
         for layer, hidden in enumerate(self.states(batch)):
             for view in picks:
