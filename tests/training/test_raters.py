@@ -111,6 +111,12 @@ def test_votes_are_joined_across_files_and_sides_but_not_across_ids(caplog):
     assert trainers.read_pairs(twice, rater="who").labels.tolist() == [1, 2]
 
 
+def test_ids_of_votes_keep_nothing_apart_even_if_one_repeats():
+    votes = [row | {"id": n + 1} for n, row in enumerate(one_vote_a_row("class", 6)[0])]
+    pairs = trainers.read_pairs([*votes, votes[0] | {"who": "new"}], rater="who")
+    assert list(map(len, pairs.votes)) == [6, 5, 5, 5, 5, 5]
+
+
 def test_one_id_joins_texts_that_a_spreadsheet_changed_but_no_others(caplog):
     texts = ["=it's late", "'=it’s\u00a0late ", "it is early"]
     rows = [{"id": 1, "text": x, "who": n, "label": n} for n, x in enumerate(texts)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
@@ -18,6 +18,7 @@ from trainers.data.classes import in_order
 log = logging.getLogger(__name__)
 
 _MANY_REPEATS = 0.1  # Ordinary data sets repeat a few rows in a hundred.
+_NEARLY_ALL = 0.9
 
 
 def read_blank(row: Row, task: str) -> Row:
@@ -69,13 +70,16 @@ def _differing(own: list[Row]) -> list[str]:
 def by_example(rows: list[Row], ordered: bool) -> list[list[Row]]:
     """Rows are of one example if their texts and group agree, and their id if that is its id.
 
-    An id that never repeats, or that stands beside several texts, numbers the votes instead.
+    Ids that do not repeat with the texts, or stand beside several, number the votes instead.
     Under one id, texts may differ in spacing and punctuation, as a spreadsheet leaves them.
     """
     texts_of = defaultdict(set)
     for row in rows:
         texts_of[row.group, row.id].add(frozenset(map(_letters, row.texts)))
-    repeated = all(row.id for row in rows) and len(texts_of) < len(rows)
+    ids, alike = Counter((x.group, x.id) for x in rows), Counter((x.group, x.texts) for x in rows)
+    with_texts = [ids[row.group, row.id] > 1 for row in rows if alike[row.group, row.texts] > 1]
+    repeated = all(row.id for row in rows) and len(ids) < len(rows)
+    repeated &= sum(with_texts) >= _NEARLY_ALL * len(with_texts)
     mixed = [row for row in rows if len(texts_of[row.group, row.id]) > 1] if repeated else []
     if mixed:
         log.warning(
