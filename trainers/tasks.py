@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from embedcache import InputError, UsageError
+from embedcache.tables import as_items
 from trainers.data.classes import in_order, listed, names_in
 from trainers.data.numbers import to_number
 from trainers.data.pairs import Pairs
@@ -312,6 +313,13 @@ def task_of(pairs: Pairs, settings: Any = None) -> Task:
     folded = Counter(name.casefold() for name in names)
     if twins := [name for name in names if folded[name.casefold()] > 1]:
         log.warning("The classes %s differ only in case, and are kept apart.", listed(twins, 6))
+    joined = [
+        n for n in names if n not in as_items(n) and {*map(str, as_items(n))} <= counts.keys()
+    ]
+    if joined and pairs.task == "class":
+        log.warning(
+            "%s is taken as one class; for lists, pass --task multilabel.", listed(joined, 1)
+        )
     if lone:
         place = next(row.place for row in pairs.rows if lone[0] in names_in(row.label))
         log.warning(

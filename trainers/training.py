@@ -88,8 +88,8 @@ def train(
     context = Context(task_of(parts["train"], chosen), seed, device, progress=progress)
     check_suits(trainer, context.task, parts["train"].paired)
     scale = context.task.scale if isinstance(context.task, Scores) else Scale(0, 1, False)
-    if task is None and scale == Scale(0, 1, True):
-        log.info("The labels 0 and 1 are taken as scores. For a classifier, pass --task class.")
+    if task is None and _may_be_classes(parts["train"]):
+        log.info("The labels are taken as scores. If they are classes, pass --task class.")
 
     names = [space] if isinstance(space, str | Space) else space
     choice = Choice(shards, names, model, flags, encode_missing, device, progress)
@@ -193,6 +193,14 @@ def fit(
         scored = train.pairs.take(split.parts >= 0)
         return trainer, (scored, trainer.finish(scores, scored), split)
     return trainer, None
+
+
+def _may_be_classes(pairs: Pairs) -> bool:
+    """Labels of 0 and 1 may be, and so may any whole numbers for single texts."""
+    if pairs.task != "score":
+        return False
+    values = {*(vote for cast in pairs.votes for vote in cast)} or {*pairs.labels.tolist()}
+    return values == {0, 1} or (not pairs.paired and all(x == int(x) for x in values))
 
 
 def read_parts(

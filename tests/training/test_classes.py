@@ -84,6 +84,14 @@ def test_one_row_of_a_class_and_an_unseen_class_get_a_warning(caplog):
     assert report["test"]["classes"]["other"] == {"n": 1, "precision": None, "recall": 0, "f1": 0}
 
 
+def test_labels_that_may_be_of_another_task_get_a_hint():
+    rows = labelled.texts(30, 1)
+    saved("codes.csv", [row | {"label": n % 3} for n, row in enumerate(rows)])
+    assert "pass --task class" in cli("train", "linear", "--train", "codes.csv").err
+    saved("lists.csv", [row | {"label": ["a", "b", "a; b"][n % 3]} for n, row in enumerate(rows)])
+    assert "'a; b' is taken as one class" in cli("train", "linear", "--train", "lists.csv").err
+
+
 def test_one_class_or_as_many_as_rows_is_refused():
     rows = labelled.texts(30, 1)
     with pytest.raises(InputError, match="every row has the class 'a'"):
