@@ -20,6 +20,11 @@ subprocess.run([sys.executable, "-m", "embedcache", *sys.argv[1:]], check=True, 
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
+def peak_megabytes(*words):
+    peak = int(subprocess.check_output([sys.executable, "-c", MEASURE, *words]))
+    return round(peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
+
+
 def write_pairs(path, texts, count):
     rng = random.Random(0)
     with open(path, "w", newline="") as file:
@@ -40,9 +45,7 @@ def measure(folder):
     trainers.train("cosine", train, shards=folder / "shards", out=run)
     for count in (30_000, 300_000):
         data = write_pairs(folder / "data.csv", texts, count)
-        words = ["predict", run, data, "--out", folder / f"{count}.csv"]
-        peak = int(subprocess.check_output([sys.executable, "-c", MEASURE, *words]))
-        yield [f"{count:,}", round(peak * (1 if sys.platform == "darwin" else 1024) / 1e6)]
+        yield [f"{count:,}", peak_megabytes("predict", run, data, "--out", folder / f"{count}.csv")]
 
 
 if __name__ == "__main__":

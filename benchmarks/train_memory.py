@@ -1,12 +1,10 @@
 """`train`'s peak memory on 100,000 pairs of 384-d vectors, which take 307 MB."""
 
 import csv
-import os
-import subprocess
-import sys
 
 import numpy as np
 from common import parser, show
+from predict_memory import peak_megabytes
 
 import embedcache
 
@@ -30,18 +28,16 @@ def prepare(folder):
 
 
 def peak(folder, trainer):
-    words = ["train", trainer, "--train", "pairs.csv", "--out", "run", "--overwrite"]
-    process = subprocess.Popen(
-        [sys.executable, "-m", "embedcache", *words], cwd=folder, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return [trainer, round(usage.ru_maxrss * 1024 / 1e6)]
+    data = "--train", folder / "pairs.csv", "--shards", folder / "shards"
+    return [
+        trainer,
+        peak_megabytes("train", trainer, *data, "--out", folder / "run", "--overwrite"),
+    ]
 
 
 if __name__ == "__main__":
     options = parser(__doc__, data=False)
-    options.add_argument("--trainer", nargs="+", default=["cosine", "linear", "kernel", "mlp"])
+    options.add_argument("--trainer", nargs="+", default=["linear"])
     arguments = options.parse_args()
     folder = arguments.work / "train-memory"
     if not (folder / "pairs.csv").exists():
