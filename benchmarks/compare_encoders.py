@@ -4,7 +4,7 @@ from best import ENGLISH, MULTILINGUAL
 from common import parser, semrel, show
 
 import trainers
-from trainers.reports.comparison import HEADER, summary
+from trainers.reports.comparison import summary
 
 if __name__ == "__main__":
     options = parser(__doc__)
@@ -27,4 +27,4 @@ if __name__ == "__main__":
             overwrite=True,
             progress=True,
         )
-        show(name, HEADER, list(map(summary, report["results"])))
+        show(name, *summary(report))

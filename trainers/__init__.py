@@ -15,15 +15,19 @@ if TYPE_CHECKING:
     from trainers.estimators import Classifier, Regressor
     from trainers.evaluation.evaluating import evaluate
     from trainers.evaluation.submissions import write_predictions
+    from trainers.experiments.listing import list_runs
+    from trainers.reports.reporting import report
     from trainers.runs import bundle
     from trainers.scoring import Scorer
     from trainers.training import train
+    from trainers.tuning import tune
     from trainers.validation import folds, leaks, split
 
 __all__ = ["Pairs", "Scorer", "bundle", "compare", "evaluate", "read_pairs", "train"]
 __all__ += ["folds", "leaks", "merge", "split", "stats", "write_predictions"]
 __all__ += ["Classifier", "Regressor"]
 __all__ += ["raters", "review"]
+__all__ += ["list_runs", "report", "tune"]
 
 _HOMES = {
     **dict.fromkeys(("Classifier", "Regressor"), "estimators"),
@@ -36,6 +40,9 @@ _HOMES = {
     "review": "auditing.reviewing",
     "stats": "data.describing",
     "train": "training",
+    "tune": "tuning",
+    "list_runs": "experiments.listing",
+    "report": "reports.reporting",
     "write_predictions": "evaluation.submissions",
     **dict.fromkeys(("Pairs", "read_pairs"), "data.pairs"),
     **dict.fromkeys(("folds", "leaks", "split"), "validation"),

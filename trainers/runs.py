@@ -19,6 +19,7 @@ from trainers.tasks import CLASS_TASKS, Scores, Task
 
 VERSION = 1
 RUN_FILE = "run.json"
+HELD_OUT = "held-out"  # The folder of predictions. Scoring needs none, so a bundle leaves it out.
 _ENCODERS = "encoders"
 
 
@@ -42,6 +43,14 @@ class Run:
     paired: bool = True  # Whether it reads pairs of texts, or single ones.
     classes: tuple[str, ...] = ()
     threshold: float | None = None
+    created: str | None = None  # In ISO 8601.
+    seconds: float | None = None
+    command: str | None = None
+    columns: dict[str, Any] = field(default_factory=dict)  # The column flags.
+    changed: list[str] = field(default_factory=list)  # The settings that were given, by name.
+    tuned: list[dict[str, Any]] = field(default_factory=list)  # What `tune` tried, best first.
+    rows: dict[str, str] = field(default_factory=dict)  # The hash of each part's scored rows.
+    held_out: dict[str, str] = field(default_factory=dict)  # Each of those files' hash.
 
     def make_task(self) -> Task:
         if self.task == "score":
@@ -60,18 +69,49 @@ class Run:
             f"|settings:{_checksum(self.settings)[:6]}|seed:{self.seed}|v:{self.version}"
         )
 
+    @property
+    def encoder(self) -> str | None:
+        """The names of the models that it reads or fine-tunes."""
+        names = dict.fromkeys(space.origin.name for space in self.spaces)
+        return " + ".join(names) or self.settings.get("model")
+
+    @property
+    def kept_epoch(self) -> int | None:
+        """Counted from 1, for a trainer that has epochs."""
+        if "epochs" not in self.settings or not self.curves:
+            return None
+        if self.settings["keep_best"] and (losses := self.curves.get("dev")):
+            return losses.index(min(losses)) + 1
+        return len(self.curves["train"])
+
+    def metric(self, part: str) -> str:
+        """The name of that part's headline figure."""
+        return self.metrics.get(part, {}).get("metric") or self.make_task().metric
+
+    def scored_rows(self, part: str) -> str:
+        """Equal for two runs only if they scored that part on the same rows and labels."""
+        if part in self.rows or part in self.data:
+            return self.rows.get(part) or self.data[part]["sha256"]
+        # An older run's holdout follows from these. Without one, its folds cover every row.
+        digest, share = self.data["train"]["sha256"], self.settings["holdout"]
+        whole = self.metrics[part]["n"] == self.data["train"]["pairs"]
+        return digest if whole else f"{digest} {share} {self.seed} {self.version}"
+
     def write(self, folder: Path) -> None:
         """Add run.json to a folder that holds the model's files."""
-        files = [path for path in _files(folder) if path.suffix != ".svg"]
-        hashes = {path.as_posix(): _hash(folder / path) for path in files}
-        fields = {"format": VERSION, **asdict(self), "files": hashes}
+        files = [path for path in _files(folder, held_out=True) if path.suffix != ".svg"]
+        fields = {"format": VERSION, **asdict(self), "files": {}}
+        for path in files:
+            hashes = fields["held_out" if path.parts[0] == HELD_OUT else "files"]
+            hashes[path.as_posix()] = _hash(folder / path)
         fields["checksum"] = _checksum(fields)
         (folder / RUN_FILE).write_text(json.dumps(fields, indent=1, allow_nan=False) + "\n")
         for path in files:  # safetensors makes its files private, whatever the umask.
             shutil.copymode(folder / RUN_FILE, folder / path)
 
     @staticmethod
-    def read(folder: Path) -> Run:
+    def read(folder: Path, model: bool = True) -> Run:
+        """With `model`, the model's files are checked too."""
         path = folder / RUN_FILE
         if not path.is_file():
             fault = "is not a run" if folder.exists() else "does not exist"
@@ -90,10 +130,14 @@ class Run:
             raise InputError(
                 f"{path} has format {version}, and we read {VERSION}; upgrade embedcache."
             )
-        for name, digest in hashes.items():
-            if not (folder / name).is_file() or _hash(folder / name) != digest:
-                raise InputError(f"{folder / name} is missing or damaged; copy the run again.")
+        check_files(folder, hashes if model else {})
         return run
+
+
+def check_files(folder: Path, hashes: dict[str, str]) -> None:
+    for name, digest in hashes.items():
+        if not (folder / name).is_file() or _hash(folder / name) != digest:
+            raise InputError(f"{folder / name} is missing or damaged; copy the run again.")
 
 
 def _checksum(fields: dict[str, Any]) -> str:
@@ -102,8 +146,9 @@ def _checksum(fields: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(covered, sort_keys=True).encode()).hexdigest()
 
 
-def _files(folder: Path) -> list[Path]:
-    return sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+def _files(folder: Path, held_out: bool = False) -> list[Path]:
+    paths = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return [path for path in paths if held_out or path.parts[0] != HELD_OUT]
 
 
 def read_files(folder: Path) -> dict[str, bytes]:
@@ -136,7 +181,7 @@ def bundled_models(folder: Path, run: Run) -> dict[str, Path]:
 
 
 def bundle(run: PathLike, out: PathLike, overwrite: bool = False) -> None:
-    """Copy a run together with its encoders, for a machine with no network."""
+    """Copy a run with its encoders and without its held-out rows, for use with no network."""
     folder = Path(run)
     record = Run.read(folder)
     check_folder(out, overwrite, RUN_FILE, [run])

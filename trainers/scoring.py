@@ -19,10 +19,11 @@ from embedcache import Cache, CacheGroup, CustomEncoder, InputError, UsageError
 from embedcache.encoders import model_files
 from embedcache.files import PathLike
 from embedcache.tables import PREDICTION, PROBABILITY, Reader, in_memory
-from trainers.data.pairs import Pairs, read_pairs
+from trainers.data.pairs import Data, Pairs, read_pairs, take_reader
 from trainers.data.scale import to_levels
 from trainers.data.writing import write_scored
 from trainers.evaluation.submissions import write_predictions
+from trainers.experiments.columns import RunReader
 from trainers.features.inputs import Inputs
 from trainers.models.base import Context, Trainer
 from trainers.models.settings import make_settings, trainer_class
@@ -184,10 +185,14 @@ class Scorer:
         cached_only: bool = False,
         columns: dict[str, Any] | None = None,
     ) -> np.ndarray:
-        if columns:
-            pairs = read_pairs(pairs, labels=False, **columns)
+        if columns or in_memory(pairs):
+            reader = take_reader(None, dict(columns or {}), only=True)
+            pairs = read_pairs(pairs, self._reader(reader, pairs), labels=False)
         blocks = [self._trainer.predict(each) for each in self._blocks(pairs, group, cached_only)]
         return np.concatenate([np.empty((0, len(self.classes)) if self.classes else 0), *blocks])
+
+    def _reader(self, reader: Reader, data: Data, labels: bool = False) -> Reader:
+        return RunReader(reader, self._run.columns, data, labels)
 
     def distribution(self, pairs: PairsLike, group: str | None = None) -> dict[float, np.ndarray]:
         """For an `ordinal` run: each level of the scale, with every pair's probability of it."""
@@ -234,6 +239,7 @@ def predict_file(
     scorer: Scorer, data: str, out: str, reader: Reader, form: str | None, distribution: bool
 ) -> int:
     """Score a data set into a file, and return its size. Only a submission is held in memory."""
+    reader = scorer._reader(reader, data)
     if form is not None:
         if scorer.classes:
             raise UsageError(f"a {form} submission holds scores, and the run gives classes.")

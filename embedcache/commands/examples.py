@@ -7,6 +7,8 @@ EXAMPLES = {
     "build": "embedcache build train.csv test.csv --model all-MiniLM-L6-v2",
     "train": f"embedcache train linear {_DATA} --out runs/linear",
     "train-mlp": f"train-mlp --shards shards {_DATA}",
+    "tune": f"embedcache tune linear {_DATA} --try penalty=1,10,100 --out runs/tuned",
+    "report": "embedcache report runs/linear runs/tuned --out report.html",
     "predict": "embedcache predict runs/linear test.csv --out predictions.csv",
     "evaluate": "embedcache evaluate predictions.csv test.csv",
     "bundle": "embedcache bundle runs/linear --out scorer",

@@ -30,6 +30,9 @@ COMMANDS = {
     "prune": "embedcache.commands.store:prune",
     "export": "embedcache.commands.store:export",
     "train": "trainers.commands.train:train",
+    "tune": "trainers.commands.train:tune",
+    "runs": "trainers.commands.reports:runs",
+    "report": "trainers.commands.reports:report",
     "predict": "trainers.commands.runs:predict",
     "evaluate": "trainers.commands.runs:evaluate",
     "bundle": "trainers.commands.runs:bundle",
@@ -70,7 +73,7 @@ def run(command: click.Command, name: str, args: Sequence[str] | None = None) ->
         words.remove("--debug")
     _set_up(debug)
     try:
-        sys.exit(command.main(words, prog_name=name, standalone_mode=False))
+        sys.exit(command.main(words, prog_name=name, obj=tuple(words), standalone_mode=False))
     except click.ClickException as error:
         error.show()
         if isinstance(error, click.UsageError) and error.ctx is not None:

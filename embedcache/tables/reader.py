@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +41,10 @@ class Reader:
             raise InputError(f"{place}: {reason}; fix it or pass --skip-bad-rows.")
         self.skipped.append(f"{place}: {reason}")
         log.warning("Skipped %s: %s.", place, reason)
+
+    def completed(self, columns: Sequence[str] | None) -> ReadOptions:
+        """The options for a table with these columns; with None, all that any table may get."""
+        return self.options
 
     def texts(self, sources: Any) -> Iterator[Entry]:
         """Stream every text of every source, both texts of a pair."""
@@ -82,7 +85,11 @@ class Reader:
             return nullcontext(folders.word_uses(path, self.options, labels, self.reject))
         if table := folders.sts_year(path, self.options, labels):
             return nullcontext(table)
-        recognise = partial(header_score, options=self.options)
+        either = self.options, self.completed(None)
+
+        def recognise(cells: Sequence[Any]) -> int:
+            return max(header_score(cells, options) for options in either)
+
         return open_table(str(path), self.options, recognise, reject, pairs and labels)
 
     def _options_for(self, table: Table, labels: bool | None) -> ReadOptions:
@@ -105,7 +112,9 @@ class Reader:
             if len(faults) == _HOPELESS:
                 raise unreadable(*faults[0], f"none of the first {_HOPELESS} rows can be read")
 
+        self.options = self.completed(())
         with self._open(path, pairs, labels is not False, reject) as table:
+            self.options = self.completed(table.columns)
             columns = assign(table, self._options_for(table, labels), pairs, labels)
             self._found_rater |= bool(columns.rater)
             for row in to_rows(table, columns, self.options, reject):

@@ -24,10 +24,19 @@ from trainers.models import TRAINERS
 )
 @own.train
 @own.test
+@own.cv("Folds, with no --test.  [default: 5]")
+@own.metric
+@own.features
+@own.settings
 @click.option(
-    "--cv", type=click.IntRange(2), metavar="K", help="Folds, with no --test.  [default: 5]"
+    "--model-prompt",
+    "prompts",
+    multiple=True,
+    metavar="M=TEXT",
+    callback=own.lists,
+    help="One model's prompt, in place of --prompt. Repeats.",
 )
-@click.option("--out", required=True, metavar="DIR", help="For report.json and report.html.")
+@click.option("--out", required=True, metavar="DIR", help="For the report and the best run.")
 @click.option("--seeds", type=click.IntRange(1), default=1, show_default=True, metavar="N")
 @click.option("--resamples", type=click.IntRange(20), default=1000, show_default=True, metavar="N")
 @shared.shards
@@ -39,11 +48,13 @@ from trainers.models import TRAINERS
 @shared.overwrite
 @shared.reading(labels=True)
 @shared.as_json
-def compare(flags: dict[str, Any], as_json: bool, **given: Any) -> None:
+def compare(flags: dict[str, Any], as_json: bool, features: str | None, **given: Any) -> None:
     """Find out which encoder suits your data."""
     from trainers.reports.comparison import method, summary
 
-    report = trainers.compare(progress=True, **given, **flags)
+    if features is not None:
+        given["settings"]["features"] = features
+    report = trainers.compare(progress=True, command=own.command_line(), **given, **flags)
     table = shared.table(*summary(report))
-    text = f"{table}\n{method(report)}\nSee {given['out']}/report.html"
+    text = f"{table}\n{method(report)}\nSaved {report['run']}. See {given['out']}/report.html"
     shared.show(report, as_json, text, given["reader"])

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
-from embedcache.commands.flags import table
+from embedcache.commands.flags import assignments, table
+from trainers.reports import wording
 
 _MAX_GROUPS = 30
 _MAX_CLASSES = 30
@@ -37,6 +39,35 @@ test = click.option("--test", metavar="DATA", help="Scored once, at the end.")
 drop_leaks = click.option(
     "--drop-leaks", is_flag=True, help="Do not train on duplicates of held-out pairs."
 )
+metric = click.option(
+    "--metric",
+    type=click.Choice(list(wording.TITLES)),
+    metavar="NAME",
+    help=f"What ranks, and gets the interval: {', '.join(wording.TITLES)}.  "
+    "[default: spearman, accuracy or micro_f1, by the task]",
+)
+features = click.option("--features", metavar="LIST", help="Such as cosine,diff,product,overlap.")
+settings = click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=assignments, help="Repeats."
+)
+
+
+def cv(help: str, **more: Any) -> Any:
+    return click.option("--cv", type=click.IntRange(2), metavar="K", help=help, **more)
+
+
+def lists(context: click.Context, option: Any, values: tuple[str, ...]) -> dict[str, list[str]]:
+    """As `assignments`, where a key may come several times."""
+    found: dict[str, list[str]] = {}
+    for each in values:
+        [(key, value)] = assignments(context, option, (each,)).items()
+        found.setdefault(key, []).append(value)
+    return found
+
+
+def command_line() -> str:
+    context = click.get_current_context().find_root()
+    return shlex.join([str(context.info_name), *(context.obj or ())])
 
 
 def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
@@ -48,8 +79,9 @@ def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
             notes.append(f"{name}: the mean of {len(groups):,} groups, which --json lists.")
         else:
             rows |= {f"  {group} ({name})": each for group, each in groups.items()}
-        if by := part.get("split_by"):
-            notes.append(f"{name}: " + ("as given." if by == "given" else f"split by {by}."))
+        notes.append(f"{name}: {_verdict(part)}.")
+        if "split_by" in part:
+            notes.append(f"{name}: {wording.origin(part)}.")
         if "reason" in part:
             notes.append(f"{name}: {part['reason']}.")
     columns = [metric for metric in _METRICS if any(metric in part for part in parts.values())]
@@ -59,6 +91,13 @@ def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
     if "classes" in part:
         notes += ["", _classes(name, part["classes"])]
     return "\n".join([body, *notes])
+
+
+def _verdict(scores: Mapping[str, Any]) -> str:
+    metric, bounds = scores["metric"], scores["interval"]
+    interval = f"95% interval {wording.span(bounds)}" if bounds else "no interval"
+    value = wording.figure(scores.get(metric))
+    return f"{metric} {value} ({interval}), {wording.against_baseline(scores)}"
 
 
 def _classes(name: str, classes: Mapping[str, Mapping[str, Any]]) -> str:

@@ -69,6 +69,7 @@ def predict(
 @click.option("--model", metavar="DIR", help="Where a RUN's encoder is, if it has moved.")
 @shared.device
 @own.threshold
+@own.metric
 @own.task
 @own.target
 @shared.reading(labels=True)

@@ -52,3 +52,11 @@ def threshold_for(precision: float, probabilities: np.ndarray, truth: np.ndarray
     below = np.append(ranked[1:], 0.0)
     fitting = np.flatnonzero((reached >= precision) & (below < ranked))
     return float((ranked + below)[fitting[-1]] / 2) if len(fitting) else None
+
+
+def precision_recall(probabilities: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the recall and the precision at each distinct threshold, from the highest."""
+    order = np.argsort(-probabilities, kind="stable")
+    ends = np.flatnonzero(np.diff(probabilities[order], append=-1))
+    hits = truth[order].cumsum()[ends]
+    return hits / truth.sum(), hits / (ends + 1)

@@ -12,12 +12,14 @@ from embedcache import InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.tables import Reader
 from trainers.data.classes import class_name, class_names, in_order, names_in
-from trainers.data.pairs import Data, Pairs, read_pairs, take_reader
-from trainers.evaluation import metrics
+from trainers.data.pairs import Data, Pairs, _labelled, read_pairs, take_reader
 from trainers.evaluation import predictions as files
+from trainers.evaluation.weighted import System, choose_metric
+from trainers.experiments.baselines import cosines_of
+from trainers.experiments.held_out import HeldOut
 from trainers.runs import RUN_FILE
 from trainers.scoring import Scorer
-from trainers.tasks import CLASS_TASKS
+from trainers.tasks import CLASS_TASKS, task_of
 
 
 def evaluate(
@@ -27,6 +29,7 @@ def evaluate(
     reader: Reader | None = None,
     target: str | None = None,
     task: str | None = None,
+    metric: str | None = None,
     threshold: float | None = None,
     shards: PathLike | None = None,
     model: Any = None,
@@ -38,6 +41,7 @@ def evaluate(
     A file's rows are joined by id where both sides have one, else by texts, else by order. An array
     is in the data's order, and holds scores, classes, or a column of probabilities for each class
     by name. `threshold`, `shards`, `model` and `device` are for a run, as in `Scorer.load`.
+    `metric` gets the interval and the baseline; it defaults to a run's own.
     """
     reader, is_path = take_reader(reader, columns, only=True), _is_path(predictions)
     if is_path and _is_path(data) and str(predictions) == "-" == str(data):
@@ -49,14 +53,43 @@ def evaluate(
     elif threshold is not None:
         raise UsageError("these predictions are already made; give --threshold with a run.")
     if isinstance(predictions, Scorer):
-        own = predictions._trainer.task
-        if task not in (None, own.name):
-            raise UsageError(f"the run's task is {own.name}; drop --task.")
-        pairs = read_pairs(data, reader, target or _target_of(predictions, reader), task=own.name)
-        own.warn_of_unseen(pairs, "the data")
-        return own.score(predictions._outputs(pairs), pairs)
-    if not is_path:
-        return _of_array(predictions, read_pairs(data, reader, target, task=task))
+        return _of_run(predictions, data, reader, target, task, metric)
+    if is_path:
+        system, pairs = _of_file(predictions, data, reader, target, task)
+    else:
+        pairs = read_pairs(data, reader, target, task=task)
+        system = _of_array(predictions, pairs)
+    return HeldOut.of(pairs, system).scores(choose_metric(metric, system.task, pairs), None)
+
+
+def _of_run(
+    scorer: Scorer,
+    data: Data,
+    reader: Reader,
+    target: str | None,
+    task: str | None,
+    metric: str | None,
+) -> dict[str, Any]:
+    own, run = scorer._trainer.task, scorer._run
+    if task not in (None, own.name):
+        raise UsageError(f"the run's task is {own.name}; drop --task.")
+    reader = scorer._reader(reader, data, labels=True)
+    pairs = read_pairs(data, reader, target, task=own.name)
+    # Only now is it known which of the run's flags fit the data.
+    if target is None and _target_of(scorer, reader) not in (None, pairs.target):
+        pairs = _labelled(pairs.rows, reader, run.target, "the data", own.name)
+    own.warn_of_unseen(pairs, "the data")
+    metric = choose_metric(metric, own, pairs) if metric else run.metric([*run.metrics, ""][0])
+    blocks = [(scorer._trainer.predict(x), cosines_of(x)) for x in scorer._blocks(pairs, None)]
+    outputs, cosines = (
+        None if each[0] is None else np.concatenate(each) for each in zip(*blocks, strict=True)
+    )
+    return HeldOut.of(pairs, System(own, outputs)).scores(metric, cosines)
+
+
+def _of_file(
+    predictions: PathLike, data: Data, reader: Reader, target: str | None, task: str | None
+) -> tuple[System, Pairs]:
     lines, decimal = files.read_lines(predictions, reader.options), reader.options.decimal
     if task is None and target is None and files.holds_classes(lines):
         task = "class"
@@ -65,9 +98,9 @@ def evaluate(
     if task is None and pairs.task == "class" and files.holds_scores(lines):  # Such as yes and no.
         pairs = read_pairs(pairs, reader, task="score")
     if pairs.task == "score":
-        return metrics.score(files.scores_in(lines, decimal), pairs)
+        return System(task_of(pairs), files.scores_in(lines, decimal)), pairs
     shares = files.probabilities_in(lines, decimal)
-    return _of_classes(files.classes_in(lines, pairs.task), shares, pairs)
+    return _of_classes(files.classes_in(lines, pairs.task), shares, pairs), pairs
 
 
 def _is_path(value: Any) -> bool:
@@ -81,7 +114,7 @@ def _target_of(scorer: Scorer, reader: Reader) -> str | None:
     return scorer._run.target if listed or options.rater else None
 
 
-def _of_array(values: Any, pairs: Pairs) -> dict[str, Any]:
+def _of_array(values: Any, pairs: Pairs) -> System:
     wrong = InputError(f"give one finite prediction for each of the {len(pairs)} pairs.")
     if len(values) != len(pairs):
         raise wrong
@@ -94,7 +127,7 @@ def _of_array(values: Any, pairs: Pairs) -> dict[str, Any]:
             ) from None
         if scores.ndim != 1 or not np.isfinite(scores).all():
             raise wrong
-        return metrics.score(scores, pairs)
+        return System(task_of(pairs), scores)
     if isinstance(values, np.ndarray) and values.ndim == 2 and values.dtype.kind == "f":
         names = _classes_of(pairs)
         if values.shape[1] != len(names) or not np.isfinite(values).all():
@@ -102,7 +135,7 @@ def _of_array(values: Any, pairs: Pairs) -> dict[str, Any]:
                 f"give finite probabilities for each of the data's {len(names)} classes, in the "
                 "order of their names; or give the predicted classes, or the Scorer."
             )
-        return CLASS_TASKS[pairs.task](names).at(None).score(values, pairs)
+        return System(CLASS_TASKS[pairs.task](names).at(None), values)
     read: Any = class_name if pairs.task == "class" else class_names
     cells = values.tolist() if hasattr(values, "tolist") else values
     return _of_classes(list(map(read, cells)), {}, pairs)
@@ -112,7 +145,7 @@ def _classes_of(pairs: Pairs) -> tuple[str, ...]:
     return tuple(in_order(name for label in pairs.labels for name in names_in(label)))
 
 
-def _of_classes(decided: list[Any], shares: dict[str, np.ndarray], pairs: Pairs) -> dict[str, Any]:
+def _of_classes(decided: list[Any], shares: dict[str, np.ndarray], pairs: Pairs) -> System:
     task = CLASS_TASKS[pairs.task](tuple(shares) or _classes_of(pairs))
     named = [name for label in decided for name in names_in(label)]
     if named and not task.marks(named).any():
@@ -121,4 +154,4 @@ def _of_classes(decided: list[Any], shares: dict[str, np.ndarray], pairs: Pairs)
             f"{task.classes[0][:40]!r}; check --label and --task."
         )
     task.warn_of_unseen(pairs, "the data")
-    return task.score_decided(decided, np.stack([*shares.values()], 1) if shares else None, pairs)
+    return System(task, np.stack([*shares.values()], 1) if shares else None, decided)

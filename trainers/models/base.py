@@ -60,6 +60,7 @@ class Context:
     checkpoint: Path | None = None
     progress: bool = False
     deadline: float | None = None  # Of `time.monotonic`, for cross-validation.
+    memo: dict[Any, Any] | None = None  # Where fits to the same rows share their features.
 
     def check_time(self) -> None:
         if self.deadline is not None and time.monotonic() > self.deadline:

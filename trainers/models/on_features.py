@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from trainers.features.sample import Sample
 from trainers.models.base import ClassSettings, Needs, Trainer, prefixed, unprefixed
 from trainers.validation import out_of_fold
 
+T = TypeVar("T")
 PAIR_SUMMARIES = ("cosine", "standard", "overlap", "ngrams", "length")
 _DIRECTED_GAIN = 0.01  # The share of the loss that direction must save, lest chance decides.
 
@@ -35,6 +36,7 @@ class OnFeatures(Trainer):
     text_features: ClassVar[tuple[str, ...]] = ("topic", "length")
     reads_sparse: ClassVar[bool] = False
     penalties: ClassVar[tuple[float, ...]] = ()  # What `penalty=auto` searches, from the middle.
+    _fitted_to: Any = None
 
     @classmethod
     def defaults_for(cls, task: str, paired: bool) -> Any:
@@ -58,11 +60,28 @@ class OnFeatures(Trainer):
     def fit(self, train: Inputs, dev: Inputs | None) -> None:
         if not self.reads_sparse and (sparse := [n for n in self.settings.features if n in SPARSE]):
             raise UsageError(f"only kernel and auto take the feature {sparse[0]}; drop it.")
-        features, pairs = Features(self._feature_names()), train.pairs
-        sample = features.fit(train, self.weights(pairs), self.context.seed, self.targets(pairs))
+
+        def fit_features() -> tuple[Features, Sample]:
+            features, pairs, seed = Features(self._feature_names()), train.pairs, self.context.seed
+            return features, features.fit(train, self.weights(pairs), seed, self.targets(pairs))
+
+        self._fitted_to = self.recipe(), _identity(train)
+        features, sample = self._remembered(self._fitted_to, fit_features)
         self.arrays = prefixed("features", features.arrays)
         self.facts = {"groups": features.groups, "rarity": features.rarity}
         self.fit_sample(sample, self.sample(dev) if dev and self.watches_dev else None)
+
+    def recipe(self) -> tuple[Any, ...]:
+        """All of the settings that the features depend on."""
+        own = self.settings
+        return *self._feature_names(), own.weighted, own.class_weight, own.soft_labels
+
+    def _remembered(self, key: Any, make: Callable[[], T]) -> T:
+        if (memo := self.context.memo) is None:
+            return make()
+        if key not in memo:
+            memo[key] = make()
+        return memo[key]
 
     def fit_sample(self, train: Sample, dev: Sample | None) -> None:
         """Choose the open settings, calibrate any probabilities, and learn from all the rows."""
@@ -150,7 +169,13 @@ class OnFeatures(Trainer):
         features = Features(
             self._feature_names(), self.facts["groups"], self.facts["rarity"], arrays
         )
-        return self.as_chosen(features.transform(inputs))
+        key = self._fitted_to, self.context.memo is not None and _identity(inputs)
+        return self.as_chosen(self._remembered(key, lambda: features.transform(inputs)))
 
     def raw_scores(self, inputs: Inputs) -> np.ndarray:
         return self.apply(self.sample(inputs))
+
+
+def _identity(inputs: Inputs) -> bytes:
+    """Which rows these are, among those of one experiment."""
+    return np.fromiter(map(id, inputs.pairs.rows), np.uint64).tobytes()

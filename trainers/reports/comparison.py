@@ -1,34 +1,18 @@
-"""A comparison as one self-contained HTML page. Every value is escaped."""
+"""A comparison of encoders, as a table and as a page."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from html import escape
+from collections.abc import Mapping
 from typing import Any
 
-from trainers.data.classes import names_in
-from trainers.reports import plots
-
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 62rem; margin: 2rem auto;
-       padding: 0 1rem; }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
-th, td { text-align: left; vertical-align: top; padding: .35rem .7rem .35rem 0;
-         border-bottom: 1px solid #dde2e8; overflow-wrap: break-word; }
-th { border-bottom-color: #1c2430; }
-div { overflow-x: auto; }
-svg { max-width: 100%; height: auto; }
-p { color: #4a5565; }
-"""
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_SHOWN_CHARS = 400
-_TITLES = {"spearman": "Spearman", "accuracy": "Accuracy", "micro_f1": "Micro-F1"}
+from trainers.reports import pages, wording
+from trainers.reports.wording import LEVEL, TITLES
 
 
 def summary(result: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
     """The main table's header and rows."""
     metric = result["metric"]
-    header = ["encoder", "trainer", _TITLES[metric], "95% interval", "p vs best", "texts/s", "disk"]
+    header = ["encoder", "trainer", TITLES[metric], "95% interval", "p vs best", "texts/s", "disk"]
     return header, [_row(row, metric) for row in result["results"]]
 
 
@@ -37,90 +21,69 @@ def _row(row: Mapping[str, Any], metric: str) -> list[str]:
     return [
         row["model"],
         row["trainer"],
-        f"{row[metric]:.3f}",
-        "{:.3f} to {:.3f}".format(*bounds) if bounds else "-",
-        "best" if bounds and chance is None else _figure(chance),
-        "cached" if speed is None else f"{speed:,.0f}",
+        wording.figure(row[metric]),
+        wording.span(bounds),
+        "best" if bounds and chance is None else wording.chance(chance),
+        "not timed" if speed is None else f"{speed:,.0f}",
         f"{row['bytes'] / 1e6:,.1f} MB",
     ]
-
-
-def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
 
 
 def method(result: Mapping[str, Any]) -> str:
     """How the scores and their intervals were made."""
     split = "" if result["split_by"] == "given" else f", split by {result['split_by']}"
-    bootstrap = "There are too few independent pairs for intervals."
+    bootstrap = "There are too few independent rows for intervals."
     if result["resampled_by"]:
         bootstrap = (
             f"Intervals and p come from {result['resamples']:,} resamples by "
-            f"{result['resampled_by']}; above 0.05, these pairs cannot tell a row from the best."
+            f"{result['resampled_by']}; above 0.05, these data cannot tell a row from the best."
         )
+    if result["split_by"] == "given" and len(result["results"]) > 1:
+        bootstrap += " The test set chose the best, which flatters its score a little."
     return (
-        f"{result['pairs']:,} pairs, scored by {result['method']}{split}; "
+        f"{result['pairs']:,} rows, scored by {result['method']}{split}; "
         f"seeds: {result['seeds']}. {bootstrap}"
     )
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    def line(tag: str, cells: Sequence[Any]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>\n"
-
-    body = "".join(line("td", row) for row in rows)
-    return f"<div><table>\n{line('th', header)}{body}</table></div>"
-
-
-def render(result: Mapping[str, Any]) -> str:
-    rows, title = result["results"], _TITLES[result["metric"]]
-    parts = [
-        "<h1>Encoders compared</h1>",
-        f"<p>{escape(method(result))}</p>",
-        _table(*summary(result)),
+def _conclusion(result: Mapping[str, Any]) -> list[str]:
+    (best, *rest), metric = result["results"], result["metric"]
+    bounds = f" (95% interval {wording.span(best['interval'])})" if best["interval"] else ""
+    lines = [
+        f"{best['model']} with {best['trainer']} has the best {TITLES[metric]}: "
+        f"{wording.figure(best[metric])}{bounds}."
     ]
-    best_of_each = {row["model"]: row for row in reversed(rows)}.values()
-    if timed := [row for row in best_of_each if row["texts_per_second"]]:
-        parts += [
-            "<h2>Quality against speed</h2>",
-            plots.quality_against_speed(timed, result["metric"], title),
-        ]
-    if groups := list(rows[0]["groups"]):
-        cells = (
-            [row["model"], row["trainer"], *(_figure(row["groups"][g]) for g in groups)]
-            for row in rows
-        )
-        parts += [f"<h2>{title} in each group</h2>", _table(["encoder", "trainer", *groups], cells)]
-    worst = (
-        [
-            pair["id"],
-            *map(_shortened, pair["texts"]),
-            _label(pair["label"]),
-            _label(pair["prediction"]),
-        ]
-        for pair in result["worst"]
-    )
-    texts = ["first", "second"] if len(result["worst"][0]["texts"]) == 2 else ["text"]
-    parts += [
-        "<h2>The best row's worst errors</h2>",
-        _table(["row", *texts, "label", "prediction"], worst),
+    if close := [row for row in rest if (row["p_vs_best"] or 0) >= LEVEL]:
+        names = "; ".join(f"{row['model']} with {row['trainer']}" for row in close)
+        lines.append(f"These data cannot tell it from {names}.")
+    elif rest and result["resampled_by"]:
+        lines.append("It is clearly ahead of every other row.")
+    return [*lines, f"It is saved as the run {result['run']}."]
+
+
+def render(result: Mapping[str, Any]) -> bytes:
+    from trainers.reports import plots
+
+    rows, metric = result["results"], result["metric"]
+    best_of_each: dict[str, Any] = {}
+    for row in rows:
+        best_of_each.setdefault(row["model"], row)
+    groups = [
+        [group, *(wording.figure(row["groups"][group]) for row in rows)]
+        for group in rows[0]["groups"]
     ]
-    if result["failed"]:
-        failures = ([each["model"], each["error"]] for each in result["failed"])
-        parts += ["<h2>Left out</h2>", _table(["encoder", "why"], failures)]
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f"<title>Encoders compared</title><style>{_STYLE}</style></head><body>\n"
-        + "\n".join(parts)
-        + "\n</body></html>\n"
+    given = [f"{name}: {wording.settings(own)}" for name, own in result["settings"].items() if own]
+    prompted = [row for row in best_of_each.values() if row["prompt"]]
+    return pages.render(
+        "comparison.html",
+        title="Encoders compared",
+        conclusion=_conclusion(result),
+        metric=TITLES[metric],
+        method=method(result),
+        given=given + [f"{row['model']}: the prompt {row['prompt']!r}" for row in prompted],
+        scores=summary(result),
+        speeds=plots.quality_against_speed([*best_of_each.values()], metric, TITLES[metric]),
+        groups=(["group", *(f"{row['model']}, {row['trainer']}" for row in rows)], groups),
+        worst=pages.worst_rows(result["worst"]),
+        failed=[[each["model"], each["error"]] for each in result["failed"]],
     )
-
-
-def _label(value: Any) -> str:
-    return f"{value:.2f}" if isinstance(value, float) else ", ".join(names_in(value))
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARS else text[:_SHOWN_CHARS] + "…"

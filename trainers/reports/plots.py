@@ -1,142 +1,215 @@
-"""The pictures of a run and of a comparison, as SVG.
-
-They are drawn by hand because importing matplotlib takes longer than the cheap trainers do.
-"""
+"""Charts, as SVG. Importing matplotlib takes half a second, so only what draws imports this."""
 
 from __future__ import annotations
 
+import io
 import math
-from collections.abc import Mapping, Sequence
-from html import escape
+import re
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
+import matplotlib
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
-from trainers.data.pairs import Pairs
-from trainers.tasks import Task
+from trainers.experiments.held_out import HeldOut
+from trainers.runs import Run
 
-_MAX_POINTS = 3000
-_COLOURS = ("#2563a8", "#d9730d")
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 20, 20, 48
+P = ParamSpec("P")
 
-
-def _ticks(values: Any) -> np.ndarray:
-    """Round numbers that enclose the values."""
-    low, high = float(np.min(values)), float(np.max(values))
-    if math.isclose(low, high, abs_tol=1e-12):
-        low, high = low - 1, high + 1
-    power = 10.0 ** math.floor(math.log10((high - low) / 6))
-    step = next(power * factor for factor in (1, 2, 5, 10) if (high - low) / (power * factor) <= 6)
-    return np.arange(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1) * step
-
-
-class _Chart:
-    def __init__(self, x_label: str, xs: Any, y_label: str, ys: Any, width: int = 520) -> None:
-        self._width, self._height = width, 400
-        self._xs, self._ys = _ticks(xs), _ticks(ys)
-        self._parts = ['<rect width="100%" height="100%" fill="white"/>']
-        for x in self._xs:
-            self.line([x, x], self._ys[[0, -1]], "#e3e7ec", 1)
-            self.label(x, self._ys[0], f"{x:g}", (0, 18), "middle")
-        for y in self._ys:
-            self.line(self._xs[[0, -1]], [y, y], "#e3e7ec", 1)
-            self.label(self._xs[0], y, f"{y:g}", (-8, 4), "end")
-        self.label(self._xs.mean(), self._ys[0], x_label, (0, 38), "middle")
-        turned = f'transform="translate(16 {self._height / 2}) rotate(-90)" text-anchor="middle"'
-        self._parts.append(f"<text {turned}>{escape(y_label)}</text>")
-
-    def _places(self, xs: Any, ys: Any) -> list[tuple[float, float]]:
-        across = np.interp(xs, self._xs[[0, -1]], [_LEFT, self._width - _RIGHT])
-        down = np.interp(ys, self._ys[[0, -1]], [self._height - _BOTTOM, _TOP])
-        return list(zip(across.round(1).tolist(), down.round(1).tolist(), strict=True))
-
-    def line(self, xs: Any, ys: Any, colour: str, width: int = 2) -> None:
-        points = " ".join(f"{x},{y}" for x, y in self._places(xs, ys))
-        style = f'fill="none" stroke="{colour}" stroke-width="{width}"'
-        self._parts.append(f'<polyline points="{points}" {style}/>')
-
-    def dots(self, xs: Any, ys: Any, colour: str, radius: float, opacity: float = 1) -> None:
-        dots = (f'<circle cx="{x}" cy="{y}" r="{radius}"/>' for x, y in self._places(xs, ys))
-        self._parts.append(f'<g fill="{colour}" fill-opacity="{opacity:.2f}">{"".join(dots)}</g>')
-
-    def label(
-        self,
-        x: float,
-        y: float,
-        text: str,
-        shift: tuple[int, int],
-        anchor: str,
-        colour: str = "#1c2430",
-    ) -> None:
-        [(across, down)] = self._places([x], [y])
-        place = f'x="{across + shift[0]:g}" y="{down + shift[1]:g}" text-anchor="{anchor}"'
-        self._parts.append(f'<text {place} fill="{colour}">{escape(text)}</text>')
-
-    def legend(self, row: int, text: str, colour: str) -> None:
-        self.label(self._xs[-1], self._ys[-1], text, (-8, 18 + 16 * row), "end", colour)
-
-    def svg(self) -> str:
-        size = f'width="{self._width}" height="{self._height}"'
-        start = (
-            f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-size="12" '
-            f'viewBox="0 0 {self._width} {self._height}" font-family="sans-serif">'
-        )
-        return "\n".join([start, *self._parts, "</svg>\n"])
+_MAX_POINTS = 1500
+_LABEL_CHARS = 44
+_BLUE, _ORANGE, _GREY, _INK = "#2563a8", "#d9730d", "#7a8594", "#1c2430"
+_COLOURS = (_BLUE, _ORANGE, "#2f8f5b", "#a23b72", "#6b5bb5", "#8a6d3b")
+MAX_LINES = len(_COLOURS)
+_STYLE: Any = {
+    **{key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"},
+    "figure.figsize": (4.6, 3.5),
+    "svg.fonttype": "none",  # The browser draws the text, in any script.
+    "svg.hashsalt": "embedcache",
+    "text.parse_math": False,
+    "font.sans-serif": ["DejaVu Sans"],
+    "axes.prop_cycle": cycler(color=_COLOURS),
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": _GREY,
+    "grid.color": "#e3e7ec",
+    "legend.frameon": False,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
+}
+_DRAWING = threading.Lock()  # matplotlib's settings are global.
 
 
-def save_plots(
-    folder: Path,
-    task: Task,
-    curves: Mapping[str, Sequence[float]],
-    results: Mapping[str, tuple[Pairs, np.ndarray]],
-) -> None:
-    if curves:
-        steps = np.arange(1, len(curves["train"]) + 1)
-        chart = _Chart("epoch or tree", steps, "loss", list(curves.values()))
-        for row, (name, curve) in enumerate(curves.items()):
-            chart.line(steps, curve, _COLOURS[row])
-            chart.dots(steps, curve, _COLOURS[row], 3 if len(curve) < 30 else 0)
-            chart.legend(row, name, _COLOURS[row])
-        (folder / "loss.svg").write_text(chart.svg(), encoding="utf-8")
-    if results:
-        name, (pairs, values) = list(results.items())[-1]
-        chart = (
-            _reliability(values, task.truth(pairs), name)
-            if task.classes
-            else _scatter(values, pairs.labels, name)
-        )
-        (folder / "predictions.svg").write_text(chart.svg(), encoding="utf-8")
+def _chart(draw: Callable[Concatenate[Any, P], None]) -> Callable[P, str]:
+    """Turn a function that draws on axes into one that returns the SVG."""
+
+    @wraps(draw)
+    def svg(*arguments: P.args, **keywords: P.kwargs) -> str:
+        with _DRAWING, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            figure, text = Figure(layout="constrained"), io.StringIO()
+            draw(figure.subplots(), *arguments, **keywords)
+            blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+            figure.savefig(text, format="svg", metadata=blank)
+        return "<svg" + text.getvalue().partition("<svg")[2]
+
+    return svg
 
 
-def _scatter(values: np.ndarray, labels: np.ndarray, name: str) -> _Chart:
-    chart = _Chart(f"label ({name})", labels, "prediction", values)
-    step, few = math.ceil(len(values) / _MAX_POINTS), len(values) < 300
-    chart.dots(labels[::step], values[::step], _COLOURS[0], *((4, 0.8) if few else (2, 0.3)))
-    return chart
+def _label(text: str, most: int = _LABEL_CHARS) -> str:
+    """One line, without its middle if it is long."""
+    text = re.sub(r"[\s\x00-\x1f\ud800-\udfff]+", " ", text)
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
 
 
-def _reliability(probabilities: np.ndarray, truth: np.ndarray, name: str) -> _Chart:
+def save_plots(folder: Path, run: Run, held: Mapping[str, HeldOut]) -> None:
+    if run.curves:
+        (folder / "loss.svg").write_text(losses(run), encoding="utf-8")
+    if held:
+        part, last = list(held.items())[-1]
+        chart = calibration(last, part) if run.classes else predictions(last, part)
+        (folder / "predictions.svg").write_text(chart, encoding="utf-8")
+
+
+@_chart
+def losses(axes: Any, run: Run) -> None:
+    for name, curve in run.curves.items():
+        axes.plot(range(1, len(curve) + 1), curve, "o-" if len(curve) < 30 else "-", label=name)
+    if kept := run.kept_epoch:
+        axes.axvline(kept, color=_GREY, linestyle="--", label=f"kept: epoch {kept}", zorder=1)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.set(xlabel="epoch" if kept else "tree", ylabel="loss")
+    axes.legend()
+
+
+@_chart
+def predictions(axes: Any, held: HeldOut, part: str) -> None:
+    step, few = math.ceil(len(held.pairs) / _MAX_POINTS), len(held.pairs) < 300
+    labels, values = held.pairs.labels[::step], held.system.outputs[::step]
+    axes.plot(*[[labels.min(), labels.max()]] * 2, color=_GREY, linewidth=1)
+    name, levels = f"label ({part})", np.unique(labels)
+    if not few and 1 < len(levels) <= 11:  # Or the dots would hide each other.
+        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, (2, len(labels)))
+        labels, name = labels + np.diff(levels).min() * jitter[0], f"label ({part}, jittered)"
+        if np.isin(values, levels).all():
+            values = values + np.diff(levels).min() * jitter[1]
+    size, alpha = (6, 0.8) if few else (3.5, 0.35)
+    axes.plot(labels, values, "o", color=_BLUE, markersize=size, alpha=alpha, markeredgewidth=0)
+    axes.set(xlabel=name, ylabel="prediction")
+
+
+@_chart
+def calibration(axes: Any, held: HeldOut, part: str) -> None:
     """How often a class is right, for each tenth of the probability that it was given."""
-    bins = np.unique((10 * probabilities.ravel()).astype(int).clip(max=9), return_inverse=True)[1]
-    xs, ys = (
-        np.bincount(bins, each.ravel()) / np.bincount(bins) for each in (probabilities, truth)
-    )
-    chart = _Chart(f"probability ({name})", [0, 1], "share that is right", [0, 1])
-    chart.line([0, 1], [0, 1], "#a9c1de")
-    chart.line(xs, ys, _COLOURS[0])
-    chart.dots(xs, ys, _COLOURS[0], 4)
-    return chart
+    shares, truth = held.system.outputs.ravel(), held.system.task.truth(held.pairs).ravel()
+    bins = (10 * shares).astype(int).clip(max=9)
+    counts = np.bincount(bins)
+    xs, ys = (np.bincount(bins, each)[counts > 0] / counts[counts > 0] for each in (shares, truth))
+    axes.plot([0, 1], [0, 1], color=_GREY, linewidth=1)
+    axes.plot(xs, ys, "o-", color=_BLUE)
+    axes.set(xlabel=f"probability ({part})", ylabel="share that is right")
 
 
-def quality_against_speed(rows: Sequence[Mapping[str, Any]], metric: str, title: str) -> str:
-    """Each encoder's best score, with its interval."""
-    speeds = [0, 1.3 * max(row["texts_per_second"] for row in rows)]
-    bounds = [value for row in rows for value in (*(row["interval"] or ()), row[metric])]
-    chart = _Chart("texts encoded a second", speeds, title, bounds, width=860)
-    for row in rows:
-        speed, value = row["texts_per_second"], row[metric]
-        chart.line([speed, speed], row["interval"] or [value, value], "#a9c1de")
-        chart.dots([speed], [value], _COLOURS[0], 5)
-        chart.label(speed, value, row["model"].rsplit("/", 1)[-1], (9, 4), "start")
-    return chart.svg()
+@_chart
+def precision_recall(
+    axes: Any, recall: np.ndarray, precision: np.ndarray, point: tuple[float, float] | None
+) -> None:
+    step = math.ceil(len(recall) / _MAX_POINTS)
+    kept = np.unique(np.r_[0 : len(recall) : step, len(recall) - 1])
+    axes.step(np.r_[0, recall[kept]], np.r_[precision[0], precision[kept]], where="pre")
+    if point:
+        axes.plot(*point, "o", color=_ORANGE, label="as predicted")
+        axes.legend(loc="lower left")
+    axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.03), ylim=(0, 1.03))
+
+
+@_chart
+def confusion(
+    axes: Any, counts: np.ndarray, rows: Sequence[str], columns: Sequence[str], names: Sequence[str]
+) -> None:
+    """Each cell is shaded by its share of its row. `names` are those of the two axes."""
+    shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
+    axes.figure.set_size_inches(4.6, max(3.5, 1.9 + 0.27 * len(rows)))
+    axes.grid(False)
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1.15, edgecolors="white", linewidth=1)
+    size = 10 if max(counts.shape) < 7 else 8
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.6 else _INK if count else "#b8c0ca"
+        place = {"ha": "center", "va": "center", "size": size}
+        axes.text(column + 0.5, row + 0.5, str(count), color=colour, **place)
+    across, down = ([_label(name, 20) for name in each] for each in (columns, rows))
+    slanted = len(across) * max(map(len, across)) > 34
+    turn = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    axes.set_xticks(np.arange(len(across)) + 0.5, across, size=size, **turn)
+    axes.set_yticks(np.arange(len(down)) + 0.5, down, size=size)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    axes.set(xlabel=names[0], ylabel=names[1], ylim=(len(rows), 0))
+
+
+@_chart
+def scores(
+    axes: Any, rows: Sequence[Mapping[str, Any]], title: str, baseline: tuple[str, float] | None
+) -> None:
+    """A dot and an interval for each `name`, `value` and `interval`. Names stand above them."""
+    axes.figure.set_size_inches(4.6, 1.1 + 0.42 * len(rows))
+    for number, row in enumerate(rows):
+        colour = _GREY if number else _BLUE
+        if row["interval"]:
+            axes.plot(row["interval"], [number] * 2, color=colour, linewidth=2)
+        axes.plot([row["value"]], [number], "o", color=colour)
+        place = {"transform": axes.get_yaxis_transform(), "size": 9}
+        axes.text(0.01, number - 0.2, _label(row["name"]), **place)
+    if baseline:
+        axes.axvline(baseline[1], color=_ORANGE, linestyle="--", label=baseline[0], zorder=1)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderpad=0)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.spines["left"].set_visible(False)
+    axes.set(xlabel=title, yticks=[], ylim=(len(rows) - 0.5, -0.75))
+
+
+@_chart
+def by_length(
+    axes: Any, bands: Sequence[str], lines: Mapping[str, Sequence[float | None]], title: str
+) -> None:
+    drawn = [axes.plot(np.array(values, float), "o-")[0] for values in lines.values()]
+    axes.set_xticks(range(len(bands)), bands, size=9)
+    axes.set(xlabel="characters", ylabel=title)
+    if len(lines) > 1:
+        axes.figure.set_figheight(3.2 + 0.22 * len(lines))
+        axes.figure.legend(drawn, map(_label, lines), loc="outside lower left", fontsize=9)
+
+
+@_chart
+def quality_against_speed(
+    axes: Any, rows: Sequence[Mapping[str, Any]], metric: str, title: str
+) -> None:
+    """Each encoder's score and interval. One that could not be timed is a dashed line."""
+    axes.figure.set_figheight(3.2 + 0.22 * len(rows))
+    drawn, names = [], []
+    for number, row in enumerate(rows):
+        speed, value, colour = row["texts_per_second"], row[metric], _COLOURS[number % MAX_LINES]
+        names.append(_label(row["model"]) + ("" if speed else " (not timed)"))
+        if not speed:
+            drawn.append(axes.axhline(value, color=colour, linestyle="--"))
+            continue
+        axes.plot([speed] * 2, row["interval"] or [value] * 2, color=colour, alpha=0.5)
+        drawn += axes.plot([speed], [value], "osD^v"[number % 5], color=colour)
+    if speeds := [row["texts_per_second"] for row in rows if row["texts_per_second"]]:
+        axes.set(xscale="log", xlim=(min(speeds) / 2, max(speeds) * 2))
+        wide = max(speeds) / min(speeds) > 20
+        axes.xaxis.set_major_locator(LogLocator(subs=(1,) if wide else (1, 2, 5)))
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.7g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.set_xticks([])
+    axes.set(xlabel="texts encoded a second", ylabel=title)
+    axes.figure.legend(drawn, names, loc="outside lower left", fontsize=9)

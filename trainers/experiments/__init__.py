@@ -1,0 +1,1 @@
+"""What `train`, `tune` and `compare` share, and what is kept of their results."""

@@ -1,0 +1,250 @@
+"""From a user's request to an experiment: its rows, its vectors and its settings, all checked."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from embedcache import Cache, InputError, Space
+from embedcache.encoders import model_files
+from embedcache.files import PathLike, check_folder
+from embedcache.tables import Reader
+from trainers.data.pairs import (
+    Data,
+    Pairs,
+    check_alike,
+    is_given,
+    read_pairs,
+    sources_of,
+    take_reader,
+)
+from trainers.data.scale import Scale
+from trainers.evaluation.weighted import choose_metric
+from trainers.experiments.columns import column_flags
+from trainers.features import spaces as choosing
+from trainers.features.inputs import Inputs
+from trainers.features.spaces import Choice
+from trainers.models.base import Context, Trainer
+from trainers.models.settings import check_suits, make_settings, trainer_class
+from trainers.runs import RUN_FILE
+from trainers.tasks import Scores, Task, task_of
+from trainers.validation import leaks
+
+log = logging.getLogger(__name__)
+
+MIN_PAIRS = 8
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The train, dev and test rows that were given, and what a run records of them."""
+
+    parts: dict[str, Pairs]
+    record: dict[str, Any]
+    columns: dict[str, Any]
+    leaks: int
+
+    @staticmethod
+    def read(
+        given: Mapping[str, Data],
+        reader: Reader,
+        target: str | None,
+        task: str | None,
+        drop_leaks: bool,
+    ) -> Dataset:
+        parts = read_parts(given, reader, target, task)
+        parts["train"], leaked = check_held_out(parts, drop_leaks)
+        record = {
+            name: {
+                "sources": list(map(str, sources_of(given[name]))),
+                "pairs": len(part),
+                "sha256": part.digest,
+            }
+            for name, part in parts.items()
+        }
+        return Dataset(parts, record, column_flags(reader, parts["train"]), leaked)
+
+    @property
+    def everything(self) -> Pairs:
+        return Pairs([row for part in self.parts.values() for row in part.rows])
+
+    def divide(self, inputs: Inputs) -> dict[str, Inputs]:
+        """The inputs of `everything`, as those of each part."""
+        ends = np.cumsum([len(part) for part in self.parts.values()])
+        sides = np.split(inputs.sides, ends[:-1])
+        return {
+            name: replace(inputs, pairs=part, sides=own)
+            for (name, part), own in zip(self.parts.items(), sides, strict=True)
+        }
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """All that decides a run, and where it goes."""
+
+    trainer: str
+    preset: str | None
+    changes: Mapping[str, Any]  # The settings that the user gave.
+    context: Context
+    metric: str
+    data: Dataset
+    spaces: list[Space]
+    inputs: dict[str, Inputs]
+    shards: Path
+    out: Path | None
+    overwrite: bool
+    command: str
+    started: float  # Of `time.monotonic`.
+
+    @property
+    def kind(self) -> type[Trainer]:
+        return trainer_class(self.trainer)
+
+    @property
+    def settings(self) -> Any:
+        return make_settings(self.trainer, self.preset, self.changes, self.data.parts["train"])
+
+    def changed(self, changes: Mapping[str, Any]) -> Experiment:
+        found = replace(self, changes={**self.changes, **changes})
+        task = task_under(changes, found.settings, self.context.task, self.data.parts["train"])
+        return replace(found, context=replace(self.context, task=task))
+
+
+def task_under(changes: Mapping[str, Any], settings: Any, task: Task, pairs: Pairs) -> Task:
+    """The task is made anew only if the changes bear on it, since that repeats its warnings."""
+    return (
+        task_of(pairs, settings)
+        if {"positive", "threshold", "min_precision"} & {*changes}
+        else task
+    )
+
+
+def prepare(
+    trainer: str,
+    train: Data,
+    dev: Data | None,
+    test: Data | None,
+    *,
+    command: str,
+    variants: Sequence[Mapping[str, Any]] = ({},),
+    out: PathLike | None = None,
+    shards: PathLike | None = None,
+    space: Sequence[str | Space] = (),
+    model: Any = None,
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    task: str | None = None,
+    target: str | None = None,
+    metric: str | None = None,
+    reader: Reader | None = None,
+    drop_leaks: bool = False,
+    encode_missing: bool = False,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: bool = False,
+    **flags: Any,
+) -> Experiment:
+    """The keywords are `train`'s. `variants` are further changes that the inputs must serve."""
+    started, kind = time.monotonic(), trainer_class(trainer)
+    base = {"model": str(model)} if model and hasattr(kind.defaults, "model") else {}
+    changes, reader = {**base, **(settings or {})}, take_reader(reader, flags)
+    for each in variants:  # A wrong setting is refused before any reading.
+        make_settings(trainer, preset, {**changes, **each})
+    given = {"train": train, "dev": dev, "test": test}
+    sources = [source for data in given.values() for source in sources_of(data)]
+    root = Cache(shards).shards
+    if out:
+        local = [model] if model and isinstance(model, str | Path) else []
+        check_folder(out, overwrite, RUN_FILE, [*sources, root, *local])
+    data = Dataset.read(given, reader, target, task, drop_leaks)
+    pairs = data.parts["train"]
+    own = task_of(pairs, make_settings(trainer, preset, changes, pairs))
+    check_suits(trainer, own, pairs.paired)
+    metric = choose_metric(metric, own, pairs)
+    if task is None and isinstance(own, Scores) and own.scale == Scale(0, 1, True):
+        log.info("The labels 0 and 1 are taken as scores. For a classifier, pass --task class.")
+
+    names = [space] if isinstance(space, str | Space) else space
+    choice = Choice(shards, names, model, flags, encode_missing, device, progress)
+    needs = {kind.needs(make_settings(trainer, preset, {**changes, **x}, pairs)) for x in variants}
+    everything, words = data.everything, None
+    spaces = choosing.choose(choice, everything, kind.many_spaces) if "vectors" in needs else []
+    inputs = choosing.gather(choice, everything, spaces, choosing.build_arguments(sources, reader))
+    if "words" in needs:
+        spaces = [choosing.word_space(choice)]
+        words = model_files.load_words(spaces[0].origin, choice.model)
+    return Experiment(
+        trainer=trainer,
+        preset=preset,
+        changes=changes,
+        context=Context(own, seed, device, words, progress=progress),
+        metric=metric,
+        data=data,
+        spaces=spaces,
+        inputs=data.divide(inputs),
+        shards=root,
+        out=Path(out) if out else None,
+        overwrite=overwrite,
+        command=command,
+        started=started,
+    )
+
+
+def describe_call(function: str, arguments: Mapping[str, Any]) -> str:
+    """A call from Python, for the record. Tables and other objects are named by their types."""
+
+    def shown(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return "{" + ", ".join(f"{k!r}: {shown(each)}" for k, each in value.items()) + "}"
+        if isinstance(value, list | tuple) and not any(isinstance(x, Mapping) for x in value):
+            return "[" + ", ".join(map(shown, value)) + "]"
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        plain = value is None or isinstance(value, str | int | float)
+        return repr(value) if plain else f"<{type(value).__name__}>"
+
+    given = {name: shown(value) for name, value in arguments.items()}
+    words = [f"{n}={text}" for n, text in given.items() if text not in ("None", "False", "[]")]
+    return f"trainers.{function}({', '.join(words)})"
+
+
+def read_parts(
+    given: Mapping[str, Data], reader: Reader, target: str | None, task: str | None
+) -> dict[str, Pairs]:
+    """The parts that are given. The training labels decide how the others are read."""
+    first = read_pairs(given["train"], reader, target, task=task)
+    return {
+        name: first if name == "train" else read_pairs(data, reader, target, task=first.task)
+        for name, data in given.items()
+        if name == "train" or is_given(data)
+    }
+
+
+def check_held_out(parts: dict[str, Pairs], drop: bool) -> tuple[Pairs, int]:
+    """Warn of leaks and other scales. Return the training pairs, and the number of leaks."""
+    pairs, total = parts["train"], 0
+    for name in [name for name in ("test", "dev") if name in parts]:
+        check_alike(parts[name], f"the {name} set", parts["train"], "the training set")
+        if found := leaks(pairs, parts[name]):
+            number = len({twin for _, twin in found})
+            total += number
+            found_in = f"{number} of the {len(parts[name])} {name} pairs are in the training data"
+            outcome = (
+                "they are dropped from it" if drop else "that inflates the score; see --drop-leaks"
+            )
+            log.warning("%s; %s.", found_in, outcome)
+            pairs = (
+                pairs.take(np.delete(np.arange(len(pairs)), [at for at, _ in found]))
+                if drop
+                else pairs
+            )
+    if len(pairs) < MIN_PAIRS:
+        raise InputError(f"there are {len(pairs)} training pairs; at least {MIN_PAIRS} are needed.")
+    return pairs, total

@@ -1,0 +1,91 @@
+"""Where a run errs: its charts, its confusions, and its scores on slices of the rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trainers.evaluation import classification
+from trainers.experiments.held_out import HeldOut
+from trainers.reports import plots, wording
+from trainers.tasks import Classes
+
+_SHOWN_CLASSES = 10
+_MIN_BAND = 15  # rows
+_MAX_BANDS = 5
+
+
+def charts(held: HeldOut, part: str) -> Iterator[tuple[str, str]]:
+    """Each chart's caption and SVG."""
+    task = held.system.task
+    if not isinstance(task, Classes):
+        yield "Predictions against labels. On the line, they agree.", plots.predictions(held, part)
+        return
+    wider = replace(task, classes=(*task.classes, *task.unseen(held.pairs.labels)))
+    truth, predicted = wider.marks(held.pairs.labels), wider.marks(held.system.predictions())
+    yield _confusion(wider, truth, predicted)
+    shares = np.pad(held.system.outputs, [(0, 0), (0, len(wider.classes) - len(task.classes))])
+    binary = (task.name, len(task.classes)) == ("class", 2)
+    asked = slice(1, 2) if binary else slice(None)
+    shares, truth, predicted = (each[:, asked].ravel() for each in (shares, truth, predicted))
+    if truth.any():
+        recall, precision = classification.precision_recall(shares, truth)
+        hits = (truth & predicted).sum()
+        point = (hits / truth.sum(), hits / predicted.sum()) if predicted.any() else None
+        which = f"of {task.classes[1]!r}" if binary else "over all the classes (micro-averaged)"
+        area = np.diff(recall, prepend=0) @ precision
+        caption = f"Precision and recall {which}. The average precision is {area:.3f}."
+        yield caption, plots.precision_recall(recall, precision, point)
+    yield "Calibration. On the line, a probability is right.", plots.calibration(held, part)
+
+
+def _confusion(task: Classes, truth: np.ndarray, predicted: np.ndarray) -> tuple[str, str]:
+    caption, shown = "Confusion matrix", np.arange(len(task.classes))
+    if cut := len(shown) > _SHOWN_CLASSES + 1:
+        errors = (truth != predicted).sum(axis=0)
+        shown = np.sort(np.argsort(-errors, kind="stable")[:_SHOWN_CLASSES])
+        caption += f" of the {len(shown)} classes with most errors, among {len(task.classes):,}"
+    names, has, said = [task.classes[n] for n in shown], truth[:, shown], predicted[:, shown]
+    if task.name == "multilabel":
+        counts = np.stack([has & said, has & ~said, ~has & said], axis=2).sum(axis=0)
+        columns, axes = ["found", "missed", "false alarm"], ["", "class"]
+        return caption + ".", plots.confusion(counts, names, columns, axes)
+    counts = has.T.astype(int) @ (np.c_[said, ~said.any(axis=1)] if cut else said)
+    columns = [*names, "(others)"] if cut else names
+    return caption + ".", plots.confusion(counts, names, columns, ["prediction", "label"])
+
+
+def confusions(held: HeldOut) -> list[list[Any]]:
+    """The commonest mistakes, where there are too many classes for the matrix to show them."""
+    task = held.system.task
+    if task.name != "class" or len(task.classes) <= _SHOWN_CLASSES + 1:
+        return []
+    couples = zip(held.pairs.labels, held.system.predictions(), strict=True)
+    wrong = Counter(each for each in couples if each[0].casefold() != each[1].casefold())
+    return [[*couple, count] for couple, count in wrong.most_common(_SHOWN_CLASSES)]
+
+
+def class_rows(classes: dict[str, Any]) -> list[list[Any]]:
+    """The worst first."""
+    return [
+        [name, own["n"], *(wording.figure(own[key]) for key in ("precision", "recall", "f1"))]
+        for name, own in sorted(classes.items(), key=lambda item: item[1]["f1"])
+    ]
+
+
+def length_bands(held: HeldOut) -> dict[str, np.ndarray]:
+    """The rows in up to five bands of about equal size, by their length."""
+    lengths = held.lengths
+    count = min(_MAX_BANDS, max(2, len(lengths) // _MIN_BAND))
+    edges = np.quantile(lengths, np.arange(1, count) / count, method="lower")
+    band = np.searchsorted(np.unique(edges), lengths)
+    found = [np.flatnonzero(band == number) for number in np.unique(band)]
+    return {f"{lengths[rows].min()}–{lengths[rows].max()}": rows for rows in found}
+
+
+def score_on(held: HeldOut, rows: np.ndarray, metric: str) -> float | None:
+    return held.system.take(rows).score(held.pairs.take(rows)).get(metric)

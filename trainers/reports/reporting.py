@@ -1,0 +1,277 @@
+"""`report`: one page about one or several runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from embedcache import InputError, UsageError
+from embedcache.files import PathLike, check_output, staged
+from trainers.evaluation import intervals
+from trainers.evaluation.weighted import merit
+from trainers.experiments.held_out import HeldOut
+from trainers.experiments.listing import PARTS, describe, find_runs
+from trainers.reports import pages, wording
+from trainers.reports.wording import LEVEL, TITLES, figure
+from trainers.runs import RUN_FILE, Run
+
+_MAX_GROUPS = 60
+_OPEN_RUNS = 3  # With more runs than this, only the first is unfolded.
+
+
+@dataclass(frozen=True)
+class _Entry:
+    name: str
+    run: Run
+    about: dict[str, Any]  # As `list_runs` gives it.
+    held: dict[str, HeldOut]
+
+
+def report(
+    runs: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    metric: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write a self-contained HTML page about runs, or about all those in a folder.
+
+    Runs that were scored on the same rows are ranked by `metric`, and tested against the best.
+    Return the page's `conclusion`, and those rankings as `comparisons`. No data or cache is read.
+    """
+    if Path(out).suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{out} does not end in .html; name it so.")
+    paths = _paths([runs] if isinstance(runs, str | os.PathLike) else runs)
+    check_output(out, overwrite)
+    entries = _entries(paths)
+    comparisons = _compare(entries, metric)
+    conclusion = _conclude(comparisons, entries)
+    ranked = [row["name"] for each in comparisons for row in each["runs"]]
+    named = {entry.name: entry for entry in entries}
+    order = [named[name] for name in dict.fromkeys([*ranked, *named])]
+    page = pages.render(
+        "runs.html",
+        title=f"Run {entries[0].name}" if len(entries) == 1 else f"{len(entries)} runs compared",
+        conclusion=conclusion,
+        sections=[_section(each, named) for each in comparisons],
+        runs=[_details(entry) for entry in order],
+        unfolded=len(order) if len(order) <= _OPEN_RUNS else 1,
+    )
+    with staged(out) as draft:
+        draft.write_bytes(page)
+    return {"out": str(out), "conclusion": conclusion, "comparisons": comparisons}
+
+
+def _paths(given: Sequence[PathLike]) -> list[Path]:
+    found: dict[Path, Path] = {}
+    for folder in map(Path, given):
+        inside = [folder] if (folder / RUN_FILE).exists() else list(find_runs(folder))
+        for path in inside or [folder]:  # `Run.read` says what is wrong with it.
+            found.setdefault(path.resolve(), path)
+    if not found:
+        raise InputError("no run was given; name the --out folder of `embedcache train`.")
+    return list(found.values())
+
+
+def _entries(paths: list[Path]) -> list[_Entry]:
+    runs = [Run.read(path, model=False) for path in paths]
+    whole = [Path(os.path.abspath(path)) for path in paths]
+    shared = os.path.commonpath([path.parent for path in whole])
+    entries = []
+    for path, run, about in zip(whole, runs, describe(paths, runs), strict=True):
+        held = {part: each for part in run.metrics if (each := HeldOut.read(path, run, part))}
+        entries.append(_Entry(path.relative_to(shared).as_posix(), run, about, held))
+    return entries
+
+
+def _compare(entries: list[_Entry], metric: str | None) -> list[dict[str, Any]]:
+    """One ranking for each set of scored rows: those with most runs first, and test before dev."""
+    sets: dict[tuple[str, str], list[_Entry]] = {}
+    for part in reversed(PARTS):
+        for entry in [entry for entry in entries if part in entry.about]:
+            sets.setdefault((part, entry.about[part]["rows"]), []).append(entry)
+    ordered = sorted(sets.items(), key=lambda item: -len(item[1]))
+    return [_rank(part, own, metric or own[0].run.metric(part)) for (part, _), own in ordered]
+
+
+def _rank(part: str, entries: list[_Entry], metric: str) -> dict[str, Any]:
+    for entry in entries:
+        if metric not in (has := [name for name in TITLES if name in entry.about[part]]):
+            raise UsageError(f"{entry.name} has no {metric!r}; pass --metric {' or '.join(has)}.")
+    entries = sorted(entries, key=lambda entry: -merit(metric, entry.about[part][metric]))
+    held = {entry.name: entry.held[part] for entry in entries if part in entry.held}
+    draws, first = {}, next(iter(held.values()), None)
+    if first:
+        systems, count = [[x.system] for x in held.values()], len(first.pairs)
+        resamples = intervals.usual_resamples(count)
+        found = intervals.resample(metric, systems, first.pairs, first.units, resamples)
+        draws = {} if found is None else dict(zip(held, found, strict=True))
+    rows, best = [], draws.get(entries[0].name)
+    for entry in entries:
+        scores, own = entry.about[part], draws.get(entry.name)
+        row = {"name": entry.name, "run": entry.about["run"], "value": scores[metric]}
+        row["interval"] = scores.get("interval") if scores["metric"] == metric else None
+        row["gap_interval"] = row["p_vs_best"] = None
+        if own is not None:
+            row["interval"] = held[entry.name].interval(metric, own)
+            if best is not None and own is not best:
+                row["gap_interval"] = intervals.gain(metric, own, best)
+                row["p_vs_best"] = intervals.p_value(best, own)
+        rows.append(row)
+    scores = entries[0].about[part]
+    return {"part": part, "rows": scores["rows"], "n": scores["n"], "metric": metric, "runs": rows}
+
+
+def _conclude(comparisons: list[dict[str, Any]], entries: list[_Entry]) -> list[str]:
+    if not comparisons:
+        return ["No run has a dev or test score. Train with --cv, --dev or --test."]
+    main = comparisons[0]
+    (best, *rest), part, metric = main["runs"], main["part"], main["metric"]
+    named = {entry.name: entry for entry in entries}
+    bounds = f" (95% interval {wording.span(best['interval'])})" if best["interval"] else ""
+    score = f"{TITLES[metric]} {figure(best['value'])}{bounds} on {main['n']:,} {part} rows"
+    lead = f"is the best of {1 + len(rest)} runs, with" if rest else "has"
+    lines = [f"{best['name']} {lead} {score}."]
+    if not rest and len(entries) > 1:
+        lines.insert(0, "No two of these runs were scored on the same rows, so none is ranked.")
+        lines.insert(
+            1, "To compare them, train them with one --test, or with --cv on one data set."
+        )
+        return lines[:2]
+    tested = [row for row in rest if row["p_vs_best"] is not None]
+    if close := [row["name"] for row in tested if row["p_vs_best"] >= LEVEL]:
+        lines.append(f"These rows cannot tell it from {_some(close)}.")
+    if behind := [row["name"] for row in tested if row["p_vs_best"] < LEVEL]:
+        lines.append(f"It is clearly ahead of {_some(behind)}.")
+    if untested := [row["name"] for row in rest if row["p_vs_best"] is None]:
+        lines.append(f"It could not be tested against {_some(untested)}.")
+    scores = named[best["name"]].about[part]
+    if "baseline" in scores:
+        by = "It" if scores["metric"] == metric else f"By {TITLES[scores['metric']]}, it"
+        lines.append(f"{by} is {wording.against_baseline(scores)}.")
+    if "reason" in scores:
+        lines.append(f"Note that {scores['reason']}.")
+    if rest and part == "test":
+        lines.append("A run that is picked by its test score is flattered by it; pick by dev.")
+    if apart := [name for name in named if name not in {row["name"] for row in main["runs"]}]:
+        lines.append(f"Not scored on these rows, and so not ranked with it: {_some(apart)}.")
+    return lines
+
+
+def _some(names: list[str], most: int = 6) -> str:
+    names = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, Any]:
+    from trainers.reports import errors, plots
+
+    part, metric, rows = comparison["part"], comparison["metric"], comparison["runs"]
+    entries, title = [named[row["name"]] for row in rows], TITLES[metric]
+    header, cells, notes = ["run", title, "95% interval"], [], dict[str, None]()
+    if several := len(rows) > 1:
+        header += ["against the best", "p"]
+    for row, entry in zip(rows, entries, strict=True):
+        scores = entry.about[part]
+        line = [row["name"], figure(row["value"]), wording.span(row["interval"])]
+        if several:
+            gap = "best" if row is rows[0] else wording.span(row["gap_interval"], "+")
+            line += [gap, wording.chance(row["p_vs_best"])]
+        if scores["metric"] == metric and "baseline" in scores:
+            line += [figure(scores["baseline"]), wording.chance(scores["p_vs_baseline"])]
+        else:
+            line += ["-", "-"]
+        cells.append([*line, wording.settings(entry.about["differs"])][: len(header) + 2 + several])
+        if "reason" in scores:
+            notes[f"{entry.name}: {scores['reason']}."] = None
+        if part not in entry.held:
+            notes[f"{entry.name} holds no predictions, as a bundle or an older run."] = None
+    header += ["baseline", "p vs baseline", *(["differs in"] if several else [])]
+    top, baseline = entries[0].about[part], None
+    if top["metric"] == metric and "baseline" in top:
+        baseline = f"baseline: {top['baseline_name']}", top["baseline"]
+    defined = [row for row in rows if row["value"] is not None]
+    origins = ", or ".join(dict.fromkeys(wording.origin(each.about[part]) for each in entries))
+    section = {
+        "title": f"{part.capitalize()} scores on rows {comparison['rows']}",
+        "about": f"{comparison['n']:,} rows, {origins}."
+        + (f" Resampled by {top['resampled_by']}." if top.get("interval") else ""),
+        "scores": (header, cells),
+        "notes": list(notes),
+        "chart": plots.scores(defined, title, baseline) if defined else None,
+        "groups": _by_group(entries, part, metric),
+        "lengths": None,
+        "metric": title,
+    }
+    if held := {entry.name: entry.held[part] for entry in entries if part in entry.held}:
+        bands = errors.length_bands(next(iter(held.values())))
+        lines = {
+            name: [errors.score_on(own, band, metric) for band in bands.values()]
+            for name, own in held.items()
+        }
+        table = [["(rows)", *(f"{len(band):,}" for band in bands.values())]]
+        table += [[name, *map(figure, values)] for name, values in lines.items()]
+        drawn = dict(list(lines.items())[: plots.MAX_LINES])
+        section["lengths"] = ["characters", *bands], table
+        section["length_chart"] = plots.by_length(list(bands), drawn, title)
+    return section
+
+
+def _by_group(entries: list[_Entry], part: str, metric: str) -> Any:
+    """The best run's worst groups first."""
+    groups = [entry.run.metrics[part].get("groups", {}) for entry in entries]
+    names = sorted(groups[0], key=lambda name: merit(metric, groups[0][name].get(metric)))
+    rows = [
+        [name, f"{groups[0][name]['n']:,}", *(figure(own[name].get(metric)) for own in groups)]
+        for name in names[:_MAX_GROUPS]
+    ]
+    header = ["group", "rows", *(entry.name for entry in entries)]
+    return {"table": (header, rows), "hidden": len(names) - len(rows)} if rows else None
+
+
+def _details(entry: _Entry) -> dict[str, Any]:
+    from trainers.reports import errors, plots
+
+    run, charts = entry.run, list[tuple[str, str]]()
+    sources = ", ".join(run.data["train"]["sources"]) or "data in memory"
+    facts = {
+        "Trainer": run.trainer + (f", with the preset {run.preset}" if run.preset else ""),
+        "Encoder": "; ".join(map(str, run.spaces)) or run.encoder,
+        "Trained on": f"{run.data['train']['pairs']:,} rows of {sources}",
+        "Made": run.created and f"{run.created.replace('T', ' ')}, in {run.seconds:.1f} s",
+        "Command": run.command,
+        "Settings": wording.settings(run.settings),
+        "Signature": run.signature,
+    }
+    part = next((part for part in reversed(PARTS) if part in run.metrics), None)
+    if held := entry.held.get(part or ""):
+        charts += errors.charts(held, part or "")
+    if run.curves:
+        kept = f" Epoch {run.kept_epoch} was kept." if run.kept_epoch else ""
+        charts.append((f"Loss in training.{kept}", plots.losses(run)))
+    metrics = [name for name in TITLES if any(name in own for own in run.metrics.values())]
+    scores = [
+        [name, f"{own['n']:,}", *(figure(own.get(metric)) for metric in metrics)]
+        for name, own in run.metrics.items()
+    ]
+    tried = run.tuned or run.tried
+    columns = [name for name in (tried[0] if tried else ()) if name in (*TITLES, "weight")]
+    trials = [
+        [f"{row.get('trainer', '')} {wording.settings(row['set'])}"]
+        + [figure(row.get(name)) for name in columns]
+        for row in tried
+    ]
+    return {
+        "name": entry.name,
+        "part": part,
+        "facts": {name: value for name, value in facts.items() if value},
+        "scores": (["", "rows", *map(TITLES.get, metrics)], scores),
+        "charts": charts,
+        "classes": errors.class_rows(run.metrics.get(part or "", {}).get("classes", {})),
+        "confusions": errors.confusions(held) if held else [],
+        "worst": pages.worst_rows(held.worst()) if held else [],
+        "tried": (["settings", *(TITLES.get(name, name) for name in columns)], trials),
+    }

@@ -1,0 +1,68 @@
+"""How scores and settings are put into words, in the terminal and on a page."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+LEVEL = 0.05
+TITLES = {
+    "spearman": "Spearman",
+    "pearson": "Pearson",
+    "mse": "MSE",
+    "alpha": "Alpha",
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro-F1",
+    "micro_f1": "Micro-F1",
+    "f1": "F1",
+    "log_loss": "Log loss",
+}
+
+
+def figure(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "-"
+    return f"{value:{sign}.1e}" if 0 < abs(value) < 1e-4 else f"{value:{sign}.3f}"
+
+
+def span(bounds: Sequence[float] | None, sign: str = "") -> str:
+    return " to ".join(figure(bound, sign) for bound in bounds) if bounds else "-"
+
+
+def chance(p: float | None) -> str:
+    return "-" if p is None else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def settings(values: Mapping[str, Any]) -> str:
+    """As `--set` takes them."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return ",".join(map(text, value))
+        if isinstance(value, float):
+            return f"{value:.12g}"
+        return str(value).lower() if isinstance(value, bool | None) else str(value)
+
+    return " ".join(f"{name}={text(value)}" for name, value in values.items())
+
+
+def against_baseline(scores: Mapping[str, Any]) -> str:
+    """Such as: better than the cosine's 0.819 (gain +0.015 to +0.031, p = 0.002)."""
+    name = scores["baseline_name"]
+    baseline = f"the {name}'s {figure(scores['baseline'])}"
+    if (p := scores["p_vs_baseline"]) is None:
+        return f"beside {baseline}, with too few independent rows for a test"
+    gain = scores["gain_interval"]
+    if p >= LEVEL:
+        verdict = "within the noise of"
+    else:
+        verdict = "better than" if sum(gain) > 0 else "worse than"
+    return f"{verdict} {baseline} (gain {span(gain, '+')}, p = {chance(p)})"
+
+
+def origin(scores: Mapping[str, Any]) -> str:
+    """How a dev score's rows were held out."""
+    if (by := scores.get("split_by", "given")) == "given":
+        return "as given"
+    return f"{scores['folds']} folds, split by {by}" if "folds" in scores else f"split by {by}"
