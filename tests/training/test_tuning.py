@@ -1,0 +1,120 @@
+"""`tune`, and the settings and prompts of `compare`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import labelled
+import pytest
+from helpers import cli, related_pairs, write_csv
+from labelled import BAG
+
+import trainers
+from embedcache import UsageError
+from trainers import Scorer
+from trainers.experiments import searches
+from trainers.features.extraction import Features
+from trainers.models import TRAINERS, suits
+from trainers.models.settings import make_settings
+
+CACHED = {"model": BAG, "encode_missing": True, "cv": 3}
+SCORED = labelled.pairs(90, 1, "score")
+EVERY_KIND = pytest.mark.parametrize(
+    ("make", "task"),
+    [(m, t) for m in (labelled.texts, labelled.pairs) for t in ("score", "class", "multilabel")],
+)
+
+
+@EVERY_KIND
+def test_a_trial_scores_as_train_does_and_the_best_is_an_ordinary_run(make, task):
+    rows = make(75, 1, task)
+    tuned = trainers.tune("linear", rows, search={"penalty": [1e5, 0.5]}, **CACHED)
+    trained = trainers.train("linear", rows, settings={"penalty": 0.5}, **CACHED)
+    metric = trained["dev"]["metric"]
+    assert tuned["best"] == {"penalty": 0.5} and tuned["signature"] == trained["signature"]
+    assert tuned["tuned"][0][metric] == tuned["dev"][metric] == trained["dev"][metric]
+    assert "flatters" in tuned["dev"]["reason"]
+    scores = [trainers.evaluate(each["run"], rows, model=BAG) for each in (tuned, trained)]
+    assert scores[0] == scores[1]
+
+
+@pytest.mark.parametrize(("trainer", "name"), [("kernel", "gamma"), ("mlp", "learning_rate")])
+def test_each_folds_features_are_made_once_and_change_no_score(trainer, name, monkeypatch):
+    calls, fit = [], Features.fit
+    monkeypatch.setattr(Features, "fit", lambda *given: calls.append(1) or fit(*given))
+    search = {name: [0.01, 0.1], "features": ["cosine,learned", "topic,diff"]}
+    tuned = trainers.tune(trainer, SCORED, search=search, **CACHED)["tuned"]
+    assert (len(tuned), len(calls)) == (4, 2 * 3 + 1)
+    for row in tuned:
+        alone = trainers.train(trainer, SCORED, settings=row["set"], **CACHED)
+        assert row["spearman"] == pytest.approx(alone["dev"]["spearman"])
+
+
+def test_neither_the_dev_nor_the_test_set_chooses():
+    other = labelled.pairs(40, 2, "score")
+    upside_down = [row | {"label": 5 - row["label"]} for row in other]
+    search = {"features": ["length", "overlap"]}
+    for held in (other, upside_down):
+        report = trainers.tune("linear", SCORED, held, held, search=search, **CACHED)
+        assert report["best"] == {"features": ("overlap",)} and report["dev"]["n"] == 40
+    assert report["test"]["spearman"] < -0.5
+
+
+def test_a_spent_budget_leaves_the_defaults_and_a_set_value_is_not_searched():
+    report = trainers.tune("linear", SCORED, budget=0, **CACHED)
+    assert len(report["tuned"]) == 1 and report["untried"] > 10
+    assert report["signature"] == trainers.train("linear", SCORED, **CACHED)["signature"]
+    tuned = trainers.tune("linear", SCORED, settings={"penalty": 7}, **CACHED)["tuned"]
+    assert len(tuned) == 3 and all(list(row["set"]) == ["features"] for row in tuned)
+
+
+@EVERY_KIND
+def test_every_trainer_has_a_default_search_of_settings_that_it_takes(make, task):
+    pairs = trainers.read_pairs(make(30, 1, task))
+    for name in [name for name in TRAINERS if suits(name, task, 2, pairs.paired)]:
+        search = searches.default_search(name, make_settings(name, None, {}, pairs), pairs)
+        assert len({make_settings(name, None, x, pairs) for x in searches.grid(search, 0)}) > 1
+
+
+def test_tune_on_the_command_line_goes_on_after_a_setting_that_fails():
+    tune = ["tune", "linear", "--train", write_csv("a.csv", related_pairs(60, 1)), "--cv", 2]
+    tries = ["--try", "features=overlap,length", "--try", "features=words", "--try", "penalty=1,9"]
+    done = cli(*tune, *tries, "--try", "penalty=1.0", "--out", "run")
+    assert done.err.count("failed: only kernel") == 2 and "The best is features=over" in done.out
+    assert len(json.loads(Path("run/run.json").read_text())["tuned"]) == 4
+    for flags, reason in (
+        ("--try penalty=1,x", "penalty is 'x'"),
+        ("--try nope=1", "no setting 'nope'"),
+        ("--try penalty", "write it as KEY=VALUE"),
+        ("--try penalty=1 --set penalty=2", "both set and searched"),
+        ("--try features=words", "only kernel"),
+    ):
+        assert reason in cli(*tune, *flags.split(), code=2).err
+
+
+@EVERY_KIND
+def test_compare_saves_its_winner(make, task):
+    rows = make(60, 1, task)
+    report = trainers.compare([BAG], [], rows, out="out", cv=2, settings={"penalty": 0.5})
+    best, metric = report["results"][0], report["metric"]
+    [run] = trainers.list_runs("out")
+    assert (run["run"], run["trainer"]) == (report["run"], best["trainer"])
+    assert run["dev"][metric] == best[metric] and report["settings"]["linear"] == {"penalty": 0.5}
+    assert trainers.evaluate(report["run"], rows, model=BAG)[metric] > 0.7
+
+
+def test_compare_takes_features_and_prompts_and_times_a_cached_encoder(bert, corpus):
+    shutil.copytree(corpus / "shards", "shards")
+    shutil.copytree(bert, "twin")
+    data = write_csv("a.csv", related_pairs(240, seed=1)[:41])
+    words = ["compare", "--model", bert, "--model", "twin", "--train", data, "--cv", 2, "--json"]
+    words += ["--features", "cosine,standard", "--set", "linear.penalty=3", "--out"]
+    done = cli(*words, "out", "--model-prompt", "twin=q=a: ", "--model-prompt", "twin=ban ")
+    rows, page = done.json["results"], Path("out/report.html").read_text()
+    assert {row["prompt"] for row in rows} == {"", "q=a: ", "ban "} and len(rows) == 6
+    assert f"Timing {bert}" in done.err and all(row["texts_per_second"] > 0 for row in rows)
+    assert done.json["settings"]["cosine"] == {} and "features=cosine,standard penalty=3" in page
+    assert Scorer.load("out/best")._run.spaces[0].id == rows[0]["space"]
+    assert "not compared" in cli(*words, "x", "--model-prompt", "other=q", code=2).err
+    with pytest.raises(UsageError, match="no setting 'depth'"):
+        trainers.compare([bert], [], data, out="x", settings={"depth": 2})
