@@ -185,7 +185,7 @@ class Scorer:
         cached_only: bool = False,
         columns: dict[str, Any] | None = None,
     ) -> np.ndarray:
-        if columns or in_memory(pairs):
+        if columns:
             reader = take_reader(None, dict(columns or {}), only=True)
             pairs = read_pairs(pairs, self._reader(reader, pairs), labels=False)
         blocks = [self._trainer.predict(each) for each in self._blocks(pairs, group, cached_only)]
@@ -215,7 +215,7 @@ class Scorer:
         if isinstance(pairs, str):
             raise InputError(f"expected a list, got the text {pairs[:40]!r}; put it in one.")
         if in_memory(pairs):
-            pairs = read_pairs(pairs, labels=False)
+            pairs = read_pairs(pairs, self._reader(Reader(), pairs), labels=False)
         elif not isinstance(pairs, Pairs):
             pairs = Pairs.of(list(pairs))
         if pairs and pairs.paired != self._run.paired:

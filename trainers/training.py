@@ -170,8 +170,9 @@ def _score(
             fitted.task.warn_of_unseen(inputs.pairs, f"the {name} set")
             found[name] = inputs, System(fitted.task, fitted.predict(inputs))
     held = {name: HeldOut.of(inputs.pairs, system) for name, (inputs, system) in found.items()}
+    folds = {"dev": validation.split.parts} if validation and validation.rows.all() else {}
     metrics = {
-        name: each.scores(experiment.metric, cosines_of(found[name][0]))
+        name: each.scores(experiment.metric, cosines_of(found[name][0]), folds.get(name))
         for name, each in held.items()
     }
     if dev := metrics.get("dev"):

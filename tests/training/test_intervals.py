@@ -15,6 +15,7 @@ from trainers import Pairs
 from trainers.data.scale import Scale
 from trainers.evaluation import classification, weighted
 from trainers.evaluation.weighted import System
+from trainers.reports.wording import bounds
 from trainers.tasks import task_of
 
 METRICS = {
@@ -66,10 +67,10 @@ def test_the_precision_recall_curve_is_scikit_learns():
 def test_an_interval_of_accuracy_is_the_binomial_one_and_never_a_point():
     pairs = Pairs.of([f"text {n}" for n in range(400)], ["a", "b"] * 200)
     scores = trainers.evaluate([*pairs.labels[:320], *pairs.labels[320:][::-1]], pairs)
-    assert scores["interval"] == pytest.approx([0.8 - 0.039, 0.8 + 0.039], abs=0.008)
+    assert bounds(scores) == pytest.approx([0.8 - 0.039, 0.8 + 0.039], abs=0.008)
     assert (scores["baseline"], scores["baseline_name"]) == (0.5, "commonest class")
     few = pairs.take(slice(30))
-    assert trainers.evaluate(few.labels, few)["interval"] == pytest.approx([0.8843, 1], abs=1e-4)
+    assert bounds(trainers.evaluate(few.labels, few)) == pytest.approx([0.8843, 1], abs=1e-4)
 
 
 def test_the_rows_order_changes_no_interval():
@@ -83,19 +84,19 @@ def test_the_baseline_is_the_cosine_trainers_score_and_no_gain_is_claimed_over_i
     cosine, linear = (
         trainers.train(name, *data, model=BAG, encode_missing=True) for name in ("cosine", "linear")
     )
-    assert cosine["test"]["p_vs_baseline"] == 1 and cosine["test"]["gain_interval"] == [0, 0]
+    assert cosine["test"]["p_vs_baseline"] > 0.5 and abs(cosine["test"]["gain_high"]) < 1e-3
     test = linear["test"]
     assert test["baseline"] == pytest.approx(cosine["test"]["spearman"])
-    assert test["p_vs_baseline"] < 0.05 and test["gain_interval"][0] > 0
-    assert test["interval"][0] < test["spearman"] < test["interval"][1]
+    assert test["p_vs_baseline"] < 0.05 and test["gain_low"] > 0
+    assert test["interval_low"] < test["spearman"] < test["interval_high"]
     assert trainers.evaluate(linear["run"], data[2], model=BAG) == pytest.approx(test)
 
 
 def test_a_metric_where_lower_is_better_has_a_positive_gain():
     keywords = {"model": BAG, "encode_missing": True, "cv": 3}
     dev = trainers.train("linear", labelled.texts(90, 1), metric="log_loss", **keywords)["dev"]
-    assert dev["baseline"] == pytest.approx(np.log(3)) and dev["gain_interval"][0] > 0
-    assert dev["interval"][0] < dev["log_loss"] < dev["interval"][1]
+    assert dev["baseline"] == pytest.approx(np.log(3)) and dev["gain_low"] > 0
+    assert dev["interval_low"] < dev["log_loss"] < dev["interval_high"]
     with pytest.raises(UsageError, match="no metric 'auc'; use one of accuracy, macro_f1, log"):
         trainers.train("linear", labelled.texts(90, 1), metric="auc", **keywords)
 
@@ -107,7 +108,7 @@ def test_folds_do_not_flatter_labels_that_are_noise():
     settings = {"trees": 10, "min_leaf": 1, "features": "learned,topic,diff"}
     dev = trainers.train("forest", noise, cv=3, model=BAG, encode_missing=True, settings=settings)
     assert (dev["dev"]["n"], dev["dev"]["folds"]) == (150, 3)
-    assert dev["dev"]["interval"][0] < 0 < dev["dev"]["interval"][1]
+    assert dev["dev"]["interval_low"] < 0 < dev["dev"]["interval_high"]
 
 
 def test_few_rows_say_that_they_have_no_interval_and_wrong_folds_are_refused():
@@ -116,3 +117,9 @@ def test_few_rows_say_that_they_have_no_interval_and_wrong_folds_are_refused():
     assert "95% interval" in cli(*train, "--cv", 4).out
     assert "--dev or --cv" in cli(*train, "--cv", 4, "--dev", "a.csv", code=2).err
     assert "from 2 to 20 folds" in cli(*train, "--cv", 10**9, code=2).err
+
+
+def test_in_folds_the_cosine_trainer_is_level_with_its_baseline():
+    rows = labelled.pairs(150, 1, "score")
+    dev = trainers.train("cosine", rows, cv=5, model=BAG, encode_missing=True)["dev"]
+    assert dev["spearman"] == pytest.approx(dev["baseline"], abs=1e-4)

@@ -15,6 +15,7 @@ from labelled import BAG
 
 import trainers
 from trainers import Scorer
+from trainers.reports.wording import bounds
 
 ROWS = related_pairs(80, seed=3)
 CACHED = {"model": BAG, "encode_missing": True}
@@ -111,7 +112,7 @@ def test_a_report_concludes_from_the_runs_alone(make, task):
         "These rows cannot tell it from twin.",
         "It is clearly ahead of poor.",
     ]
-    assert report["comparisons"][0]["runs"][0]["interval"] == pytest.approx(good["interval"])
+    assert report["comparisons"][0]["runs"][0]["interval"] == pytest.approx(bounds(good))
     page = Path("page.html").read_text()
     wanted = ["by group", "by length", "The worst rows"]
     wanted += ["against labels"] if task == "score" else ["Confusion matrix", "Precision and rec"]

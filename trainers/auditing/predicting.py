@@ -11,6 +11,7 @@ import numpy as np
 from embedcache import EmbedcacheError, InputError
 from embedcache.tables import Reader
 from trainers.data.pairs import Pairs, read_pairs
+from trainers.experiments.preparing import MIN_PAIRS
 from trainers.features import spaces as choosing
 from trainers.features.inputs import Inputs
 from trainers.features.sample import Sample
@@ -19,7 +20,6 @@ from trainers.models.linear import Linear
 from trainers.models.settings import make_settings
 from trainers.scoring import Scorer
 from trainers.tasks import Classes, Task, task_of
-from trainers.training import MIN_PAIRS
 from trainers.validation import assign_folds, pair_keys
 
 log = logging.getLogger(__name__)

@@ -94,7 +94,7 @@ def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def _verdict(scores: Mapping[str, Any]) -> str:
-    metric, bounds = scores["metric"], scores["interval"]
+    metric, bounds = scores["metric"], wording.bounds(scores)
     interval = f"95% interval {wording.span(bounds)}" if bounds else "no interval"
     value = wording.figure(scores.get(metric))
     return f"{metric} {value} ({interval}), {wording.against_baseline(scores)}"

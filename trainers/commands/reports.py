@@ -43,7 +43,7 @@ def _table(found: list[dict[str, Any]]) -> str:
             return [None] * 3
         name = f" {scores['metric']}" if len(metrics) > 1 else ""
         value = wording.figure(scores[scores["metric"]]) + name
-        return [value, wording.span(scores.get("interval")), scores["rows"]]
+        return [value, wording.span(wording.bounds(scores)), scores["rows"]]
 
     rows = [
         [

@@ -12,7 +12,15 @@ from embedcache import InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.tables import Reader
 from trainers.data.classes import class_name, class_names, in_order, names_in
-from trainers.data.pairs import Data, Pairs, _labelled, read_pairs, take_reader
+from trainers.data.pairs import (
+    Data,
+    Pairs,
+    check_labelling,
+    read_pairs,
+    read_rows,
+    take_reader,
+    to_pairs,
+)
 from trainers.evaluation import predictions as files
 from trainers.evaluation.weighted import System, choose_metric
 from trainers.experiments.baselines import cosines_of
@@ -74,10 +82,14 @@ def _of_run(
     if task not in (None, own.name):
         raise UsageError(f"the run's task is {own.name}; drop --task.")
     reader = scorer._reader(reader, data, labels=True)
-    pairs = read_pairs(data, reader, target, task=own.name)
-    # Only now is it known which of the run's flags fit the data.
-    if target is None and _target_of(scorer, reader) not in (None, pairs.target):
-        pairs = _labelled(pairs.rows, reader, run.target, "the data", own.name)
+    check_labelling(target, task)
+    found = read_rows(data, reader, True)  # Only then is it known which of the run's flags fit.
+    target = target or _target_of(scorer, reader)
+    parts = [
+        rows if isinstance(rows, Pairs) else to_pairs(rows, name, reader, target, True, own.name)
+        for name, rows in found
+    ]
+    pairs = read_pairs(parts, reader, target, task=own.name)
     own.warn_of_unseen(pairs, "the data")
     metric = choose_metric(metric, own, pairs) if metric else run.metric([*run.metrics, ""][0])
     blocks = [(scorer._trainer.predict(x), cosines_of(x)) for x in scorer._blocks(pairs, None)]

@@ -11,6 +11,7 @@ from trainers.features.lexical import whitespace_dice
 from trainers.features.vectors import PairedVectors
 from trainers.models.base import apply_line, fit_line
 from trainers.tasks import Classes, Task
+from trainers.validation import out_of_fold
 
 
 def cosines_of(inputs: Inputs) -> np.ndarray | None:
@@ -21,8 +22,13 @@ def cosines_of(inputs: Inputs) -> np.ndarray | None:
     return np.mean(each, axis=0, dtype=float)
 
 
-def baseline(task: Task, pairs: Pairs, cosines: np.ndarray | None) -> tuple[str, System]:
-    """Its name and its outputs. It is fitted to the scored rows, so it never flatters a gain."""
+def baseline(
+    task: Task, pairs: Pairs, cosines: np.ndarray | None, folds: np.ndarray | None
+) -> tuple[str, System]:
+    """Its name and its outputs. It is fitted to the scored rows, so it never flatters a gain.
+
+    Joining the predictions of several `folds` costs a little, so a line is then fitted in them too.
+    """
     if isinstance(task, Classes):
         shares = task.truth(pairs).mean(axis=0)
         commonest = task.classes[shares.argmax()]
@@ -33,9 +39,14 @@ def baseline(task: Task, pairs: Pairs, cosines: np.ndarray | None) -> tuple[str,
     name, values = "cosine", cosines
     if values is None:
         name, values = "word overlap", np.array([whitespace_dice(*row.texts) for row in pairs.rows])
+    labels, weights = pairs.labels, pairs.weights
+
+    def fit_predict(own: np.ndarray, held: np.ndarray) -> np.ndarray:
+        return apply_line(fit_line(values[own], labels[own], weights[own]), values[held])
+
+    if folds is not None:
+        return name, System(task, out_of_fold(folds, fit_predict))
     outputs = np.empty(len(pairs))
-    for group in np.unique(pairs.groups):  # As they are scored.
-        own = pairs.groups == group
-        line = fit_line(values[own], pairs.labels[own], np.ones(own.sum()))
-        outputs[own] = apply_line(line, values[own])
+    for own in (pairs.groups == group for group in np.unique(pairs.groups)):  # As they are scored.
+        outputs[own] = fit_predict(own, own)
     return name, System(task, outputs)

@@ -13,7 +13,7 @@ from hashlib import sha256
 from typing import Any
 
 import embedcache
-from embedcache import EmbedcacheError, Space, UsageError
+from embedcache import CustomEncoder, EmbedcacheError, Space, UsageError
 from embedcache.files import PathLike, staged, user_cache
 from embedcache.keys import Entry
 from trainers.data.pairs import Pairs
@@ -83,7 +83,9 @@ def encoders(
     """One for each model, or for each of its own prompts."""
 
     def name_of(model: Any) -> str:
-        return os.fspath(model) if isinstance(model, str | os.PathLike) else model.name
+        if isinstance(model, str | os.PathLike):
+            return os.fspath(model)
+        return model.origin.name if isinstance(model, CustomEncoder) else model.name
 
     named = {name_of(model): model for model in models}
     own = {name_of(m): [each] if isinstance(each, str) else each for m, each in prompts.items()}

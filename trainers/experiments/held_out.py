@@ -38,23 +38,28 @@ class HeldOut:
         split = intervals.units_of(pairs)
         return HeldOut(pairs, system, np.array(lengths), split.units, split.by)
 
-    def scores(self, metric: str, cosines: np.ndarray | None) -> dict[str, Any]:
+    def scores(
+        self, metric: str, cosines: np.ndarray | None, folds: np.ndarray | None = None
+    ) -> dict[str, Any]:
         """All the metrics; and for `metric`, its interval and its gain over the baseline."""
-        name, plain = baseline(self.system.task, self.pairs, cosines)
+        name, plain = baseline(self.system.task, self.pairs, cosines, folds)
         if self.system.outputs is None and metric in ("log_loss", "auc"):
             draws = None
         else:
             resamples = intervals.usual_resamples(len(self.pairs))
             systems = [[self.system], [plain]]
             draws = intervals.resample(metric, systems, self.pairs, self.units, resamples)
-        bounds = None if draws is None else self.interval(metric, draws[0])
+        low, high = (draws is not None and self.interval(metric, draws[0])) or (None, None)
+        least, most = (None, None) if draws is None else intervals.gain(metric, *draws)
         return self.system.score(self.pairs) | {
             "metric": metric,
-            "interval": bounds,
+            "interval_low": low,
+            "interval_high": high,
             "resampled_by": self.resampled_by,
             "baseline": plain.score(self.pairs).get(metric) or 0.0,
             "baseline_name": name,
-            "gain_interval": None if draws is None else intervals.gain(metric, *draws),
+            "gain_low": least,
+            "gain_high": most,
             "p_vs_baseline": None if draws is None else intervals.p_value(*draws),
         }
 

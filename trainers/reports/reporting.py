@@ -113,7 +113,7 @@ def _rank(part: str, entries: list[_Entry], metric: str) -> dict[str, Any]:
     for entry in entries:
         scores, own = entry.about[part], draws.get(entry.name)
         row = {"name": entry.name, "run": entry.about["run"], "value": scores[metric]}
-        row["interval"] = scores.get("interval") if scores["metric"] == metric else None
+        row["interval"] = wording.bounds(scores) if scores["metric"] == metric else None
         row["gap_interval"] = row["p_vs_best"] = None
         if own is not None:
             row["interval"] = held[entry.name].interval(metric, own)
@@ -198,7 +198,7 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
     section = {
         "title": f"{part.capitalize()} scores on rows {comparison['rows']}",
         "about": f"{comparison['n']:,} rows, {origins}."
-        + (f" Resampled by {top['resampled_by']}." if top.get("interval") else ""),
+        + (f" Resampled by {top['resampled_by']}." if wording.bounds(top) else ""),
         "scores": (header, cells),
         "notes": list(notes),
         "chart": plots.scores(defined, title, baseline) if defined else None,

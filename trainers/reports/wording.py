@@ -26,8 +26,14 @@ def figure(value: float | None, sign: str = "") -> str:
     return f"{value:{sign}.1e}" if 0 < abs(value) < 1e-4 else f"{value:{sign}.3f}"
 
 
-def span(bounds: Sequence[float] | None, sign: str = "") -> str:
-    return " to ".join(figure(bound, sign) for bound in bounds) if bounds else "-"
+def span(ends: Sequence[float] | None, sign: str = "") -> str:
+    return " to ".join(figure(bound, sign) for bound in ends) if ends else "-"
+
+
+def bounds(scores: Mapping[str, Any], name: str = "interval") -> list[float] | None:
+    """A score's `interval`, or its `gain`, where it has one."""
+    low, high = scores.get(f"{name}_low"), scores.get(f"{name}_high")
+    return None if low is None or high is None else [low, high]
 
 
 def chance(p: float | None) -> str:
@@ -48,12 +54,12 @@ def settings(values: Mapping[str, Any]) -> str:
 
 
 def against_baseline(scores: Mapping[str, Any]) -> str:
-    """Such as: better than the cosine's 0.819 (gain +0.015 to +0.031, p = 0.002)."""
+    """Such as: better than the cosine at 0.819 (gain +0.015 to +0.031, p = 0.002)."""
     name = scores["baseline_name"]
-    baseline = f"the {name}'s {figure(scores['baseline'])}"
+    baseline = f"the {name} at {figure(scores['baseline'])}"
     if (p := scores["p_vs_baseline"]) is None:
         return f"beside {baseline}, with too few independent rows for a test"
-    gain = scores["gain_interval"]
+    gain = bounds(scores, "gain") or []
     if p >= LEVEL:
         verdict = "within the noise of"
     else:
