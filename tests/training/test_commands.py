@@ -216,7 +216,8 @@ def test_compare_ranks_reports_failures_and_escapes_texts(bert, corpus):
         "<svg" in page and "&lt;script&gt;" in page and "<script" not in page and "<b>" not in page
     )
     before = sorted(Path("shards").rglob("*"))
-    assert cli(*words, "again").json == report == json.loads(Path("out/report.json").read_text())
+    assert report == json.loads(Path("out/report.json").read_text())
+    assert cli(*words, "again").json == report | {"run": str(Path("again/best"))}
     assert sorted(Path("shards").rglob("*")) == before
 
 

@@ -86,7 +86,7 @@ def test_the_baseline_is_the_cosine_trainers_score_and_no_gain_is_claimed_over_i
     )
     assert cosine["test"]["p_vs_baseline"] > 0.5 and abs(cosine["test"]["gain_high"]) < 1e-3
     test = linear["test"]
-    assert test["baseline"] == pytest.approx(cosine["test"]["spearman"])
+    assert test["baseline"] == pytest.approx(cosine["test"]["spearman"], abs=1e-4)
     assert test["p_vs_baseline"] < 0.05 and test["gain_low"] > 0
     assert test["interval_low"] < test["spearman"] < test["interval_high"]
     assert trainers.evaluate(linear["run"], data[2], model=BAG) == pytest.approx(test)

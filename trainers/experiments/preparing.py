@@ -73,7 +73,8 @@ class Dataset:
 
     @property
     def everything(self) -> Pairs:
-        return Pairs([row for part in self.parts.values() for row in part.rows])
+        rows = [row for part in self.parts.values() for row in part.rows]
+        return Pairs(rows, self.parts["train"].target)
 
     def divide(self, inputs: Inputs) -> dict[str, Inputs]:
         """The inputs of `everything`, as those of each part."""

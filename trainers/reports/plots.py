@@ -127,7 +127,7 @@ def precision_recall(
     axes.step(np.r_[0, recall[kept]], np.r_[precision[0], precision[kept]], where="pre")
     if point:
         axes.plot(*point, "o", color=_ORANGE, label="as predicted")
-        axes.legend(loc="lower left")
+        axes.legend(loc="lower left", frameon=True)
     axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.03), ylim=(0, 1.03))
 
 
@@ -163,11 +163,12 @@ def scores(
     axes.figure.set_size_inches(4.6, 1.1 + 0.42 * len(rows))
     for number, row in enumerate(rows):
         colour = _GREY if number else _BLUE
+        axes.axhline(number, color="#e3e7ec", linewidth=1, zorder=0)
         if row["interval"]:
             axes.plot(row["interval"], [number] * 2, color=colour, linewidth=2)
         axes.plot([row["value"]], [number], "o", color=colour)
         place = {"transform": axes.get_yaxis_transform(), "size": 9}
-        axes.text(0.01, number - 0.2, _label(row["name"]), **place)
+        axes.text(0.01, number - 0.17, _label(row["name"]), **place)
     if baseline:
         axes.axvline(baseline[1], color=_ORANGE, linestyle="--", label=baseline[0], zorder=1)
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderpad=0)

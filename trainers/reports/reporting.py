@@ -155,7 +155,12 @@ def _conclude(comparisons: list[dict[str, Any]], entries: list[_Entry]) -> list[
     if "reason" in scores:
         lines.append(f"Note that {scores['reason']}.")
     if rest and part == "test":
-        lines.append("A run that is picked by its test score is flattered by it; pick by dev.")
+        lines.append("Picking a run by its test score flatters that score; pick by dev.")
+        for dev in [x for x in comparisons if x["part"] == "dev" and len(x["runs"]) > 1][:1]:
+            first, count = dev["runs"][0], len(dev["runs"])
+            lines[-1] += (
+                f" Of the {count} that share their dev rows, {first['name']} is the best there."
+            )
     if apart := [name for name in named if name not in {row["name"] for row in main["runs"]}]:
         lines.append(f"Not scored on these rows, and so not ranked with it: {_some(apart)}.")
     return lines
@@ -196,7 +201,9 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
     defined = [row for row in rows if row["value"] is not None]
     origins = ", or ".join(dict.fromkeys(wording.origin(each.about[part]) for each in entries))
     section = {
-        "title": f"{part.capitalize()} scores on rows {comparison['rows']}",
+        "title": f"{part.capitalize()} score"
+        + (f"s of {len(rows)} runs" if several else f" of {rows[0]['name']}"),
+        "several": several,
         "about": f"{comparison['n']:,} rows, {origins}."
         + (f" Resampled by {top['resampled_by']}." if wording.bounds(top) else ""),
         "scores": (header, cells),
@@ -212,10 +219,12 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
             name: [errors.score_on(own, band, metric) for band in bands.values()]
             for name, own in held.items()
         }
-        table = [["(rows)", *(f"{len(band):,}" for band in bands.values())]]
-        table += [[name, *map(figure, values)] for name, values in lines.items()]
+        table = [
+            [name, f"{len(band):,}", *(figure(values[number]) for values in lines.values())]
+            for number, (name, band) in enumerate(bands.items())
+        ]
         drawn = dict(list(lines.items())[: plots.MAX_LINES])
-        section["lengths"] = ["characters", *bands], table
+        section["lengths"] = ["characters", "rows", *lines], table
         section["length_chart"] = plots.by_length(list(bands), drawn, title)
     return section
 
@@ -243,7 +252,7 @@ def _details(entry: _Entry) -> dict[str, Any]:
         "Trained on": f"{run.data['train']['pairs']:,} rows of {sources}",
         "Made": run.created and f"{run.created.replace('T', ' ')}, in {run.seconds:.1f} s",
         "Command": run.command,
-        "Settings": wording.settings(run.settings),
+        "Settings": wording.settings({k: x for k, x in run.settings.items() if x is not None}),
         "Signature": run.signature,
     }
     part = next((part for part in reversed(PARTS) if part in run.metrics), None)

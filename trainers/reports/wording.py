@@ -23,7 +23,8 @@ TITLES = {
 def figure(value: float | None, sign: str = "") -> str:
     if value is None:
         return "-"
-    return f"{value:{sign}.1e}" if 0 < abs(value) < 1e-4 else f"{value:{sign}.3f}"
+    tiny = not sign and 0 < abs(value) < 1e-3  # As the MSE of small labels is.
+    return f"{value:.1e}" if tiny else f"{value:{sign}z.3f}"
 
 
 def span(ends: Sequence[float] | None, sign: str = "") -> str:
