@@ -35,7 +35,7 @@ def units_of(pairs: Pairs) -> Split:
 
 def usual_resamples(rows: int) -> int:
     """A thousand, and down to 200 for the large sets, whose intervals are narrow anyway."""
-    return min(1000, max(200, 3_000_000 // rows))
+    return min(1000, max(200, 2_000_000 // rows))
 
 
 def bootstrap(
