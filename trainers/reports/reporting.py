@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,11 +80,12 @@ def _paths(given: Sequence[PathLike]) -> list[Path]:
 def _entries(paths: list[Path]) -> list[_Entry]:
     runs = [Run.read(path, model=False) for path in paths]
     whole = [Path(os.path.abspath(path)) for path in paths]
-    shared = os.path.commonpath([path.parent for path in whole])
+    names = Counter(path.name for path in whole)
     entries = []
     for path, run, about in zip(whole, runs, describe(paths, runs), strict=True):
         held = {part: each for part in run.metrics if (each := HeldOut.read(path, run, part))}
-        entries.append(_Entry(path.relative_to(shared).as_posix(), run, about, held))
+        name = path.name if names[path.name] == 1 else about["run"]
+        entries.append(_Entry(name, run, about, held))
     return entries
 
 
