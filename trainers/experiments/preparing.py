@@ -25,7 +25,6 @@ from trainers.data.pairs import (
     sources_of,
     take_reader,
 )
-from trainers.data.scale import Scale
 from trainers.evaluation.weighted import choose_metric
 from trainers.experiments.columns import column_flags
 from trainers.features import spaces as choosing
@@ -34,7 +33,7 @@ from trainers.features.spaces import Choice
 from trainers.models.base import Context, Trainer
 from trainers.models.settings import check_suits, make_settings, trainer_class
 from trainers.runs import RUN_FILE
-from trainers.tasks import Scores, Task, task_of
+from trainers.tasks import Task, task_of
 from trainers.validation import leaks
 
 log = logging.getLogger(__name__)
@@ -170,8 +169,8 @@ def prepare(
     own = task_of(pairs, make_settings(trainer, preset, changes, pairs))
     check_suits(trainer, own, pairs.paired)
     metric = choose_metric(metric, own, pairs)
-    if task is None and isinstance(own, Scores) and own.scale == Scale(0, 1, True):
-        log.info("The labels 0 and 1 are taken as scores. For a classifier, pass --task class.")
+    if task is None and _may_be_classes(pairs):
+        log.info("The labels are taken as scores. If they are classes, pass --task class.")
 
     names = [space] if isinstance(space, str | Space) else space
     choice = Choice(shards, names, model, flags, encode_missing, device, progress)
@@ -197,6 +196,14 @@ def prepare(
         command=command,
         started=started,
     )
+
+
+def _may_be_classes(pairs: Pairs) -> bool:
+    """Labels of 0 and 1 may be, and so may any whole numbers for single texts."""
+    if pairs.task != "score":
+        return False
+    values = {*(vote for cast in pairs.votes for vote in cast)} or {*pairs.labels.tolist()}
+    return values == {0, 1} or (not pairs.paired and all(x == int(x) for x in values))
 
 
 def describe_call(function: str, arguments: Mapping[str, Any]) -> str:
