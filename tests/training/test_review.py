@@ -90,6 +90,21 @@ def test_split_votes_and_far_labels_take_turns_and_go_back_to_the_raters():
     assert len(pairs) == 180 and pairs.rows[20].raters == tuple("abcd")
 
 
+def test_a_run_brings_its_column_flags():
+    rows, wrong = with_wrong_labels(labelled.texts, "class")
+    saved("plain.csv", [*rows, *(new := labelled.texts(9, 1))])
+    votes = [(row["id"], row["text"], name, row["label"]) for row in rows for name in "ab"]
+    write_csv("votes.csv", votes, ("key", "body", "who", "pick"))
+    flags = ("--id", "key", "--column", "body", "--rater", "who", "--label", "pick")
+    cli("train", "linear", "--train", "votes.csv", *flags, "--target", "weighted", "--out", "run")
+    words = ("--run", "run", "--out", "review.csv", "--overwrite", "--json")
+    assert {*ids(cli("data", "review", "votes.csv", "-k", 3, *words).json)} == wrong
+    write_csv("pool.csv", [(row["text"], 0) for row in [*rows, *new]], ("body", "other"))
+    chosen = cli("data", "review", "pool.csv", *words).json["rows"]
+    assert {row["texts"][0] for row in chosen} == {row["text"] for row in new}
+    assert cli("evaluate", "run", "votes.csv", "--json").json["n"] == len(rows)
+
+
 def test_without_vectors_the_votes_alone_decide(caplog):
     table = {"text": list("xyz"), "v": [[1, 1, 2], [1, 5, 5], [2, 4, 3]]}
     report = trainers.review(table, votes="v")

@@ -88,10 +88,12 @@ def trained_on(scorer: Scorer, pairs: Pairs, reader: Reader) -> np.ndarray | Non
     sources = parts["train"]["sources"]
     if not sources or not all(Path(source).exists() for source in sources):
         return None
-    for options in (reader.options, Reader().options):
+    # A run does not remember how its files were saved, and an older one not even their columns.
+    own = scorer._reader(Reader(), sources)
+    given = Reader(replace(reader.options, votes=None, raters=(), label=None))
+    for each in (own, given) if scorer._run.columns else (given, own):
         try:
-            quiet = Reader(replace(options, votes=None, raters=(), label=None))
-            seen = read_pairs(sources, quiet, labels=False)
+            seen = read_pairs(sources, each, labels=False)
         except EmbedcacheError:
             continue
         if len(seen) < parts["train"]["pairs"]:  # The files have lost rows since.

@@ -76,7 +76,7 @@ def review(
         scorer = run if isinstance(run, Scorer) else Scorer.load(run, shards, **loading)
         if task not in (None, scorer._run.task):
             raise UsageError(f"the run's task is {scorer._run.task}; drop --task.")
-        task = scorer._run.task
+        task, reader = scorer._run.task, scorer._reader(reader, data, labels=True)
     labelled, unlabelled = _read(data, reader, target, task, scorer._run.target if scorer else None)
     if not labelled and scorer is None:
         raise UsageError(
