@@ -42,7 +42,7 @@ def _table(found: list[dict[str, Any]]) -> str:
         if scores is None:
             return [None] * 3
         name = f" {scores['metric']}" if len(metrics) > 1 else ""
-        value = wording.figure(scores[scores["metric"]]) + name
+        value = wording.figure(scores.get(scores["metric"])) + name
         return [value, wording.span(wording.bounds(scores)), scores["rows"]]
 
     rows = [

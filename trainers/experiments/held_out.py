@@ -43,15 +43,14 @@ class HeldOut:
     ) -> dict[str, Any]:
         """All the metrics; and for `metric`, its interval and its gain over the baseline."""
         name, plain = baseline(self.system.task, self.pairs, cosines, folds)
-        if self.system.outputs is None and metric in ("log_loss", "auc"):
-            draws = None
-        else:
+        scores, draws = self.system.score(self.pairs), None
+        if scores.get(metric) is not None:
             resamples = intervals.usual_resamples(len(self.pairs))
             systems = [[self.system], [plain]]
             draws = intervals.resample(metric, systems, self.pairs, self.units, resamples)
         low, high = (draws is not None and self.interval(metric, draws[0])) or (None, None)
         least, most = (None, None) if draws is None else intervals.gain(metric, *draws)
-        return self.system.score(self.pairs) | {
+        return scores | {
             "metric": metric,
             "interval_low": low,
             "interval_high": high,

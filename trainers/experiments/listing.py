@@ -139,7 +139,7 @@ def _sort_key(name: str, rows: list[dict[str, Any]]) -> Callable[[dict[str, Any]
             if name not in row:
                 return len(metrics), 0
             metric = row[name]["metric"]
-            return metrics.index(metric), -merit(metric, row[name][metric])
+            return metrics.index(metric), -merit(metric, row[name].get(metric))
 
         return by_own_metric
     part, _, metric = name.rpartition(".")

@@ -59,7 +59,10 @@ def against_baseline(scores: Mapping[str, Any]) -> str:
     name = scores["baseline_name"]
     baseline = f"the {name} at {figure(scores['baseline'])}"
     if (p := scores["p_vs_baseline"]) is None:
-        return f"beside {baseline}, with too few independent rows for a test"
+        defined = scores.get(scores["metric"]) is not None
+        return f"beside {baseline}" + (
+            ", with too few independent rows for a test" if defined else ""
+        )
     gain = bounds(scores, "gain") or []
     if p >= LEVEL:
         verdict = "within the noise of"
