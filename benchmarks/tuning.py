@@ -3,10 +3,20 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 from common import parser, race, semrel, show
 
 PENALTIES = [f"{0.1 * 10 ** (step / 5):.3g}" for step in range(20)]
+USUAL = "cosine,standard,learned,topic,overlap,length"
+FEATURES = [USUAL, f"{USUAL},ngrams", "cosine,standard,overlap,length", "cosine,learned,topic"]
+SEARCHES = {
+    "20 penalties": ["penalty=" + ",".join(PENALTIES)],
+    "5 penalties, 4 sets of features": [
+        "penalty=" + ",".join(PENALTIES[::4]),
+        *(f"features={each}" for each in FEATURES),
+    ],
+}
 
 if __name__ == "__main__":
     options = parser(__doc__)
@@ -30,11 +40,12 @@ if __name__ == "__main__":
         command = [sys.executable, "-m", "embedcache", *map(str, [*words, *cache])]
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
-    def tune():
-        report = call("tune", *shared, "--try", "penalty=" + ",".join(PENALTIES))
-        assert len(report["tuned"]) == len(PENALTIES)
+    def tune(tries):
+        report = call("tune", *shared, *(word for each in tries for word in ("--try", each)))
+        assert len(report["tuned"]) == 20
 
     call("build", data)
-    times = race({"train --cv 5": lambda: call("train", *shared), "tune": tune}, arguments.rounds)
-    once, twenty = times.values()
-    show("Seconds from command to result", [*times, "ratio"], [[once, twenty, twenty / once]])
+    calls = {name: partial(tune, tries) for name, tries in SEARCHES.items()}
+    times = race({"train --cv 5": lambda: call("train", *shared), **calls}, arguments.rounds)
+    rows = [[name, seconds, seconds / times["train --cv 5"]] for name, seconds in times.items()]
+    show("From command to result", ["", "seconds", "ratio"], rows)
