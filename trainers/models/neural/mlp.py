@@ -47,8 +47,9 @@ class MLP(OnFeatures):
         defaults = super().defaults_for(task, paired)
         if task == "score":
             return defaults
-        features = defaults.features if paired else ("vector",)
-        return replace(defaults, features=features, layers=(256,), epochs=10, learning_rate=2e-3)
+        if paired:  # The summaries already say much, and a longer schedule overfits.
+            return replace(defaults, layers=(256,), learning_rate=3e-4)
+        return replace(defaults, features=("vector",), layers=(256,), epochs=10, learning_rate=2e-3)
 
     def network(self, width: int) -> nn.Sequential:
         sizes, blocks = (width, *self.settings.layers), []
