@@ -152,3 +152,12 @@ import sys, trainers
 trainers.list_runs(sys.argv[1]), trainers.evaluate(*sys.argv[1:])
 print({"matplotlib", "jinja2"} & set(sys.modules))"""
     assert python(code, run, corpus / "test.csv") == "set()\n"
+
+
+def test_a_run_from_one_vote_a_row_is_evaluated_with_no_flags():
+    votes = [(a, b, who, round(x) + (who == "c")) for _, a, b, x in ROWS for who in "abc"]
+    write_csv("a.csv", votes, ("text_a", "text_b", "who", "mark"))
+    flags = ["--rater", "who", "--label", "mark", "--target", "median", "--features", "overlap"]
+    trained = train("run", *flags, "--test", "a.csv")["test"]
+    assert cli("evaluate", "run", "a.csv", "--json").json == pytest.approx(trained)
+    assert cli("evaluate", "run", write_csv("b.csv", ROWS), "--json").json["n"] == 80

@@ -118,3 +118,13 @@ def test_compare_takes_features_and_prompts_and_times_a_cached_encoder(bert, cor
     assert "not compared" in cli(*words, "x", "--model-prompt", "other=q", code=2).err
     with pytest.raises(UsageError, match="no setting 'depth'"):
         trainers.compare([bert], [], data, out="x", settings={"depth": 2})
+
+
+@pytest.mark.parametrize("trainer", ["cosine", "overlap", "ordinal", "auto", "lstm", "siamese"])
+def test_other_trainers_are_tuned_too(trainer, bert, corpus):
+    model = {"lstm": corpus / "words", "siamese": bert, "overlap": None}.get(trainer, BAG)
+    settings = {"epochs": 1} if trainer in ("lstm", "siamese") else {}
+    keywords = {"model": model, "encode_missing": True, "cv": 2, "settings": settings}
+    report = trainers.tune(trainer, SCORED[:40], search={"weighted": "true,false"}, **keywords)
+    assert len(report["tuned"]) == 2 and report["dev"]["n"] == 40
+    assert report["dev"]["spearman"] == report["tuned"][0]["spearman"] > 0
