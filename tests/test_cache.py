@@ -305,9 +305,13 @@ def test_the_public_classes_promise_only_these_names():
     cache = hashed_cache("shards")
     cache.encode("a")
     index = embedcache.Index(cache)
+    as_a_model = (
+        "encode_query encode_document similarity similarity_pairwise similarity_fn_name "
+        "get_embedding_dimension get_sentence_embedding_dimension model_card_data"
+    )
     with embedcache.Client() as client:
         for thing, names in (
-            (cache, "contains encode get shards space"),
+            (cache, f"contains encode get shards space {as_a_model}"),
             (client, "close encode get"),
             (index, "duplicates search search_vectors update"),
             (index.search("a")[0][0], "ids key score text"),
@@ -316,7 +320,7 @@ def test_the_public_classes_promise_only_these_names():
             (hasher(), "origin"),
             (embedcache.WordVectors("v.vec"), "dim sequence"),
         ):
-            assert [name for name in dir(thing) if name[0] != "_"] == names.split()
+            assert [name for name in dir(thing) if name[0] != "_"] == sorted(names.split())
 
 
 def test_a_revision_is_never_ignored():

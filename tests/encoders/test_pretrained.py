@@ -40,7 +40,10 @@ def test_the_main_job_then_offline_with_no_model_and_no_torch(tmp_path):
     assert cli(*build, "all-MiniLM-L6-v2").json["encoded"] == 160
     trained = cli("train", "mlp", "--train", train, "--test", test, "--out", "run", "--json").json
     cli("predict", "run", test, "--out", "out.csv")
-    assert cli("evaluate", "out.csv", test, "--json").json == pytest.approx(trained["test"])
+    assert cli("evaluate", "run", test, "--json").json == pytest.approx(trained["test"])
+    from_file = cli("evaluate", "out.csv", test, "--json").json  # Its baseline has no vectors.
+    for name in ("n", "spearman", "pearson", "mse", "interval_low", "interval_high"):
+        assert from_file[name] == pytest.approx(trained["test"][name])
     assert trained["test"]["spearman"] > 0.8 and len(read_csv("out.csv")) == 30
 
     (tmp_path / "shards").rename("copied")

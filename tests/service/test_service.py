@@ -284,5 +284,5 @@ def test_the_openapi_page_has_schemas_whose_examples_work(served):
             name = verbs["post"]["requestBody"]["content"]["application/json"]["schema"]["$ref"]
             schema = page["components"]["schemas"][name.rpartition("/")[2]]
             [example] = schema["examples"]
-            assert {*schema["required"]} <= {*example} <= {*schema["properties"]}
+            assert {*schema.get("required", ())} <= {*example} <= {*schema["properties"]}
             assert httpx.post(served[0] + path, json=example, headers=KEY).is_success

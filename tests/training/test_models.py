@@ -333,6 +333,7 @@ def test_auto_shows_what_it_tried_and_keeps_to_its_budget(corpus):
     assert len(cli(*common, "--set", "budget=0").json["tried"]) == 1
 
 
+@pytest.mark.hub
 def test_auto_picks_its_own_encoders_for_an_empty_cache():
     report = trainers.train(
         "auto", trainers.read_pairs(ROOT / "examples/test.csv"), encode_missing=True
