@@ -9,11 +9,12 @@ import peers
 from common import parser, race, semrel, show, texts_of
 
 from embedcache import Cache, Span
-from embedcache.encoders import model_files
 from embedcache.encoders.base import unit
+from embedcache.encoders.hub import locate
 from embedcache.encoders.loading import load_encoder
 from embedcache.encoders.transformer.linear import has_bf16
 from embedcache.encoders.transformer.probes import centred_cosine
+from embedcache.encoders.transformer.reference import load_model
 from embedcache.keys import text_of
 from embedcache.spec import DEFAULT_MODEL, Options, make_spec
 from trainers import read_pairs
@@ -37,7 +38,7 @@ def ours(encoder, *options):
 
 
 def speed(name, samples, arguments):
-    encoder, model = load_encoder(name, device="cpu"), model_files.load_sentence_transformer(name)
+    encoder, model = load_encoder(name, device="cpu"), load_model(locate(name))
     model.max_seq_length = LIMIT
     encoders = {
         DEFAULT: model.encode,

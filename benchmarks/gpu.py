@@ -11,9 +11,10 @@ import torch
 from common import parser, race, show
 
 import embedcache
-from embedcache.encoders import model_files
+from embedcache.encoders.hub import locate
 from embedcache.encoders.model import Model
 from embedcache.encoders.transformer.probes import centred_cosine
+from embedcache.encoders.transformer.reference import load_model
 
 WORDS = 30000
 LIMIT = 128
@@ -65,7 +66,7 @@ def main(name, device, count):
     random = np.random.default_rng(0)
     lengths = random.lognormal(3.2, 0.7, count).clip(2, LIMIT - 2).astype(int)
     texts = [" ".join(map(word, random.integers(WORDS, size=length))) for length in lengths]
-    model = model_files.load_sentence_transformer(name)
+    model = load_model(locate(name))
     model.max_seq_length = LIMIT
     true = model.encode(texts[:CHECKED])
     model, half = model.to(device), copy.deepcopy(model).half()

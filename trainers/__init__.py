@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from trainers.comparing import compare
     from trainers.data.describing import stats
     from trainers.data.merging import merge
-    from trainers.data.pairs import Pairs, read_pairs
+    from trainers.data.pairs import Pairs
+    from trainers.data.reading import read_pairs
     from trainers.estimators import Classifier, Regressor
     from trainers.evaluation.evaluating import evaluate
     from trainers.evaluation.submissions import write_predictions
@@ -44,7 +45,8 @@ _HOMES = {
     "list_runs": "experiments.listing",
     "report": "reports.reporting",
     "write_predictions": "evaluation.submissions",
-    **dict.fromkeys(("Pairs", "read_pairs"), "data.pairs"),
+    "Pairs": "data.pairs",
+    "read_pairs": "data.reading",
     **dict.fromkeys(("folds", "leaks", "split"), "validation"),
 }
 

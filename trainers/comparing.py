@@ -16,7 +16,8 @@ from embedcache import Cache, EmbedcacheError, ModelError, UsageError
 from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder, staged
 from embedcache.tables import Reader
-from trainers.data.pairs import Data, Pairs, is_given, sources_of, take_reader
+from trainers.data.pairs import Pairs
+from trainers.data.reading import Data, is_given, sources_of, take_reader
 from trainers.evaluation import intervals
 from trainers.evaluation.weighted import System, choose_metric, merit
 from trainers.experiments import contenders
@@ -25,6 +26,7 @@ from trainers.experiments.held_out import HeldOut
 from trainers.experiments.preparing import Dataset, Experiment, describe_call, task_under
 from trainers.models.base import Context
 from trainers.models.settings import make_settings, trainer_class
+from trainers.models.taught import warn_of_taught_rows
 from trainers.reports import comparison
 from trainers.tasks import task_of
 from trainers.training import make_run
@@ -103,6 +105,7 @@ def compare(
             log.warning("%s is left out: %s", entrant.name, error)
             failed.append({"model": entrant.name, "error": str(error)})
             continue
+        warn_of_taught_rows([space.origin.source], data.parts)
         for name, own in chosen.items():
             needs = trainer_class(name).needs(own)
             if needs == "words" and space.origin.kind != "words":

@@ -19,7 +19,8 @@ from embedcache import Cache, CacheGroup, CustomEncoder, InputError, UsageError
 from embedcache.encoders import model_files
 from embedcache.files import PathLike
 from embedcache.tables import PREDICTION, PROBABILITY, Reader, in_memory
-from trainers.data.pairs import Data, Pairs, read_pairs, take_reader
+from trainers.data.pairs import Pairs
+from trainers.data.reading import Data, read_pairs, take_reader
 from trainers.data.scale import to_levels
 from trainers.data.writing import write_scored
 from trainers.evaluation.submissions import write_predictions

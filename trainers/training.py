@@ -14,7 +14,7 @@ from typing import Any
 from embedcache import Space, UsageError
 from embedcache.files import PathLike, check_folder, staged
 from embedcache.tables import Reader
-from trainers.data.pairs import Data, is_given
+from trainers.data.reading import Data, is_given
 from trainers.data.scale import Scale
 from trainers.evaluation.weighted import System
 from trainers.experiments.baselines import cosines_of

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from embedcache import InputError, UsageError
-from trainers.data.pairs import Data
+from trainers.data.reading import Data
 from trainers.evaluation.weighted import System, merit
 from trainers.experiments.fitting import Validation, cross_validate, make_folds
 from trainers.experiments.preparing import Experiment, describe_call, prepare

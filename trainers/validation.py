@@ -21,7 +21,8 @@ from embedcache import InputError, Span, UsageError
 from embedcache.keys import Text, text_of
 from embedcache.tables import Reader
 from trainers.data.classes import names_in
-from trainers.data.pairs import Data, Pairs, read_pairs
+from trainers.data.pairs import Pairs
+from trainers.data.reading import Data, read_pairs
 
 log = logging.getLogger(__name__)
 

@@ -1,59 +1,18 @@
-"""A model's own files, for code that fine-tunes a model or ships it."""
+"""A model's own files, for code that reads or ships them."""
 
 from __future__ import annotations
 
 import shutil
 from pathlib import Path
-from typing import Any
 
 from embedcache.encoders import words
 from embedcache.encoders.custom import CustomEncoder
-from embedcache.encoders.devices import pick_device
 from embedcache.encoders.fingerprint import files_of
-from embedcache.encoders.hub import locate
 from embedcache.encoders.loading import locate_exactly
 from embedcache.encoders.remote import Upstream, fingerprint_of
 from embedcache.errors import UsageError
 from embedcache.files import PathLike
 from embedcache.spec import Origin
-
-__all__ = [
-    "content_of",
-    "copy_model",
-    "load_sentence_transformer",
-    "load_words",
-    "pick_device",
-    "save_mean_pooled",
-    "token_limit",
-]
-
-
-def load_sentence_transformer(name: str) -> Any:
-    """Load a model, by the names that `build` takes, on the CPU in fp32."""
-    located = locate(name)
-    from embedcache.encoders.transformer.reference import load_model
-
-    return load_model(located)
-
-
-def token_limit(transformer: Any, wanted: int) -> int:
-    from embedcache.encoders.transformer.reference import position_limit
-
-    return min(wanted, position_limit(transformer) or wanted)
-
-
-def save_mean_pooled(module: Any, max_tokens: int, folder: Path) -> None:
-    """Save a sentence-transformers `Transformer` module, followed by mean pooling."""
-    from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer.modules import Pooling
-
-    from embedcache.encoders.transformer.reference import quiet_transformers
-
-    module.max_seq_length = max_tokens
-    modules = [module, Pooling(module.get_embedding_dimension(), "mean")]
-    with quiet_transformers():
-        model = SentenceTransformer(modules=modules, device=str(module.auto_model.device))
-        model.save(str(folder), create_model_card=False)
 
 
 def load_words(origin: Origin, path: PathLike | None = None) -> words.WordVectors:

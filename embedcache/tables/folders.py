@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from embedcache.tables.formats import FORMATS, open_table, suffix_of
 from embedcache.tables.grids import is_number
 from embedcache.tables.layouts import STS_YEAR, USE_PAIR, WORD_USES
 from embedcache.tables.rows import ReadOptions, Reject, Table
-from embedcache.tables.streams import Lines, open_bytes, peek
+from embedcache.tables.streams import open_bytes, peek, read_lines
 
 log = logging.getLogger(__name__)
 
@@ -138,10 +139,7 @@ def _judged(folder: Path, options: ReadOptions, reject: Reject) -> _Records:
 def sts_year(path: Path, options: ReadOptions, labels: bool) -> Table | None:
     """An STS input file with its gold scores, or None if the flags or the content rule that out."""
 
-    def read(file: Path) -> list[str]:
-        with open_bytes(str(file)) as stream:
-            return [line.removesuffix("\n") for line in Lines(stream, str(file), options.encoding)]
-
+    read = partial(read_lines, encoding=options.encoding)
     other = (
         options.input_format or options.header_row or given_separator(options) not in (None, "\t")
     )

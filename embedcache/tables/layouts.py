@@ -33,6 +33,7 @@ STS_BENCHMARK = Layout(_STS_COLUMNS, ("score",), (0.0, 5.0), quoting=False)
 STS_YEAR = Layout(("id", *_SENTENCES), ("score",), (0.0, 5.0), assembled=True)
 _USE_LABELS = ("median_cleaned", "mean_disagreement_cleaned")
 WORD_USES = Layout((*USE_PAIR, "lemma", "language"), _USE_LABELS, (1.0, 4.0), assembled=True)
+WORD_IN_CONTEXT = Layout(("lemma", "pos"), ("label",), (0.0, 1.0), assembled=True)
 
 # The columns of parallel lists, of votes and of who cast them, in the LeWiDi data sets.
 VOTE_LISTS = ("annotations", "annotators")

@@ -17,6 +17,7 @@ from embedcache.tables.cells import to_rows
 from embedcache.tables.columns import assign, by_name, header_score, plain
 from embedcache.tables.formats import open_table
 from embedcache.tables.rows import ReadOptions, Reject, Row, Table
+from embedcache.tables.word_in_context import word_in_context
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,8 @@ class Reader:
         if path.is_dir():
             return nullcontext(folders.word_uses(path, self.options, labels, self.reject))
         if table := folders.sts_year(path, self.options, labels):
+            return nullcontext(table)
+        if table := word_in_context(path, self.options, reject):
             return nullcontext(table)
         either = self.options, self.completed(None)
 

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from io import BytesIO, TextIOWrapper
+from pathlib import Path
 from typing import IO, Any
 
 import charset_normalizer
@@ -141,3 +142,9 @@ class Lines:
     def _undecodable(self, line: str = "") -> InputError:
         encoding = self._encoding.removesuffix("-sig")
         return InputError(f"{self.name}{line}: this is not {encoding} text; {_REMEDY}")
+
+
+def read_lines(path: Path, encoding: str | None) -> list[str]:
+    """A small file's lines, without their ends."""
+    with open_bytes(str(path)) as stream:
+        return [line.removesuffix("\n") for line in Lines(stream, str(path), encoding)]

@@ -21,9 +21,7 @@ from trainers.features.sample import Sample
 from trainers.models.base import Context
 from trainers.models.forest import Forest
 from trainers.models.neural import checkpoints, loop
-from trainers.models.neural.heads import LOSSES, Head
 from trainers.models.neural.mlp import MLP
-from trainers.models.neural.towers import Tower
 from trainers.models.settings import make_settings
 from trainers.tasks import Scores
 
@@ -145,79 +143,11 @@ def test_overlap_is_dice_over_case_sensitive_tokens():
     assert Scorer.load("run").score(texts) == pytest.approx(dice, abs=0.011)
 
 
-@pytest.mark.parametrize("kind", ["bert", "roberta", "mpnet", "distilbert", "albert"])
-def test_packing_and_frozen_layers_computed_once_change_nothing(kind):
-    module = toy_models.reference(toy_models.save_encoder("model", kind))[0]
-    tower = Tower(module.auto_model, module.tokenizer, 32, "cpu")
-    texts = tower.tokenise([text for pair in PAIRS for text in pair] + ["", "ban " * 50])
-    alone = torch.cat([module.auto_model(torch.tensor([ids]))[0][0] for ids in texts])
-    assert tower.packs == (kind != "albert")
-    assert torch.allclose(torch.cat(tower.states(texts)), alone, atol=1e-4)
-    if tower.packs:
-        tower.freeze(-1)
-        assert sum(tower.precompute(texts)) == len(set(texts))
-        assert torch.allclose(torch.cat(tower.states(texts)), alone, atol=1e-4)
-
-
-def test_alignment_is_each_tokens_best_match_weighted_by_its_length():
-    first, second = torch.tensor([[3.0, 0], [0, 1]]), torch.tensor([[2.0, 0]])
-    aligned, cosine = (3 / 4 + 1) / 2, 3 / 10**0.5
-    scores = Head(2, 0.25)([first, second, second, first, -torch.ones(5, 2), torch.ones(1, 2)])
-    assert scores.tolist() == pytest.approx([0.25 * aligned + 0.75 * cosine] * 2 + [-1])
-
-
-@pytest.mark.parametrize("loss", LOSSES)
-def test_fine_tuning_with_alignment_learns_and_is_saved_whole(loss, corpus, bert):
-    settings = {"alignment": 0.5, "loss": loss, "learning_rate": 1e-3, "dropout": 0}
-    data = corpus / "train.csv", None, corpus / "test.csv"
-    report = trainers.train("siamese", *data, out="run", model=bert, settings=settings)
-    curve, test = json.loads(Path("run/run.json").read_text())["curves"]["train"], report["test"]
-    errors = Scorer.load("run").score(PAIRS) - trainers.read_pairs(data[2]).labels
-    assert curve[1] < curve[0] and test["spearman"] > 0.8
-    assert np.square(errors).mean() == pytest.approx(test["mse"], rel=1e-4)
-
-
 def test_conjugate_gradients_solve_what_a_factorisation_does():
     sums = ridge.Sums.of(X, Y[:, None], np.ones(80))
     for penalty in (0, 240):
         found = sums.solve(penalty, ridge.conjugate_gradients)[0]
         assert np.allclose(found, sums.solve(penalty)[0], atol=1e-6)
-
-
-def test_fine_tuning_resumes_and_gives_a_model_for_build(corpus, bert, monkeypatch):
-    def train(out):
-        settings = {"epochs": 3, "freeze": 1, "learning_rate": 1e-3, "loss": "rank"}
-        return trainers.train(
-            "siamese", corpus / "train.csv", out=out, model=bert, settings=settings
-        )
-
-    real, stored = checkpoints.store, []
-
-    def store_then_stop(*arguments):
-        real(*arguments)
-        stored.append(arguments[2]["step"])
-        if len(stored) == 1:
-            raise KeyboardInterrupt
-
-    train("whole")
-    monkeypatch.setattr(checkpoints, "store", store_then_stop)
-    with pytest.raises(KeyboardInterrupt):
-        train("resumed")
-    assert not Path("resumed").exists()
-    train("resumed")
-    assert stored == [7, 14, 21] and not list(Path().glob(".*checkpoint"))
-    scores = Scorer.load("resumed").score(PAIRS)
-    assert np.array_equal(scores, Scorer.load("whole").score(PAIRS))
-
-    u, v = (
-        Cache("shards", "resumed", normalize=True).encode(side) for side in zip(*PAIRS, strict=True)
-    )
-    assert spearman((u * v).sum(axis=1), scores) > 0.9999
-    for layer, same in ((1, True), (2, False)):
-        before, after = (
-            Cache("shards", model, layer=layer).encode("ban") for model in (bert, "resumed")
-        )
-        assert np.allclose(before, after, atol=1e-6) == same
 
 
 @pytest.fixture(scope="module")

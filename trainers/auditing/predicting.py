@@ -10,7 +10,8 @@ import numpy as np
 
 from embedcache import EmbedcacheError, InputError
 from embedcache.tables import Reader
-from trainers.data.pairs import Pairs, read_pairs
+from trainers.data.pairs import Pairs
+from trainers.data.reading import read_pairs
 from trainers.experiments.preparing import MIN_PAIRS
 from trainers.features import spaces as choosing
 from trainers.features.inputs import Inputs

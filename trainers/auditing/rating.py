@@ -11,7 +11,8 @@ import numpy as np
 from embedcache import InputError
 from embedcache.files import PathLike, check_output
 from embedcache.tables import Reader, check_suffix, vote_flags
-from trainers.data.pairs import Data, Pairs, named_sources, read_pairs, sources_of, take_reader
+from trainers.data.pairs import Pairs
+from trainers.data.reading import Data, named_sources, read_pairs, sources_of, take_reader
 from trainers.data.votes import agreement
 from trainers.data.votes.labelling import WEIGHTED
 from trainers.data.votes.table import Votes

@@ -18,10 +18,10 @@ from trainers.auditing import doubts, predicting
 from trainers.auditing.doubts import Doubt
 from trainers.auditing.predicting import Predictions
 from trainers.data import classes
-from trainers.data.pairs import (
+from trainers.data.checks import check_alike
+from trainers.data.pairs import Pairs
+from trainers.data.reading import (
     Data,
-    Pairs,
-    check_alike,
     check_labelling,
     read_rows,
     sources_of,

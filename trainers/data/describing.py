@@ -11,7 +11,8 @@ import numpy as np
 from embedcache.keys import text_of
 from embedcache.tables import Reader
 from trainers.data.classes import names_in
-from trainers.data.pairs import Data, Pairs, read_pairs
+from trainers.data.pairs import Pairs
+from trainers.data.reading import Data, read_pairs
 from trainers.data.votes.agreement import alpha_of
 from trainers.evaluation.metrics import spearman
 

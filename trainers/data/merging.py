@@ -12,8 +12,10 @@ from typing import Any
 from embedcache import InputError, Span, UsageError
 from embedcache.keys import Text, text_of
 from embedcache.tables import Reader, Row
+from trainers.data.checks import check_alike
 from trainers.data.classes import majority
-from trainers.data.pairs import Data, Pairs, check_alike, named_sources, read_pairs
+from trainers.data.pairs import Pairs
+from trainers.data.reading import Data, named_sources, read_pairs
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from embedcache import InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.tables import Reader
 from trainers.data.classes import class_name, class_names, in_order, names_in
-from trainers.data.pairs import (
+from trainers.data.pairs import Pairs
+from trainers.data.reading import (
     Data,
-    Pairs,
     check_labelling,
     read_pairs,
     read_rows,

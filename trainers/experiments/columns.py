@@ -9,7 +9,8 @@ from typing import Any
 
 from embedcache import EmbedcacheError
 from embedcache.tables import Reader, ReadOptions, plain
-from trainers.data.pairs import Data, Pairs, sources_of
+from trainers.data.pairs import Pairs
+from trainers.data.reading import Data, sources_of
 
 # Flags that go together. Those that describe a file, as its encoding does, are not remembered.
 _TEXTS = ("column", "text_a", "text_b")

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,9 @@ from embedcache import Cache, InputError, Space
 from embedcache.encoders import model_files
 from embedcache.files import PathLike, check_folder
 from embedcache.tables import Reader
-from trainers.data.pairs import (
-    Data,
-    Pairs,
-    check_alike,
-    is_given,
-    read_pairs,
-    sources_of,
-    take_reader,
-)
+from trainers.data.checks import check_alike
+from trainers.data.pairs import Pairs
+from trainers.data.reading import Data, is_given, read_by_scale, read_pairs, sources_of, take_reader
 from trainers.evaluation.weighted import choose_metric
 from trainers.experiments.columns import column_flags
 from trainers.features import spaces as choosing
@@ -32,6 +27,7 @@ from trainers.features.inputs import Inputs
 from trainers.features.spaces import Choice
 from trainers.models.base import Context, Trainer
 from trainers.models.settings import check_suits, make_settings, trainer_class
+from trainers.models.taught import warn_of_taught_rows
 from trainers.runs import RUN_FILE
 from trainers.tasks import Task, task_of
 from trainers.validation import leaks
@@ -49,6 +45,7 @@ class Dataset:
     record: dict[str, Any]
     columns: dict[str, Any]
     leaks: int
+    auxiliary: tuple[Pairs, ...] = ()  # Training sets on other scales than the first.
 
     @staticmethod
     def read(
@@ -57,8 +54,19 @@ class Dataset:
         target: str | None,
         task: str | None,
         drop_leaks: bool,
+        by_scale: bool = False,
     ) -> Dataset:
-        parts = read_parts(given, reader, target, task)
+        """With `by_scale`, training sets on other scales than the first are kept apart."""
+        if by_scale:
+            first, *others = read_by_scale(given["train"], reader, target, task)
+        else:
+            first, others = read_pairs(given["train"], reader, target, task=task), []
+        parts = {"train": first} | {
+            name: read_pairs(data, reader, target, task=first.task)
+            for name, data in given.items()
+            if name != "train" and is_given(data)
+        }
+        auxiliary = tuple(filter(None, (_without_twins(each, parts) for each in others)))
         parts["train"], leaked = check_held_out(parts, drop_leaks)
         record = {
             name: {
@@ -68,7 +76,14 @@ class Dataset:
             }
             for name, part in parts.items()
         }
-        return Dataset(parts, record, column_flags(reader, parts["train"]), leaked)
+        if auxiliary:
+            digest = sha256("".join(each.digest for each in auxiliary).encode()).hexdigest()
+            record["auxiliary"] = {
+                "sources": [],
+                "pairs": sum(map(len, auxiliary)),
+                "sha256": digest,
+            }
+        return Dataset(parts, record, column_flags(reader, parts["train"]), leaked, auxiliary)
 
     @property
     def everything(self) -> Pairs:
@@ -156,15 +171,17 @@ def prepare(
     started, kind = time.monotonic(), trainer_class(trainer)
     base = {"model": str(model)} if model and hasattr(kind.defaults, "model") else {}
     changes, reader = {**base, **(settings or {})}, take_reader(reader, flags)
-    for each in variants:  # A wrong setting is refused before any reading.
-        make_settings(trainer, preset, {**changes, **each})
+    # A wrong setting is refused before any reading.
+    asked = [make_settings(trainer, preset, {**changes, **each}) for each in variants]
     given = {"train": train, "dev": dev, "test": test}
     sources = [source for data in given.values() for source in sources_of(data)]
     root = Cache(shards).shards
     if out:
         local = [model] if model and isinstance(model, str | Path) else []
         check_folder(out, overwrite, RUN_FILE, [*sources, root, *local])
-    data = Dataset.read(given, reader, target, task, drop_leaks)
+    data = Dataset.read(
+        given, reader, target, task, drop_leaks, all(map(kind.takes_auxiliary, asked))
+    )
     pairs = data.parts["train"]
     own = task_of(pairs, make_settings(trainer, preset, changes, pairs))
     check_suits(trainer, own, pairs.paired)
@@ -178,6 +195,8 @@ def prepare(
     everything, words = data.everything, None
     spaces = choosing.choose(choice, everything, kind.many_spaces) if "vectors" in needs else []
     inputs = choosing.gather(choice, everything, spaces, choosing.build_arguments(sources, reader))
+    tuned = [getattr(each, "model", "") for each in asked]
+    warn_of_taught_rows([space.origin.source for space in spaces] + tuned, data.parts)
     if "words" in needs:
         spaces = [choosing.word_space(choice)]
         words = model_files.load_words(spaces[0].origin, choice.model)
@@ -185,7 +204,7 @@ def prepare(
         trainer=trainer,
         preset=preset,
         changes=changes,
-        context=Context(own, seed, device, words, progress=progress),
+        context=Context(own, seed, device, words, progress=progress, auxiliary=data.auxiliary),
         metric=metric,
         data=data,
         spaces=spaces,
@@ -223,16 +242,14 @@ def describe_call(function: str, arguments: Mapping[str, Any]) -> str:
     return f"trainers.{function}({', '.join(words)})"
 
 
-def read_parts(
-    given: Mapping[str, Data], reader: Reader, target: str | None, task: str | None
-) -> dict[str, Pairs]:
-    """The parts that are given. The training labels decide how the others are read."""
-    first = read_pairs(given["train"], reader, target, task=task)
-    return {
-        name: first if name == "train" else read_pairs(data, reader, target, task=first.task)
-        for name, data in given.items()
-        if name == "train" or is_given(data)
-    }
+def _without_twins(auxiliary: Pairs, parts: dict[str, Pairs]) -> Pairs:
+    """Any of the main rows may be held out, so none may be in an auxiliary set."""
+    twins = {at for part in parts.values() for at, _ in leaks(auxiliary, part)}
+    if twins:
+        log.warning(
+            "%d rows on another scale are also in the main data, and are dropped.", len(twins)
+        )
+    return auxiliary.take([at not in twins for at in range(len(auxiliary))])
 
 
 def check_held_out(parts: dict[str, Pairs], drop: bool) -> tuple[Pairs, int]:

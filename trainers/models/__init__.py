@@ -14,7 +14,7 @@ TRAINERS = {
     "ordinal": "trainers.models.ordinal:Ordinal",
     "auto": "trainers.models.auto:Auto",
 }
-_FOR_ANY_TASK = ("linear", "kernel", "forest", "xgboost", "mlp", "auto")
+_FOR_ANY_TASK = ("linear", "kernel", "forest", "xgboost", "mlp", "siamese", "auto")
 
 
 def suits(trainer: str, task: str, classes: int, paired: bool) -> bool:

@@ -6,7 +6,7 @@ import json
 import logging
 import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -25,6 +25,7 @@ from trainers.validation import Split, assign_folds
 log = logging.getLogger(__name__)
 
 Needs = Literal["vectors", "words", "text"]
+WEIGHTS_FILE = "weights.safetensors"
 _MAX_WARNED_GROUPS = 100
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 1500  # Calibration takes no more folds once it has this many rows.
@@ -61,6 +62,8 @@ class Context:
     progress: bool = False
     deadline: float | None = None  # Of `time.monotonic`, for cross-validation.
     memo: dict[Any, Any] | None = None  # Where fits to the same rows share their features.
+    auxiliary: tuple[Pairs, ...] = ()  # Data sets on other scales, which are only trained on.
+    frozen: dict[Any, Any] = field(default_factory=dict)  # Where fits share frozen layers' states.
 
     def check_time(self) -> None:
         if self.deadline is not None and time.monotonic() > self.deadline:
@@ -98,6 +101,11 @@ class Trainer(ABC):
     @classmethod
     def needs(cls, settings: Any) -> Needs:
         return "vectors"
+
+    @classmethod
+    def takes_auxiliary(cls, settings: Any) -> bool:
+        """Whether it can learn from further data sets whose scores are on other scales."""
+        return False
 
     @abstractmethod
     def fit(self, train: Inputs, dev: Inputs | None) -> None: ...
@@ -186,11 +194,11 @@ class Trainer(ABC):
 
     def save(self, folder: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
-        save_file(arrays, folder / "weights.safetensors")
+        save_file(arrays, folder / WEIGHTS_FILE)
         (folder / "facts.json").write_text(json.dumps(self.facts))
 
     def load(self, folder: Path) -> None:
-        self.arrays = load_file(folder / "weights.safetensors")
+        self.arrays = load_file(folder / WEIGHTS_FILE)
         self.facts = json.loads((folder / "facts.json").read_bytes())
 
 

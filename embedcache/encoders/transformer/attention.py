@@ -79,7 +79,7 @@ def _dense(heads_first: Tensor, start: int, end: int, length: int) -> Tensor:
     )
 
 
-def padded(batch: Batch, device: torch.device, bias: Tensor | None) -> Attend:
+def padded(batch: Batch, device: torch.device, bias: Tensor | None, dropout: float = 0) -> Attend:
     """One kernel for the batch. Only attention sees the padding; the linear layers never do."""
     count, longest = batch.mask.shape
     spread = send(batch.spread.ravel(), device)
@@ -98,7 +98,7 @@ def padded(batch: Batch, device: torch.device, bias: Tensor | None) -> Attend:
             each.index_select(0, spread).unflatten(0, (count, longest)).transpose(1, 2)
             for each in (q, k, v)
         )
-        mixed = scaled_dot_product_attention(q, k, v, mask(reach, q.dtype))
+        mixed = scaled_dot_product_attention(q, k, v, mask(reach, q.dtype), dropout)
         return mixed.transpose(1, 2).flatten(0, 1).index_select(0, real)
 
     return attend

@@ -48,7 +48,7 @@ class Batch:
 
     def take(self, windows: np.ndarray) -> Batch:
         lengths = self.lengths[windows]
-        ids = self.ids[_runs(self.bounds[windows], lengths)]
+        ids = self.ids[runs(self.bounds[windows], lengths)]
         texts = [self.texts[window] for window in windows.tolist()] if self.texts else ()
         return Batch(ids, np.concatenate([[0], np.cumsum(lengths)]), texts, self.prompt, self.limit)
 
@@ -134,12 +134,12 @@ def fetch(tensors: dict[View, Tensor]) -> Callable[[], dict[View, np.ndarray]]:
 def average(hidden: Tensor, batch: Batch, picks: np.ndarray) -> Tensor:
     """Average runs of rows of `hidden` (tokens, width), in fp32."""
     counts = picks[:, 2] - picks[:, 1]
-    rows = send(_runs(batch.bounds[picks[:, 0]] + picks[:, 1], counts), hidden.device)
+    rows = send(runs(batch.bounds[picks[:, 0]] + picks[:, 1], counts), hidden.device)
     offsets = send(np.cumsum(counts) - counts, hidden.device)
     return torch.nn.functional.embedding_bag(rows, hidden.float(), offsets, mode="mean")
 
 
-def _runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def runs(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`arange(start, start + count)` for each start and count, joined."""
     joined = np.repeat(starts - (np.cumsum(counts) - counts), counts)
     return joined + np.arange(len(joined))

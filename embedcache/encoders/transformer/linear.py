@@ -7,7 +7,7 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import dropout, linear
 
 from embedcache.encoders.transformer.weights import Affine
 
@@ -64,3 +64,19 @@ class Prepacked:
 
     def add_to(self, residual: Tensor, inputs: Tensor) -> Tensor:
         return residual.add_(self(inputs))
+
+
+class Differentiable:
+    """For fine-tuning: it overwrites nothing, and gradients reach the weights in their own type."""
+
+    def __init__(self, part: Affine, dtype: torch.dtype, dropout: float) -> None:
+        self._part, self._dtype, self._dropout = part, dtype, dropout
+
+    def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
+        weight, bias = (None if each is None else each.to(self._dtype) for each in self._part)
+        assert weight is not None
+        outputs = linear(inputs.to(self._dtype), weight, bias)
+        return torch.ops.aten.gelu(outputs) if gelu else outputs
+
+    def add_to(self, residual: Tensor, inputs: Tensor) -> Tensor:
+        return residual + dropout(self(inputs), self._dropout)

@@ -44,6 +44,7 @@ class Packed:
         device: torch.device,
         dtype: torch.dtype,
         make_linear: Callable[[Affine], Linear] | None = None,
+        attend: attention.Attention | None = None,
     ) -> None:
         """`dtype` is that of the residual stream, the norms and attention."""
 
@@ -69,7 +70,7 @@ class Packed:
             layers=list(map(with_norms_moved, weights.layers)),
         )
         self._head = [dense and _dense_on(dense, device) for dense in head]
-        self._attention = attention.choose(weights, device, dtype)
+        self._attention = attend or attention.choose(weights, device, dtype)
         self.device, self._dtype = device, dtype
         tokens = _BUDGETS.get(device.type, 8192)
         if device.type == "cpu":
@@ -107,14 +108,25 @@ class Packed:
             return
         hidden = self._norm(hidden, weights.embedding_norm)
         yield hidden
+        yield from self.layers(batch, hidden)
 
+    def layers(
+        self, batch: Batch, hidden: Tensor, start: int = 0, wanted: Tensor | None = None
+    ) -> Iterator[Tensor]:
+        """Go on from the states of layer `start`. The last layer gives only the `wanted` tokens."""
+        weights, last = self._weights, len(self._weights.layers) - 1
+        positions = cache(lambda: send(_positions(batch, weights.pad_id), self.device))
         attend = self._attention(batch, self.device, weights.relative_bias)
-        rotation = cache(lambda theta: _rotation(positions, theta, weights.head_width, self._dtype))
+        rotation = cache(
+            lambda theta: _rotation(positions(), theta, weights.head_width, self._dtype)
+        )
         norm_first = weights.final_norm is not None
-        for number, (layer, linears) in enumerate(zip(weights.layers, self.linears, strict=True)):
-            qkv, attention_out, up, down = linears
+        for number, layer in enumerate(weights.layers[start:], start):
+            qkv, attention_out, up, down = self.linears[number]
             inputs = self._norm(hidden, layer.attention_norm) if norm_first else hidden
             mixed = attend(*self._split(qkv(inputs), layer, rotation), layer.reach)
+            if number == last and wanted is not None and len(wanted) < len(hidden):
+                hidden, mixed = hidden.index_select(0, wanted), mixed.index_select(0, wanted)
             hidden = attention_out.add_to(hidden, mixed.flatten(1))
             del mixed  # Memory that is freed at once is used again while it is still in the cache.
             if norm_first:
@@ -126,7 +138,7 @@ class Packed:
             del inputs
             if not norm_first:
                 hidden = self._norm(hidden, layer.feed_forward_norm)
-            elif number == len(weights.layers) - 1:
+            elif number == last:
                 hidden = self._norm(hidden, weights.final_norm)
             yield hidden
 
@@ -178,8 +190,10 @@ def _rotation(
 
 
 def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Apply rotary position embeddings in place."""
+    """Apply rotary position embeddings in place, unless a gradient needs the inputs."""
     first, second = heads.chunk(2, dim=2)
+    if heads.requires_grad:
+        return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=2)
     carried = first * sin
     first.mul_(cos).addcmul_(second, sin, value=-1)
     torch.addcmul(carried, second, cos, out=second)

@@ -19,7 +19,7 @@ from embedcache.encoders.transformer.windows import Tokeniser
 from embedcache.spec import Origin, Spec
 
 CPU = torch.device("cpu")
-_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # The spaces of other architectures were begun on the reference path, and keep its chunks.
 _CHUNKED_BY_TOKENS = ("BertModel", "RobertaModel", "XLMRobertaModel", "MPNetModel")
 
@@ -47,25 +47,38 @@ class PackedPath:
         """fp32 on the CPU, with no copy of the weights."""
         return Packed(self.weights, self.head, CPU, torch.float32)
 
-    @default_numerics()
     def backend(self, device: torch.device, precision: str) -> Backend:
-        if precision == "int8":
-            return self._int8()
-        if device == CPU and precision != "fp16" and linear.has_onednn():
-            prepacked = partial(linear.Prepacked, dtype=_DTYPES[precision])
-            return Packed(self.weights, self.head, CPU, torch.float32, prepacked)
-        return Packed(self.weights, self.head, device, _DTYPES[precision])
+        positions = self.origin.positions
+        return packed_backend(self.weights, self.head, self.tokeniser, positions, device, precision)
 
-    @torch.inference_mode()
-    def _int8(self) -> Backend:
-        dtype = torch.bfloat16 if linear.has_bf16() else torch.float32
-        calibrating = partial(int8.Calibrating, in_float=partial(linear.Prepacked, dtype=dtype))
-        packed: Any = Packed(self.weights, self.head, CPU, torch.float32, calibrating)
-        tokens = self.tokeniser(list(probes.CALIBRATION))
+
+@default_numerics()
+def packed_backend(
+    weights: Weights,
+    head: Head,
+    tokeniser: Tokeniser,
+    positions: int | None,
+    device: torch.device,
+    precision: str,
+) -> Packed:
+    if precision == "int8":
+        tokens = tokeniser(list(probes.CALIBRATION))
         sample = map(tokens.ids, range(len(probes.CALIBRATION)))
-        list(packed.states(Batch.of([ids[: self.origin.positions] for ids in sample])))
-        packed.linears = [[each.converted for each in layer] for layer in packed.linears]
-        return packed
+        return _in_int8(weights, head, Batch.of([ids[:positions] for ids in sample]))
+    if device == CPU and precision != "fp16" and linear.has_onednn():
+        prepacked = partial(linear.Prepacked, dtype=DTYPES[precision])
+        return Packed(weights, head, CPU, torch.float32, prepacked)
+    return Packed(weights, head, device, DTYPES[precision])
+
+
+@torch.inference_mode()
+def _in_int8(weights: Weights, head: Head, sample: Batch) -> Packed:
+    dtype = torch.bfloat16 if linear.has_bf16() else torch.float32
+    calibrating = partial(int8.Calibrating, in_float=partial(linear.Prepacked, dtype=dtype))
+    packed: Any = Packed(weights, head, CPU, torch.float32, calibrating)
+    list(packed.states(sample))
+    packed.linears = [[each.converted for each in layer] for layer in packed.linears]
+    return packed
 
 
 @dataclass(frozen=True)
@@ -85,7 +98,7 @@ class ReferencePath:
 
     @default_numerics()
     def backend(self, device: torch.device, precision: str) -> Backend:
-        return Reference(self.model, self.origin, device, _DTYPES[precision], self.pads)
+        return Reference(self.model, self.origin, device, DTYPES[precision], self.pads)
 
     def _view(self, spec: Spec) -> View:
         """A spec that asks for just what the model gives is left to the model's own modules."""

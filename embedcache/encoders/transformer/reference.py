@@ -72,6 +72,17 @@ def position_limit(transformer: Any) -> int | None:
     return limit if pad_id is None else limit - pad_id - 1
 
 
+def has_family(transformer: Any) -> bool:
+    """Whether the packed path knows this architecture, as it is configured."""
+    kind = type(transformer)
+    return (
+        kind.__name__ in FAMILIES
+        and kind.__module__.startswith("transformers.")
+        and not getattr(transformer, "_hf_peft_config_loaded", False)
+        and FAMILIES[kind.__name__].matches(transformer.config.to_dict())
+    )
+
+
 class Stack:
     """What a model's modules do, as far as we understand them."""
 
@@ -109,14 +120,7 @@ class Stack:
 
     @property
     def packable(self) -> bool:
-        kind = type(self.transformer)
-        return (
-            self.pooling is not None
-            and kind.__name__ in FAMILIES
-            and kind.__module__.startswith("transformers.")
-            and not getattr(self.transformer, "_hf_peft_config_loaded", False)
-            and FAMILIES[kind.__name__].matches(self.transformer.config.to_dict())
-        )
+        return self.pooling is not None and has_family(self.transformer)
 
     def origin(self, name: str, located: Located, fingerprint: str) -> Origin:
         model, transformer = self.model, self.transformer

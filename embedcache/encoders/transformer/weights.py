@@ -77,3 +77,22 @@ class Parameters:
 
         has_bias = f"{modules[0]}.bias" in self._names
         return Affine(stacked("weight"), stacked("bias") if has_bias else None)
+
+
+class LiveParameters(Parameters):
+    """A module's own parameters, with their gradients. Frozen ones are stacked only once."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        own = dict(module.named_parameters())
+        super().__init__({*own}, own.__getitem__)
+        self._frozen: dict[tuple[str, ...], Affine] = {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._read(name)
+
+    def affine(self, *modules: str) -> Affine:
+        if self[f"{modules[0]}.weight"].requires_grad:
+            return super().affine(*modules)
+        if modules not in self._frozen:
+            self._frozen[modules] = super().affine(*modules)
+        return self._frozen[modules]

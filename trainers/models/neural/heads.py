@@ -1,15 +1,16 @@
-"""What fine-tuning makes of a pair's token states: one score, and its loss."""
+"""What fine-tuning makes of a row's token states: a score, or each class's logit."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_RANK_SCALE = 20.0
 _WEIGHER_GAIN = 10.0  # It starts from nothing, so it must learn faster than the transformer.
+_READOUT_GAIN = 100.0  # Likewise.
+_SCORE_SPREAD = 0.1  # Scores run from 0 to 1, about a tenth as far as logits.
 
 
 class Head(nn.Module):
@@ -44,25 +45,38 @@ class Head(nn.Module):
         return both.sum(dim=1) / 2
 
 
-def squared_error(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """In every loss, the weights have a mean of 1 over the data set."""
-    return (weights * (scores - labels).square()).mean()
+class Readout(nn.Module):
+    """A linear layer over a window's mean state, or over how those of a pair's two compare."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int, classes: int, sides: int, directed: bool) -> None:
+        """With no classes, it gives one score."""
+        super().__init__()
+        self._classes, self._sides, self._directed = classes, sides, directed
+        inputs = width if sides == 1 else (2 + directed) * width
+        self.weight = nn.Parameter(torch.zeros(classes or 1, inputs))
+        self.bias = nn.Parameter(torch.zeros(classes or 1))
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(1))
+
+    def standardise(self, vectors: Tensor) -> None:
+        self.centre.copy_(vectors.mean(dim=0))
+        self.spread.fill_((vectors - self.centre).square().mean().sqrt().item() or 1.0)
+
+    def forward(self, texts: Sequence[Tensor]) -> Tensor:
+        """Return (rows, classes), or (rows,) for a score."""
+        x = (mean_states(texts) - self.centre) / self.spread
+        if self._sides == 2:
+            u, v = x[::2], x[1::2]
+            # Less its mean for unrelated texts, so that it does not act as a large bias.
+            parts = [(u - v).abs() - 1, u * v]
+            x = torch.cat([*parts, u - v] if self._directed else parts, dim=1)
+        outputs = _READOUT_GAIN * functional.linear(x / x.shape[1] ** 0.5, self.weight, self.bias)
+        return outputs if self._classes else 0.5 + _SCORE_SPREAD * outputs[:, 0]
 
 
-def _pearson(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    x, y = (weights.sqrt() * (each - each @ weights / weights.sum()) for each in (scores, labels))
-    return 1 - functional.cosine_similarity(x, y, dim=0)
-
-
-def _rank(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """Every two pairs whose scores are in the wrong order cost in proportion to their gap."""
-    gaps = (labels[:, None] - labels).clamp(min=0) * weights[:, None] * weights
-    wrong = functional.softplus(_RANK_SCALE * (scores - scores[:, None]))
-    return (gaps * wrong).sum() / gaps.sum().clamp(min=1e-9)
-
-
-LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
-    "mse": squared_error,
-    "pearson": _pearson,
-    "rank": _rank,
-}
+def mean_states(texts: Sequence[Tensor]) -> Tensor:
+    """Return (texts, width). A text with no tokens gives zeros."""
+    return torch.stack([states.sum(dim=0) / max(1, len(states)) for states in texts])

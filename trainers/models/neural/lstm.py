@@ -13,7 +13,7 @@ from embedcache.keys import text_of
 from trainers.features.inputs import Inputs
 from trainers.models.base import Needs, Trainer, prefixed, unprefixed
 from trainers.models.neural import loop
-from trainers.models.neural.heads import squared_error
+from trainers.models.neural.losses import squared_error
 
 _PREDICTION_BATCH = 256
 

@@ -15,14 +15,9 @@ from trainers.features.sample import Sample
 from trainers.models import logistic
 from trainers.models.base import prefixed, unprefixed
 from trainers.models.neural import loop
-from trainers.models.neural.heads import squared_error
+from trainers.models.neural.losses import cross_entropy, squared_error
 from trainers.models.on_features import PAIR_SUMMARIES, FeatureSettings, OnFeatures
 from trainers.tasks import Classes
-
-_CROSS_ENTROPIES: dict[str, Any] = {
-    "class": nn.functional.cross_entropy,
-    "multilabel": nn.functional.binary_cross_entropy_with_logits,
-}
 
 
 @dataclass(frozen=True)
@@ -86,8 +81,7 @@ class MLP(OnFeatures):
             def loss(x: Tensor, base: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
                 if not task.classes:
                     return squared_error(net(x), targets - base, weights)
-                entropy = _CROSS_ENTROPIES[task.name](base + net(x), targets, reduction="none")
-                return weights @ entropy.reshape(len(x), -1).sum(dim=1) / len(x)
+                return cross_entropy(task.name, base + net(x), targets, weights)
 
             def loss_of(batch: np.ndarray) -> Tensor:
                 rows = torch.from_numpy(batch)

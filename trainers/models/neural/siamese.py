@@ -1,42 +1,72 @@
-"""Fine-tuning one shared transformer, so that the cosine of its mean vectors is the score."""
+"""Fine-tuning one transformer on the labels, as a bi-encoder or as a cross-encoder."""
 
 from __future__ import annotations
 
-import threading
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
-from embedcache import DEFAULT_MODEL, ModelError
-from embedcache.encoders import model_files
+from embedcache import DEFAULT_MODEL, InputError, Span, UsageError
+from embedcache.encoders.transformer.tunable import Tokens, Tunable
 from embedcache.keys import text_of
+from trainers.data.pairs import Pairs
 from trainers.features.inputs import Inputs
-from trainers.models.base import Needs, Trainer, fit_line, prefixed, unprefixed
+from trainers.models import taught
+from trainers.models.base import ClassSettings, Needs, Trainer, fit_line, prefixed, unprefixed
 from trainers.models.neural import loop
-from trainers.models.neural.heads import LOSSES, Head
-from trainers.models.neural.towers import Tokens, Tower
+from trainers.models.neural.frozen import FrozenStates
+from trainers.models.neural.heads import Head, Readout, mean_states
+from trainers.models.neural.losses import LOSSES, cross_entropy
+from trainers.models.neural.tower import Tower
+from trainers.validation import Split
 
-_BLOCK_PAIRS = 256
-_SCALE_PAIRS = 500
+log = logging.getLogger(__name__)
+
+_BLOCK_ROWS = 256
+_SAMPLE_ROWS = 500
+
+Windows = list[tuple[Tokens, ...]]  # For each row: one for each text, or one for both.
 
 
 @dataclass(frozen=True)
-class SiameseSettings(loop.Schedule):
+class SiameseSettings(loop.Schedule, ClassSettings):
     model: str = DEFAULT_MODEL  # The transformer to fine-tune; `--model` sets it too.
-    max_tokens: int = 128  # Texts are cut after this many tokens.
+    max_tokens: int = 128  # The token window. It is centred on a target word.
+    # What a text's vector is the mean of: all its tokens, or its target word's if all have one.
+    pool: Literal["auto", "mean", "span"] = "auto"
+    cross: bool = False  # Whether both texts share one window, as in a cross-encoder.
+    directed: bool = False  # Whether a pair's order matters.
+    depth: int | None = None  # The layers above this one are removed.
     freeze: int = 0  # Lower layers that are not trained; below 0, all but that many.
-    # Squared error on labels scaled to 0-1, the correlation in each batch, or a pairwise rank loss.
+    # For scores: squared error, the correlation in each batch, or a pairwise rank loss.
     loss: Literal["mse", "pearson", "rank"] = "mse"
     alignment: float = 0.0  # The share of the score that comes from matching tokens.
     dropout: float = 0.1  # The transformer's dropout rate. At 0, a step on a CPU is quicker.
+    # `auto` is bf16 where the device has it. `int8` is `auto` with the frozen layers in int8.
+    precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
+    memory: float = 2.0  # Gigabytes for the frozen layers' states. The rest go to disk.
     epochs: int = 2
     batch_size: int = 32
     learning_rate: float = 5e-5
+
+
+class _Examples(NamedTuple):
+    """Rows as the loss sees them."""
+
+    windows: Windows
+    targets: np.ndarray  # Scores run from 0 to 1 within their data set.
+    weights: np.ndarray
+    sets: np.ndarray  # Each row's data set.
+
+    def take(self, rows: np.ndarray) -> _Examples:
+        windows = [self.windows[row] for row in rows.tolist()]
+        return _Examples(windows, self.targets[rows], self.weights[rows], self.sets[rows])
 
 
 class Siamese(Trainer):
@@ -44,92 +74,185 @@ class Siamese(Trainer):
     watches_dev = True
 
     @classmethod
+    def defaults_for(cls, task: str, paired: bool) -> Any:
+        """Classes keep the holdout, which calibrates them: folds would multiply the cost."""
+        return replace(cls.defaults, directed=paired and task != "score")
+
+    @classmethod
     def needs(cls, settings: Any) -> Needs:
         return "text"
 
-    def _open(self, name: str) -> None:
-        model = model_files.load_sentence_transformer(name)
-        self._module = model[0]
-        self._lock = threading.Lock()  # A packed pass swaps parts of the transformer in and out.
-        if not hasattr(self._module, "auto_model"):
-            raise ModelError(
-                f"{name} is no transformer, so it cannot be fine-tuned; choose another."
-            )
-        self._limit = model_files.token_limit(self._module.auto_model, self.settings.max_tokens)
-        device = model_files.pick_device(self.context.device)
-        self._tower = Tower(self._module.auto_model, self._module.tokenizer, self._limit, device)
-        width = self._module.get_embedding_dimension()
-        self._head = Head(width, self.settings.alignment).to(device)
+    @classmethod
+    def takes_auxiliary(cls, settings: Any) -> bool:
+        return True
 
     def fit(self, train: Inputs, dev: Inputs | None) -> None:
-        with loop.seeded(self.context.seed, model_files.pick_device(self.context.device)):
-            self._open(self.settings.model)
-            tower, labels, weights = self._tower, train.pairs.labels, self.weights(train.pairs)
-            texts, held = self._tokens(train), self._tokens(dev) if dev else []
-            if self.settings.freeze:
-                tower.freeze(self.settings.freeze)
-                hide = None if self.context.progress else True
-                with tqdm(total=len({*texts, *held}), unit="text", disable=hide) as bar:
-                    for count in tower.precompute(texts + held):
-                        bar.update(count)
-            net = nn.ModuleList([tower.transformer, self._head])
-            for module in net.modules():
-                if isinstance(module, nn.Dropout):
-                    module.p = self.settings.dropout
-            low, span = labels.min(), np.ptp(labels) or 1.0
+        sets, settings = [train.pairs, *self.context.auxiliary], self.settings
+        if settings.min_precision is not None and dev is None:
+            raise UsageError("--min-precision needs held-out rows; give --dev, or a holdout.")
+        self.facts |= {"pool": self._choose_pool(sets), "paired": train.pairs.paired}
+        with loop.seeded(self.context.seed):
+            self._open(settings.model, settings.depth)
+        own = self._examples(sets, sets)
+        held = self._examples([dev.pairs], sets) if dev else None
+        tower, generator = self._training_tower(), np.random.default_rng(0)
 
-            def loss(texts: list[Tokens], labels: np.ndarray, weights: np.ndarray) -> Tensor:
-                scores = self._scores(texts)
-                targets = scores.new_tensor((labels - low) / span)
-                return LOSSES[self.settings.loss](scores, targets, scores.new_tensor(weights))
+        @cache
+        def precompute() -> None:
+            """Not before the first step, since a resumed run may have none left."""
+            rows = own.windows + (held.windows if held else [])
+            tower.precompute((window for row in rows for window in row), self.context.progress)
 
+        def loss_of(batch: np.ndarray) -> Tensor:
+            precompute()
+            return self._loss(tower, own.take(batch), settings.dropout)
+
+        # Files are often sorted by label, so the samples are random.
+        self._standardise(tower, own.take(generator.permutation(len(own.sets))[:_SAMPLE_ROWS]))
+        with loop.seeded(self.context.seed, str(self._model.device)):
             self.curves = loop.run(
-                net,
-                len(train),
-                lambda batch: loss(_of_pairs(texts, batch), labels[batch], weights[batch]),
-                (lambda: loss(held, dev.pairs.labels, self.weights(dev.pairs)).item())
-                if dev
-                else None,
-                self.settings,
+                nn.ModuleList([self._model.transformer, self._head]),
+                len(own.sets),
+                loss_of,
+                (lambda: self._loss(tower, held).item()) if held else None,
+                settings,
                 self.context,
                 resumable=True,
             )
-            # Files are often sorted by label, so the scale is fitted on a random sample.
-            sample = np.random.default_rng(0).permutation(len(train))[:_SCALE_PAIRS]
-            self.arrays["line"] = fit_line(
-                self._raw(_of_pairs(texts, sample)), labels[sample], weights[sample]
+        self._model.transformer.requires_grad_(False)
+        self.arrays |= prefixed("head", loop.to_arrays(self._head))
+        self.arrays[taught.ARRAY] = taught.digests(sets, Path(settings.model))
+        if self.task.classes:
+            self._calibrate_on(dev)
+        else:
+            rows = generator.permutation(len(train))[:_SAMPLE_ROWS]
+            scores = self._raw(tower, own.take(rows).windows)
+            self.arrays["line"] = fit_line(scores, train.pairs.labels[rows], own.weights[rows])
+
+    def _choose_pool(self, sets: list[Pairs]) -> str:
+        marked = [isinstance(x, Span) for pairs in sets for row in pairs.rows for x in row.texts]
+        pool = self.settings.pool
+        if pool == "auto":
+            pool = "span" if all(marked) else "mean"
+            if any(marked) and not all(marked):
+                log.warning("Only some texts have a target word, so none is used.")
+        if self.settings.cross and (pool == "span" or not sets[0].paired):
+            raise UsageError(
+                "a cross-encoder reads pairs of whole texts; drop --set cross"
+                + (", or ignore the target words with --set pool=mean." if pool == "span" else ".")
             )
-            self.arrays |= prefixed("head", loop.to_arrays(self._head))
-            tower.forget()
+        return str(pool)
 
-    def raw_scores(self, inputs: Inputs) -> np.ndarray:
-        with self._lock:
-            return np.polyval(self.arrays["line"], self._raw(self._tokens(inputs)))
+    def _open(self, name: str, depth: int | None) -> None:
+        settings = self.settings
+        self._model = model = Tunable(name, settings.max_tokens, depth, self.context.device)
+        if settings.freeze:
+            model.freeze(settings.freeze)
+        self._precisions = model.precisions(settings.precision)
+        sides = 2 if self.facts.get("paired", True) and not settings.cross else 1
+        self._head: Head | Readout
+        if sides == 2 and not self.task.classes and not settings.directed:
+            self._head = Head(model.width, settings.alignment)
+        else:
+            self._head = Readout(model.width, len(self.task.classes), sides, settings.directed)
+        self._head.to(model.device)
 
-    def _tokens(self, inputs: Inputs) -> list[Tokens]:
-        return self._tower.tokenise(
-            [text_of(text) for row in inputs.pairs.rows for text in row.texts]
+    def _training_tower(self) -> Tower:
+        """Fits that follow each other, as folds do, share the states of the same frozen layers."""
+        shared, model, precision = self.context.frozen, self._model, self._precisions[0]
+        if (key := (self.settings.model, model.frozen, precision)) not in shared:
+            dtype = torch.float32 if precision == "fp32" else torch.bfloat16
+            shared.clear()
+            shared[key] = FrozenStates(model.width, dtype, self.settings.memory * 1e9)
+        return Tower(model, self._precisions, shared[key])
+
+    def _examples(self, sets: list[Pairs], scales: list[Pairs]) -> _Examples:
+        """Each set's scores are brought from the range of its twin among `scales` to 0-1."""
+        targets = [self.targets(pairs) for pairs in sets]
+        if not self.task.classes:
+            ranges = (pairs.labels for pairs in scales)
+            targets = [
+                (x - y.min()) / (np.ptp(y) or 1) for x, y in zip(targets, ranges, strict=False)
+            ]
+        return _Examples(
+            [row for pairs in sets for row in self._windows(pairs)],
+            np.concatenate(targets),
+            np.concatenate(list(map(self.weights, sets))),
+            np.repeat(np.arange(len(sets)), list(map(len, sets))),
         )
 
-    def _scores(self, texts: list[Tokens]) -> Tensor:
-        size = 2 * _BLOCK_PAIRS
-        blocks = (texts[start : start + size] for start in range(0, len(texts), size))
-        return torch.cat([self._head(self._tower.states(block)) for block in blocks])
+    def _windows(self, pairs: Pairs) -> Windows:
+        if self.settings.cross:
+            both: list[Any] = [tuple(map(text_of, row.texts)) for row in pairs.rows]
+            if not self.settings.directed:  # One order for both, so that the score is the same.
+                both = [sorted(texts, key=lambda text: (len(text), text)) for texts in both]
+            return [(window,) for window in self._model.joined(both)]
+        texts: list[Any] = list(dict.fromkeys(text for row in pairs.rows for text in row.texts))
+        if self.facts.get("pool") == "span":
+            for row in pairs.rows:
+                if not all(isinstance(text, Span) for text in row.texts):
+                    raise InputError(
+                        f"{row.place}: a text has no target word, which this model reads; "
+                        "give its offsets, as with --span."
+                    )
+            windows = self._model.targets(texts)
+        else:
+            windows = self._model.windows(list(map(text_of, texts)))
+        found = dict(zip(texts, windows, strict=True))
+        return [tuple(found[text] for text in row.texts) for row in pairs.rows]
 
     @torch.no_grad()
-    def _raw(self, texts: list[Tokens]) -> np.ndarray:
-        return self._scores(texts).cpu().numpy().astype(float)
+    def _standardise(self, tower: Tower, sample: _Examples) -> None:
+        """A language model's states all point one way, and undoing that would take many steps."""
+        if isinstance(self._head, Head) and self.facts["pool"] != "span":
+            return
+        vectors = mean_states(tower.states([window for row in sample.windows for window in row]))
+        if isinstance(self._head, Readout):
+            self._head.standardise(vectors)
+        else:
+            self._model.standardise(vectors)
+
+    def _loss(self, tower: Tower, rows: _Examples, dropout: float = 0) -> Tensor:
+        """Scores are compared only within their own data set."""
+        outputs = self._outputs(tower, rows.windows, dropout)
+        targets, weights = outputs.new_tensor(rows.targets), outputs.new_tensor(rows.weights)
+        if self.task.classes:
+            return cross_entropy(self.task.name, outputs, targets, weights)
+        loss, total = LOSSES[self.settings.loss], outputs.new_zeros(())
+        for number in np.unique(rows.sets):
+            own = np.flatnonzero(rows.sets == number).tolist()
+            total = total + loss(outputs[own], targets[own], weights[own]) * len(own) / len(outputs)
+        return total
+
+    def _outputs(self, tower: Tower, rows: Windows, dropout: float = 0) -> Tensor:
+        blocks = (rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS))
+        flat = ([window for row in block for window in row] for block in blocks)
+        return torch.cat([self._head(tower.states(windows, dropout)) for windows in flat])
+
+    @torch.no_grad()
+    def _raw(self, tower: Tower, rows: Windows) -> np.ndarray:
+        return self._outputs(tower, rows).cpu().numpy().astype(float)
+
+    def _calibrate_on(self, dev: Inputs | None) -> None:
+        """With no held-out rows, the probabilities are the network's own."""
+        self.arrays |= {"slope": np.ones(1), "bias": np.zeros(len(self.task.classes))}
+        if dev:
+            split = Split(np.zeros(len(dev), int), np.arange(len(dev)), "given", ())
+            self.calibrate(self.raw_scores(dev), split, dev.pairs)
+
+    def raw_scores(self, inputs: Inputs) -> np.ndarray:
+        """Not in bf16, in which a score would depend on the other rows of its batch."""
+        frozen_in = "int8" if self._precisions[0] == "int8" else "fp32"
+        scores = self._raw(Tower(self._model, (frozen_in, "fp32")), self._windows(inputs.pairs))
+        return scores if self.task.classes else np.polyval(self.arrays["line"], scores)
 
     def save(self, folder: Path) -> None:
         """The run's folder is itself a sentence-transformers model."""
         super().save(folder)
-        model_files.save_mean_pooled(self._module, self._limit, folder)
+        self._model.save(folder)
 
     def load(self, folder: Path) -> None:
         super().load(folder)
-        self._open(str(folder.resolve()))
+        self._open(str(folder.resolve()), None)
+        self._model.transformer.requires_grad_(False)
         loop.from_arrays(self._head, unprefixed("head", self.arrays))
-
-
-def _of_pairs(texts: list[Tokens], pairs: np.ndarray) -> list[Tokens]:
-    return [texts[2 * pair + side] for pair in pairs for side in (0, 1)]

@@ -1,0 +1,80 @@
+"""What looks wrong in labelled rows, or between two sets of them."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+
+import numpy as np
+
+from embedcache import InputError
+from trainers.data.classes import listed
+from trainers.data.pairs import Pairs
+
+log = logging.getLogger(__name__)
+
+_TINY_GROUP = 5
+_OUTLIER_SPREADS = 3
+
+
+def check_alike(
+    pairs: Pairs, name: str, reference: Pairs, reference_name: str, labels: bool = True
+) -> None:
+    """Refuse to mix pairs with single texts, and warn of scores on another scale."""
+    if pairs.paired != reference.paired:
+        kinds = ["pairs" if each.paired else "single texts" for each in (pairs, reference)]
+        raise InputError(
+            f"{name} holds {kinds[0]}, and {reference_name} {kinds[1]}; name the texts with "
+            "--column, or --text-a and --text-b."
+        )
+    if labels and is_on_other_scale(pairs, reference):
+        log.warning(
+            "The labels of %s run from %g to %g, and those of %s from %g to %g. If the scales "
+            "differ, MSE and alpha mean nothing; `embedcache data merge` rescales labels.",
+            *(name, pairs.labels.min(), pairs.labels.max()),
+            *(reference_name, reference.labels.min(), reference.labels.max()),
+        )
+
+
+def is_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
+    """Whether many scores lie well outside the reference's range, or all in a small part of it."""
+    if not pairs.task == reference.task == "score":
+        return False
+    labels, low, high = pairs.labels, reference.labels.min(), reference.labels.max()
+    margin = (high - low) / 10
+    outside = np.mean((labels < low - margin) | (labels > high + margin)) > 0.05
+    return bool(outside or (len(labels) >= 30 and np.ptp(labels) < (high - low) / 4))
+
+
+def warn_of_tiny_groups(pairs: Pairs, source: str) -> None:
+    sizes = Counter(row.group or "" for row in pairs.rows)
+    if len(sizes) > 1 and (tiny := [name for name, size in sizes.items() if size < _TINY_GROUP]):
+        log.warning(
+            "%s: the groups %s have fewer than %d pairs each, yet count fully in a mean score.",
+            source,
+            listed(tiny),
+            _TINY_GROUP,
+        )
+
+
+def warn_of_outliers(pairs: Pairs) -> None:
+    """A mistyped vote or a row of totals would stretch the scale of every score."""
+    if not isinstance(pairs.rows[0].label, float) or pairs.rows[0].scale is not None:
+        return
+    cast = pairs.votes if pairs.target else [[row.label] for row in pairs.rows]
+    values = np.concatenate(cast)
+    owners = np.repeat(np.arange(len(cast)), list(map(len, cast)))
+    cut = max(1, len(values) // 20)
+    if len(values) < 2 * cut + 5:
+        return
+    low, high = np.sort(values)[[cut, -1 - cut]]
+    reach = _OUTLIER_SPREADS * (high - low)
+    far = np.flatnonzero((values < low - reach) | (values > high + reach))
+    if reach and len(far):
+        log.warning(
+            "Most values run from %g to %g. Far from them (%d): %s. Check for typos and totals.",
+            low,
+            high,
+            len(far),
+            "; ".join(f"{values[at]:g} at {pairs.rows[owners[at]].place}" for at in far[:5]),
+        )

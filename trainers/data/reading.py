@@ -1,0 +1,208 @@
+"""From files and tables to labelled rows."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import os
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from embedcache import InputError, UsageError
+from embedcache.files import PathLike
+from embedcache.tables import Reader, ReadOptions, Row, in_memory
+from trainers.data import classes
+from trainers.data.checks import (
+    check_alike,
+    is_on_other_scale,
+    warn_of_outliers,
+    warn_of_tiny_groups,
+)
+from trainers.data.pairs import Pairs
+from trainers.data.votes import long_form
+from trainers.data.votes.labelling import TARGETS, WEIGHTED, label_rows
+
+log = logging.getLogger(__name__)
+
+# `Pairs`, a path, a table in memory such as a DataFrame or a list of dicts, or a list of those.
+Data = Any
+
+
+def named_sources(data: Data) -> list[tuple[str, Any]]:
+    """Each data set, with its name for a message."""
+    if data is None:
+        return []
+    one = isinstance(data, str | os.PathLike | Pairs) or in_memory(data)
+    sources = [data] if one else list(data)
+    for each in sources:
+        if not (isinstance(each, str | os.PathLike | Pairs) or in_memory(each)):
+            raise UsageError(
+                f"{str(each)[:40]!r} is not a data set; give a path, a DataFrame, a list of "
+                "dicts, or Pairs.of(texts, labels)."
+            )
+    return [
+        (str(each), each)
+        if isinstance(each, str | os.PathLike)
+        else (f"the {type(each).__name__}" + f" at {number}" * (not one), each)
+        for number, each in enumerate(sources)
+    ]
+
+
+def is_given(data: Data) -> bool:
+    return in_memory(data) or bool(data)
+
+
+def sources_of(data: Data) -> list[PathLike]:
+    """The paths among the data."""
+    return [each for _, each in named_sources(data) if isinstance(each, str | os.PathLike)]
+
+
+def take_reader(reader: Reader | None, keywords: dict[str, Any], only: bool = False) -> Reader:
+    """The reader, with the reading options that are taken out of `keywords`.
+
+    With `only`, no other keyword may be there.
+    """
+    if "text" in keywords:
+        keywords["column"] = keywords.pop("text")
+    names = [each.name for each in fields(ReadOptions)]
+    options = {name: keywords.pop(name) for name in names if name in keywords}
+    if only and keywords:
+        raise UsageError(
+            f"there is no keyword {next(iter(keywords))!r}; use text, {', '.join(names)}."
+        )
+    reader = reader or Reader()
+    if options:
+        reader = copy.copy(reader)  # The two share one list of skipped rows.
+        reader.options = replace(reader.options, **options)
+    return reader
+
+
+def read_pairs(
+    data: Data,
+    reader: Reader | None = None,
+    target: str | None = None,
+    labels: bool | None = True,
+    *,
+    task: str | None = None,
+    **columns: Any,
+) -> Pairs:
+    """Read one or more data sets. `labels=None` takes them if there are any, False ignores them.
+
+    `target` makes the labels from the raters' votes: their mean, median or disagreement, or
+    "weighted" by each rater's reliability, which suits classes too.
+    Without `task`, numbers are scores, words are classes, and lists are multi-label.
+    `columns` are `ReadOptions`' keywords, such as `label="intent"`.
+    """
+    return _join(
+        _read_sets(data, take_reader(reader, columns, only=True), target, labels, task), labels
+    )
+
+
+def read_by_scale(data: Data, reader: Reader, target: str | None, task: str | None) -> list[Pairs]:
+    """Labelled data sets, of which those on one scale are joined. The first one's come first."""
+    sets = _read_sets(data, reader, target, True, task)
+    scales: list[list[tuple[str, Pairs]]] = []
+    for name, part in sets:
+        check_alike(part, name, sets[0][1], "the first data set", labels=False)
+        if own := next((each for each in scales if _share_a_scale(part, each[0][1])), None):
+            own.append((name, part))
+            continue
+        if scales:
+            log.info("%s is on another scale than %s, so it is only trained on.", name, sets[0][0])
+        scales.append([(name, part)])
+    return [_join(each, True) for each in scales]
+
+
+def _share_a_scale(pairs: Pairs, other: Pairs) -> bool:
+    """A data set with one label has no scale of its own, as when a file holds only the matches."""
+    if pairs.task != "score" or not (
+        pairs and other and np.ptp(pairs.labels) * np.ptp(other.labels)
+    ):
+        return True
+    known = {pairs.rows[0].scale, other.rows[0].scale} - {None}
+    return len(known) < 2 and not is_on_other_scale(pairs, other)
+
+
+def _read_sets(
+    data: Data, reader: Reader, target: str | None, labels: bool | None, task: str | None
+) -> list[tuple[str, Pairs]]:
+    check_labelling(target, task)
+    sets: list[tuple[str, Pairs]] = []
+    for name, source in read_rows(data, reader, labels):
+        if not isinstance(source, Pairs):
+            part = to_pairs(source, name, reader, target, labels, task)
+        elif target == WEIGHTED != source.target and any(source.votes):
+            part = Pairs(*label_rows(source.rows, reader, target, name, task or source.task))
+        elif task in (None, source.task) or not source or source.rows[0].label is None:
+            part = source
+        else:
+            part = Pairs(*label_rows(source.rows, reader, None, name, task))
+        if part and part.rows[0].label is not None:
+            task = part.task
+        sets.append((name, part))
+    if not sets:
+        raise UsageError("no data was given; name a file or a folder.")
+    return sets
+
+
+def _join(sets: list[tuple[str, Pairs]], labels: bool | None) -> Pairs:
+    first, *rest = (part for _, part in sets)
+    for name, part in sets[1:]:
+        check_alike(part, name, first, "the first data set", bool(labels))
+    if labels and any(part.target != first.target for part in rest):
+        log.warning("These data sets' labels do not follow from votes alike, so no votes are used.")
+    return sum(rest, first)
+
+
+def check_labelling(target: str | None, task: str | None) -> None:
+    if target is not None and target not in TARGETS:
+        raise UsageError(f"the target is {target!r}; use one of {', '.join(TARGETS)}.")
+    if task is not None and task not in classes.TASKS:
+        raise UsageError(f"the task is {task!r}; use one of {', '.join(classes.TASKS)}.")
+
+
+def read_rows(
+    data: Data, reader: Reader, labels: bool | None
+) -> list[tuple[str, Pairs | list[Row]]]:
+    """Each data set's name and rows. Those with one vote a row, as a file a rater, become one."""
+    found: list[tuple[str, Pairs | list[Row]]] = []
+    votes: list[Row] = []
+    for name, source in named_sources(data):
+        rows = source if isinstance(source, Pairs) else list(reader.pairs(source, labels))
+        if isinstance(rows, Pairs) or not rows or not rows[0].records:
+            found.append((name, rows))
+            continue
+        if not votes:
+            found.append((name, votes))
+        elif len(rows[0].texts) != len(votes[0].texts):
+            check_alike(Pairs(rows), name, Pairs(votes), "the first data set")
+        votes += rows
+    return found
+
+
+def to_pairs(
+    rows: list[Row],
+    name: str,
+    reader: Reader,
+    target: str | None,
+    labels: bool | None,
+    task: str | None,
+) -> Pairs:
+    labelled = any(row.label is not None or row.ratings for row in rows)
+    if labels and rows and not labelled:
+        raise InputError(
+            f"{name} has no labels (the columns are {', '.join(map(repr, rows[0].cells))}); "
+            "name them with --label, --raters or --votes, or use the labelled file."
+        )
+    if labels is False or not labelled:
+        part = Pairs([replace(row, label=None, ratings=None) for row in rows])
+    else:
+        part = Pairs(*label_rows(rows, reader, target, name, task))
+        long_form.warn_of_repeats(part.rows, name)
+    if not part.rows:
+        raise InputError(f"{name} holds no usable pairs; check that it is the right file.")
+    warn_of_tiny_groups(part, name)
+    warn_of_outliers(part)
+    return part

@@ -1,0 +1,67 @@
+"""Running a transformer that is being fine-tuned over many windows, each distinct one once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from embedcache.encoders.transformer.tunable import Tokens, Tunable
+from trainers.models.neural.frozen import FrozenStates
+
+_PASS_TOKENS = {"cpu": 2048}
+_DEFAULT_PASS_TOKENS = 16384
+
+
+class Tower:
+    """A model in the precisions of its frozen and trained layers, with any states that are kept."""
+
+    def __init__(
+        self, model: Tunable, precisions: tuple[str, str], kept: FrozenStates | None = None
+    ) -> None:
+        self._model, self._kept = model, kept
+        self._frozen_in, self._trained_in = precisions
+
+    def precompute(self, windows: Iterable[Tokens], progress: bool = False) -> None:
+        """Keep the frozen layers' states of those windows that have none yet."""
+        if self._kept is None or not self._model.frozen:
+            return
+        missing = {window.ids: window for window in windows if window.ids not in self._kept}
+        with tqdm(total=len(missing), unit="text", disable=None if progress else True) as bar:
+            for batch in self._batches(missing.values()):
+                ids = [window.ids for window in batch]
+                states = self._model.lower(ids, self._frozen_in).split(list(map(len, ids)))
+                for key, own in zip(ids, states, strict=True):
+                    self._kept[key] = own
+                bar.update(len(batch))
+
+    def states(self, windows: Sequence[Tokens], dropout: float = 0) -> list[Tensor]:
+        """Each window's last states, as (wanted tokens, width)."""
+        found: dict[Tokens, Tensor] = {}
+        for batch in self._batches(windows):
+            states = self._model.upper(batch, self._lower(batch), self._trained_in, dropout)
+            found.update(zip(batch, states, strict=True))
+        return [found[window] for window in windows]
+
+    def _lower(self, batch: list[Tokens]) -> Tensor | None:
+        if not self._model.frozen:
+            return None
+        if self._kept is None:
+            return self._model.lower([window.ids for window in batch], self._frozen_in)
+        self.precompute(batch)
+        return torch.cat([self._kept[window.ids] for window in batch]).to(self._model.device)
+
+    def _batches(self, windows: Iterable[Tokens]) -> Iterator[list[Tokens]]:
+        """The distinct windows, longest first."""
+        budget, used = _PASS_TOKENS.get(self._model.device.type, _DEFAULT_PASS_TOKENS), 0
+        batch: list[Tokens] = []
+        for window in sorted(dict.fromkeys(windows), key=lambda each: -len(each.ids)):
+            if batch and used + len(window.ids) > budget:
+                yield batch
+                batch, used = [], 0
+            batch.append(window)
+            used += len((window if self._model.packed else batch[0]).ids)
+        if batch:
+            yield batch
