@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import secrets
 import time
@@ -116,7 +117,8 @@ def make_run(
         save_plots(draft, run, held)
         run.write(draft)
     folder = saved if experiment.out else rename_to_free(saved, folder)
-    checkpoint.unlink(missing_ok=True)
+    for path in checkpoint.parent.glob(glob.escape(checkpoint.name) + "*"):
+        path.unlink(missing_ok=True)
     return {
         "run": str(folder),
         "trainer": run.trainer,

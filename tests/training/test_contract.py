@@ -162,8 +162,9 @@ CASES = {
 
 
 class Case:
-    def __init__(self, folder, name, make, task, metric):
+    def __init__(self, folder, bert, name, make, task, metric):
         self.folder, self.name, self.task, self.metric = folder, name, task, metric
+        self.model = bert if name == "siamese" else labelled.BAG
         self.rows, self.test = make(150, 1, task), make(60, 2, task)
         self.report = self.train("run", self.rows, test=self.test)
         model = labelled.BAG if self.report["spaces"] else None
@@ -171,7 +172,9 @@ class Case:
 
     def train(self, out, rows, **keywords):
         quick = {"trees": 30} if self.name in ("forest", "xgboost") else {}
-        given = {"shards": self.folder / "shards", "model": labelled.BAG, "encode_missing": True}
+        if self.name == "siamese":
+            quick = {"learning_rate": 2e-3, "epochs": 8, "dropout": 0, "holdout": 0.2}
+        given = {"shards": self.folder / "shards", "model": self.model, "encode_missing": True}
         given |= {"out": self.folder / out, "settings": quick}
         return trainers.train(self.name, rows, **given, **keywords)
 
@@ -181,8 +184,8 @@ class Case:
 
 
 @pytest.fixture(scope="module", params=CASES)
-def case(request, tmp_path_factory):
-    return Case(tmp_path_factory.mktemp("case"), *CASES[request.param])
+def case(request, bert, tmp_path_factory):
+    return Case(tmp_path_factory.mktemp("case"), bert, *CASES[request.param])
 
 
 def test_it_learns_each_task_and_the_saved_run_scores_as_it_did(case):
@@ -222,7 +225,7 @@ def test_a_few_rows_train_and_the_same_seed_gives_the_same_outputs(case):
     assert np.isfinite(first).all() and np.array_equal(first, second)
 
 
-@pytest.mark.parametrize("name", ["cosine", "overlap", "ordinal", "lstm", "siamese"])
+@pytest.mark.parametrize("name", ["cosine", "overlap", "ordinal", "lstm"])
 def test_a_trainer_that_does_not_suit_the_task_names_those_that_do(name):
     with pytest.raises(UsageError, match="3 classes of single texts; use one of linear, kernel"):
         trainers.train(name, labelled.texts(30, 1))

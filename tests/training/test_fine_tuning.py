@@ -2,7 +2,8 @@
 
 import json
 import logging
-from dataclasses import replace
+import pickle
+from collections import Counter
 from pathlib import Path
 
 import labelled
@@ -10,15 +11,15 @@ import numpy as np
 import pytest
 import torch
 import toy_models
-from helpers import related_pairs
+from helpers import WORDS, related_pairs
 
-import embedcache
 import trainers
 from embedcache import Cache, InputError, Span, UsageError
 from embedcache.encoders.transformer import int8, linear
 from embedcache.encoders.transformer.tunable import Tunable
 from trainers import Pairs, Scorer
 from trainers.evaluation.metrics import spearman
+from trainers.features.inputs import Inputs
 from trainers.models.neural import checkpoints
 from trainers.models.neural.heads import Head
 from trainers.models.neural.losses import LOSSES
@@ -105,3 +106,189 @@ def test_fine_tuning_resumes_and_gives_a_model_for_build(corpus, bert, monkeypat
             Cache("shards", model, layer=layer).encode("ban") for model in (bert, "resumed")
         )
         assert np.allclose(before, after, atol=1e-6) == same
+
+
+def uses(count, seed, scale=(0, 1)):
+    """Each text holds both topics, so only the target words tell whether a pair's agree."""
+    rng, pairs, labels = np.random.default_rng(seed), [], []
+    topics = list(labelled.TOPICS.values())[:2]
+
+    def use(topic):
+        words = [rng.choice(each) for each in topics] + list(rng.choice(WORDS[9:], 3))
+        target, text = words[topic], " ".join(rng.permutation(words))
+        start = f" {text} ".index(f" {target} ")
+        return Span(text, start, start + len(target))
+
+    for _ in range(count):
+        first, second = rng.integers(2, size=2)
+        pairs.append((use(first), use(second)))
+        labels.append(scale[int(first == second)])
+    return Pairs.of(pairs, labels)
+
+
+QUICK = {"learning_rate": 5e-3, "dropout": 0, "epochs": 6, "freeze": 1}
+
+
+def tune(bert, data, out="run", test=None, **settings):
+    return trainers.train(
+        "siamese", data, test=test, out=out, model=bert, settings=QUICK | settings
+    )
+
+
+@pytest.fixture(scope="module")
+def taught(bert, tmp_path_factory):
+    return tune(bert, uses(200, 1), tmp_path_factory.mktemp("taught"), uses(60, 2), depth=2)
+
+
+def test_it_learns_from_target_words_unless_told_to_ignore_them(taught, bert):
+    ignoring = tune(bert, uses(200, 1), test=uses(60, 2), pool="mean")
+    assert taught["test"]["pearson"] > 0.9 > 0.4 > ignoring["test"]["pearson"]
+
+
+def test_build_gives_the_span_vectors_that_were_taught(taught):
+    long = Span("ban " * 40 + "kol " + "ban " * 40, 160, 163)
+    pairs = [row.texts for row in uses(30, 3).rows] + [(long, Span("kol ban", 0, 3))]
+    cache = Cache("shards", taught["run"], pool="span", normalize=True)
+    u, v = map(cache.encode, zip(*pairs, strict=True))
+    scorer = Scorer.load(taught["run"])
+    raw = scorer._trainer.raw_scores(Inputs.of(Pairs.of(pairs), lambda _: []))
+    assert np.allclose(
+        np.polyval(scorer._trainer.arrays["line"], (u * v).sum(axis=1)), raw, atol=1e-4
+    )
+    assert cache.space.spec.layer == 2
+
+
+def test_a_run_taught_on_target_words_refuses_texts_without_one(taught):
+    with pytest.raises(InputError, match="pair 0: a text has no target word"):
+        Scorer.load(taught["run"]).score([("ban", "kol")])
+
+
+def test_rows_that_taught_an_encoder_get_a_warning_when_it_is_used_on_them(taught, caplog):
+    def warnings(trainer, train, test, model=taught["run"], **keywords):
+        caplog.clear()
+        trainers.train(trainer, train, test=test, model=model, **keywords)
+        return [line for line in caplog.messages if "was fine-tuned on" in line]
+
+    frozen = {"pool": "span", "encode_missing": True}
+    assert not warnings("linear", uses(40, 3), uses(20, 4), **frozen)
+    [line] = warnings("linear", uses(40, 3), uses(200, 1), **frozen)
+    assert "180 of the 200 test rows" in line
+    [line] = warnings("siamese", uses(40, 1), None, out="again", settings={"epochs": 1})
+    assert "training rows" in line
+    [line] = warnings("linear", uses(40, 3), uses(200, 1), "again", **frozen)  # It is inherited.
+    assert "test rows" in line
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_data_set_on_another_scale_teaches_it_and_stays_out_of_the_scores(loss, bert, caplog):
+    few, many, test = uses(12, 1, (1, 4)), uses(300, 5, (-100, 100)), uses(60, 2, (1, 4))
+    report = tune(bert, [few, many], test=test, loss=loss, holdout=0.25)
+    assert (report["pairs"], report["dev"]["n"]) == (12, 3) and "scales differ" not in caplog.text
+    assert report["test"]["pearson"] > 0.9 and report["test"]["mse"] < 1
+    assert (
+        report["signature"] != tune(bert, few, "alone", test, loss=loss, holdout=0.25)["signature"]
+    )
+
+
+def test_sets_on_one_scale_are_joined_and_twins_on_another_are_dropped(bert, caplog):
+    report = tune(bert, [uses(30, 1), uses(40, 1, (10, 20)), uses(30, 3)], epochs=1)
+    assert report["pairs"] == 60 and "30 rows on another scale are also in the main" in caplog.text
+    assert json.loads(Path("run/run.json").read_text())["data"]["auxiliary"]["pairs"] == 10
+
+
+def test_frozen_layers_see_each_text_once_across_folds_and_spilling_changes_nothing(
+    bert, monkeypatch, caplog
+):
+    real, seen = Tunable.lower, []
+
+    def lower(self, windows, precision):
+        seen.extend(windows)
+        return real(self, windows, precision)
+
+    def train(out, memory):
+        settings = QUICK | {"memory": memory, "holdout": 0}
+        trainers.train("siamese", uses(60, 1), cv=3, out=out, model=bert, settings=settings)
+        return Scorer.load(out).score(uses(20, 2))
+
+    in_memory = train("memory", 1)
+    monkeypatch.setattr(Tunable, "lower", lower)
+    with caplog.at_level(logging.INFO):
+        assert np.array_equal(train("disk", 2e-5), in_memory)
+    assert caplog.text.count("outgrow") == 1
+    # Once for training, and once where its fold is scored.
+    assert max(Counter(seen).values()) == 2
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_lower_precisions_learn_as_fp32_does(precision, bert, monkeypatch):
+    """Where the CPU lacks bf16, torch emulates it."""
+    if precision == "int8" and not int8.is_available():
+        pytest.skip("no int8 kernels for this CPU")
+    monkeypatch.setattr(
+        Tunable, "precisions", lambda _, asked: (asked, "fp32" if asked == "fp32" else "bf16")
+    )
+    monkeypatch.setattr(linear, "has_onednn", lambda: False)  # Its bf16 kernels need AVX-512.
+    for each in ("fp32", precision):
+        tune(bert, uses(100, 1), each, precision=each)
+    exact, rough = (Scorer.load(run).score(uses(40, 2)) for run in ("fp32", precision))
+    assert 0 < np.abs(exact - rough).max() < 0.1
+
+
+def test_a_cross_encoder_learns_and_ignores_a_pairs_order_unless_directed(bert):
+    rows = labelled.texts(400, 1)
+    pairs = [(a["text"], b["text"]) for a, b in zip(rows, rows[::-1][1:], strict=False)]
+    labels = [sum(text.count(word) for text in pair for word in WORDS[:3]) for pair in pairs]
+    data = Pairs.of(pairs, labels)
+    assert tune(bert, data, cross=True)["dev"]["pearson"] > 0.8
+    tune(bert, data.take(slice(40)), "directed", cross=True, directed=True)
+    for run, symmetric in (("run", True), ("directed", False)):
+        scorer = Scorer.load(run)
+        there, back = scorer.score(PAIRS), scorer.score([pair[::-1] for pair in PAIRS])
+        assert np.allclose(there, back, atol=1e-5) == symmetric
+
+
+def test_classes_of_pairs_can_depend_on_their_order(bert):
+    report = tune(bert, labelled.entailments(200, 1), test=labelled.entailments(60, 2))
+    assert report["test"]["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"cross": True}, "ignore the target words with --set pool=mean"),
+        ({"depth": 4}, "has 3 layers; set depth to at most that"),
+        ({"depth": 2, "freeze": 2}, "has 2 layers; freeze fewer than 2"),
+    ],
+)
+def test_settings_that_do_not_fit_say_so(settings, message, bert):
+    with pytest.raises(UsageError, match=message):
+        tune(bert, uses(20, 1), **settings)
+
+
+def stack(bert, data, out="run", members="epochs=3 learning_rate=3e-3 freeze=1", **settings):
+    settings = {"fine_tune": f"{bert} {members}", "folds": 3, "budget": 0} | settings
+    return trainers.train(
+        "auto", data, out=out, model=labelled.BAG, encode_missing=True, settings=settings
+    )
+
+
+@pytest.mark.parametrize("task", ["score", "class"])
+def test_auto_stacks_a_fine_tuned_model_that_sees_what_the_frozen_vectors_do_not(task, bert):
+    report = stack(
+        bert, trainers.read_pairs(uses(240, 1), task=task), features="cosine", fine_tune_folds=2
+    )
+    frozen, tuned = report["tried"][-2:]
+    assert (frozen["trainer"], tuned["trainer"]) == ("frozen", "siamese") and tuned["weight"] > 0.8
+    assert report["dev"]["n"] == 160 and not list(Path().glob(".*checkpoint*"))
+    scorer = pickle.loads(pickle.dumps(Scorer.load("run", model=labelled.BAG)))
+    assert np.corrcoef(scorer.score(uses(60, 2)), uses(60, 2).labels)[0, 1] > 0.9
+
+
+def test_auto_gives_no_credit_to_a_model_that_only_memorises(bert):
+    noise = np.random.default_rng(0).random(150)
+    data = Pairs.of([row[1:3] for row in related_pairs(150, 1)], noise)
+    members = "epochs=30 learning_rate=5e-3 freeze=0"
+    report = stack(bert, data, members=members, fine_tune_folds=1)
+    assert report["tried"][-1]["spearman"] < 0.3 and report["dev"]["spearman"] < 0.35
+    tune(bert, data, "whole", epochs=30, freeze=0, holdout=0, loss="pearson")
+    assert spearman(Scorer.load("whole").score(data), noise) > 0.7

@@ -5,12 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import toy_models
 from helpers import ROOT, cli, read_csv, related_pairs, write_comedi
 
 import embedcache
 import trainers
-from embedcache import Cache
 from trainers import Pairs, Scorer
 from trainers.data.scale import Scale
 from trainers.evaluation.metrics import spearman
@@ -20,7 +18,7 @@ from trainers.features.inputs import Inputs
 from trainers.features.sample import Sample
 from trainers.models.base import Context
 from trainers.models.forest import Forest
-from trainers.models.neural import checkpoints, loop
+from trainers.models.neural import loop
 from trainers.models.neural.mlp import MLP
 from trainers.models.settings import make_settings
 from trainers.tasks import Scores

@@ -173,6 +173,7 @@ def prepare(
     changes, reader = {**base, **(settings or {})}, take_reader(reader, flags)
     # A wrong setting is refused before any reading.
     asked = [make_settings(trainer, preset, {**changes, **each}) for each in variants]
+    tuned = [name for each in asked for name in kind.fine_tunes(each)]
     given = {"train": train, "dev": dev, "test": test}
     sources = [source for data in given.values() for source in sources_of(data)]
     root = Cache(shards).shards
@@ -195,7 +196,6 @@ def prepare(
     everything, words = data.everything, None
     spaces = choosing.choose(choice, everything, kind.many_spaces) if "vectors" in needs else []
     inputs = choosing.gather(choice, everything, spaces, choosing.build_arguments(sources, reader))
-    tuned = [getattr(each, "model", "") for each in asked]
     warn_of_taught_rows([space.origin.source for space in spaces] + tuned, data.parts)
     if "words" in needs:
         spaces = [choosing.word_space(choice)]

@@ -11,13 +11,16 @@ import numpy as np
 from embedcache import UsageError
 from embedcache.keys import Text
 from trainers.data.pairs import Pairs
-from trainers.features import bags, lexical
+from trainers.features import bags, lexical, projection
 from trainers.features.inputs import Inputs
 from trainers.features.learned import JOINS, LearnedFeature, project
 from trainers.features.sample import Sample
 from trainers.features.vectors import PairedVectors, moments
 
-NARROW = ("cosine", "standard", "learned", "topic", "overlap", "ngrams", "length", "direction")
+NARROW = (
+    *("cosine", "standard", "learned", "projected", "topic"),
+    *("overlap", "ngrams", "spelling", "alignment", "length", "direction"),
+)
 # Per-dimension features of the standardised vectors. `concat` is the raw ones.
 _WIDE: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "diff": lambda u, v: np.abs(u - v),
@@ -27,7 +30,7 @@ _WIDE: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 WIDE = (*_WIDE, "concat")
 SPARSE = ("words", "characters", "word_delta")
-OF_TEXTS = ("overlap", "ngrams", "length", *SPARSE)
+OF_TEXTS = ("overlap", "ngrams", "spelling", "alignment", "length", *SPARSE)
 _OF_SINGLE_TEXTS = ("vector", "concat", "topic", "length", "words", "characters")
 # What `directed` adds, each where the undirected feature beside it is in use.
 DIRECTED = {"direction": None, "delta": "diff", "word_delta": "words"}
@@ -72,7 +75,7 @@ class Features:
             )
         self.groups = np.unique(pairs.groups).tolist()
         groups, learner = number_groups(pairs, self.groups), None
-        if {*JOINS} & {*self.names}:
+        if {"projected", *JOINS} & {*self.names}:
             targets = pairs.labels if targets is None else targets
             learner = LearnedFeature(pairs, targets, groups, weights, seed)
         return self._sample(inputs, groups, fitting=True, learner=learner)
@@ -96,13 +99,16 @@ class Features:
         for space, vectors in enumerate(raw):
             if "cosine" in self.names:
                 narrow.append(("cosine", vectors.cosines()))
-            if {"standard", *JOINS, *_WIDE} & {*self.names}:
+            if {"standard", "projected", *JOINS, *_WIDE} & {*self.names}:
                 if fitting:
                     mean, spread = moments(vectors.vectors, numbers, owners, len(self.groups))
                     self.arrays |= {f"mean{space}": mean, f"spread{space}": spread}
                 scaling = groups, self.arrays[f"mean{space}"], self.arrays[f"spread{space}"]
                 standardised.append(PairedVectors(vectors.vectors, inputs.sides, scaling))
                 narrow += self._of_vectors(standardised[-1], space, learner)
+                if "projected" in self.names:
+                    each = PairedVectors(vectors.vectors, numbers[:, None], (owners, *scaling[1:]))
+                    narrow.append(self._projected(standardised[-1], each, sides, space, learner))
         texts = [inputs.texts[number] for number in numbers.tolist()]
         narrow += self._of_texts(texts, sides, fitting)
 
@@ -131,6 +137,21 @@ class Features:
             else:
                 self.arrays[f"{name}{space}"], held_out = learner.fit(name, paired, cosines)
                 yield name, held_out
+
+    def _projected(
+        self,
+        paired: PairedVectors,
+        texts: PairedVectors,
+        sides: np.ndarray,
+        space: int,
+        learner: LearnedFeature | None,
+    ) -> tuple[str, np.ndarray]:
+        if learner is None:
+            return "projected", projection.cosines(texts, sides, self.arrays[f"projected{space}"])
+        self.arrays[f"projected{space}"], held_out = learner.fit_projection(
+            texts, sides, paired.dots()
+        )
+        return "projected", held_out
 
     def _of_texts(
         self, texts: list[Text], sides: np.ndarray, fitting: bool

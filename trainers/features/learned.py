@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from trainers.data.pairs import Pairs
-from trainers.features import ridge
+from trainers.features import projection, ridge
 from trainers.features.ridge import Sums
 from trainers.features.vectors import PairedVectors
 from trainers.validation import assign_folds, out_of_fold
@@ -50,6 +50,17 @@ class LearnedFeature:
         self._groups = groups[:, None] == np.unique(groups)
         self._folds = assign_folds(pairs, _FOLDS, seed).parts
         self._penalties = (_PENALTY,) if pairs.paired else _TEXT_PENALTIES
+
+    def fit_projection(
+        self, texts: PairedVectors, sides: np.ndarray, cosines: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Similarity is the label, or the class, that goes most with the cosine, or against it."""
+        targets = self._targets["learned"]
+        slopes = (cosines - cosines.mean())[:, 0] @ targets
+        best = np.abs(slopes).argmax()
+        rising = targets[:, best] * np.sign(slopes[best])
+        similarity = (rising - rising.min()) / (np.ptp(rising) or 1)
+        return projection.fit(texts, sides, similarity, self._weights, self._folds)
 
     def fit(
         self, name: str, paired: PairedVectors, cosines: np.ndarray

@@ -15,6 +15,9 @@ from embedcache.keys import Text, text_of
 
 TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s!-/:-@\[-`{-~\u2000-\u206f\u3000-\u9fff]+")
 _CHARACTERS = 1000  # of each text, for its n-grams
+_SPELLING_SIZES = (2, 4, 6)
+_ALIGNED_WORDS = 100  # of each text
+_ALIKE = 0.6  # The Dice coefficient of letter pairs from which two words count as one.
 _BLOCK_PAIRS = 64  # With that, few enough letters for a pair and a trigram to fit in 63 bits.
 
 Mass = Callable[[Set[str]], float]  # The summed rarity of some words.
@@ -99,6 +102,40 @@ def _direction(texts: list[Text], tokens: list[list[str]], mass: Mass) -> Rows:
     return rows
 
 
+def _spelling(texts: list[Text], tokens: list[list[str]], mass: Mass) -> Rows:
+    """Character n-grams of several sizes, which see through inflection and loose spelling."""
+    lines = [f" {' '.join(words)[:_CHARACTERS]} " for words in tokens]
+    rows: Rows = []
+    for pair in zip(lines[::2], lines[1::2], strict=True):
+        rows.append([])
+        for size in _SPELLING_SIZES:
+            a, b = (_character_grams(line, size) for line in pair)
+            rows[-1] += [math.sqrt(dice(a, b)), len(a & b) / max(1, min(len(a), len(b)))]
+    return rows
+
+
+def _alignment(texts: list[Text], tokens: list[list[str]], mass: Mass) -> Rows:
+    """How well each text's words find one spelt alike in the other; the lesser side first."""
+    rows: Rows = []
+    for pair in zip(tokens[::2], tokens[1::2], strict=True):
+        words = [list(dict.fromkeys(each))[:_ALIGNED_WORDS] or [""] for each in pair]
+        first, second = ([_character_grams(f" {word} ", 2) for word in each] for each in words)
+        alike = np.array([[dice(a, b) for b in second] for a in first])
+        sides = []
+        for own, best in zip(words, (alike.max(axis=1), alike.max(axis=0)), strict=True):
+            rarities = np.array([mass({word}) for word in own]) + 1e-6
+            matches = np.array([best, best**3, best >= _ALIKE])
+            sides.append(
+                [*(matches @ rarities / rarities.sum()), math.log1p(matches[2] @ rarities)]
+            )
+        rows.append(np.sort(sides, axis=0).ravel().tolist())
+    return rows
+
+
+def _character_grams(line: str, size: int) -> set[str]:
+    return {line[start : start + size] for start in range(len(line) - size + 1)}
+
+
 def _shared_grams(first: list[str], second: list[str], size: int) -> tuple[float, float]:
     a, b = (Counter(zip(*(x[n:] for n in range(size)), strict=False)) for x in (first, second))
     shared = (a & b).total()
@@ -110,7 +147,13 @@ def _has_digit(word: str) -> bool:
 
 
 # In each one's arguments, every two texts in a row are a pair.
-OVERLAPS = {"overlap": _overlap, "ngrams": _ngrams, "direction": _direction}
+OVERLAPS = {
+    "overlap": _overlap,
+    "ngrams": _ngrams,
+    "spelling": _spelling,
+    "alignment": _alignment,
+    "direction": _direction,
+}
 
 
 def _block_dice(lines: list[str]) -> np.ndarray:

@@ -107,6 +107,11 @@ class Trainer(ABC):
         """Whether it can learn from further data sets whose scores are on other scales."""
         return False
 
+    @classmethod
+    def fine_tunes(cls, settings: Any) -> list[str]:
+        """The models that it would fine-tune."""
+        return []
+
     @abstractmethod
     def fit(self, train: Inputs, dev: Inputs | None) -> None: ...
 

@@ -76,6 +76,8 @@ def _convert(name: str, kind: Any, value: Any) -> Any:
         value = ",".join(f"{key}:{each}" for key, each in value.items())
     if get_origin(kind) is tuple:
         parts = value.strip("[]()").split(",") if isinstance(value, str) else value
+        if get_args(kind)[0] is str:
+            parts = [part for part in parts if str(part).strip()]
         return tuple(_convert(name, get_args(kind)[0], part) for part in parts)
     text = str(value).strip()
     if kind is bool or get_origin(kind) is Literal:

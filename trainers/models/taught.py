@@ -25,7 +25,7 @@ def digests(sets: Iterable[Pairs], model: Path) -> np.ndarray:
 
 
 def warn_of_taught_rows(models: Iterable[str], parts: Mapping[str, Pairs]) -> None:
-    for source in filter(None, dict.fromkeys(models)):
+    for source in dict.fromkeys(models):
         if not len(known := _stored(Path(source))):
             continue
         for name, pairs in parts.items():

@@ -9,6 +9,7 @@ from trainers.features.sample import Sample
 _CANDIDATES = 100
 _SWEEPS = 4
 _MIN_GROUP_PAIRS = 50
+_SHRINKAGE = 0.5  # How far a group's thresholds move toward the shared ones. Its own overfit.
 
 
 def fit(scores: np.ndarray, train: Sample, levels: np.ndarray) -> np.ndarray:
@@ -25,7 +26,8 @@ def fit(scores: np.ndarray, train: Sample, levels: np.ndarray) -> np.ndarray:
         _fit(scores[mask], steps[mask], len(levels)) if mask.sum() >= _MIN_GROUP_PAIRS else shared
         for mask in masks
     ]
-    return np.array([*own, shared]).reshape(len(own) + 1, -1)
+    cuts = np.array([*own, shared]).reshape(len(own) + 1, -1)
+    return cuts + _SHRINKAGE * (shared - cuts)
 
 
 def apply(

@@ -86,6 +86,10 @@ class Siamese(Trainer):
     def takes_auxiliary(cls, settings: Any) -> bool:
         return True
 
+    @classmethod
+    def fine_tunes(cls, settings: Any) -> list[str]:
+        return [settings.model]
+
     def fit(self, train: Inputs, dev: Inputs | None) -> None:
         sets, settings = [train.pairs, *self.context.auxiliary], self.settings
         if settings.min_precision is not None and dev is None:
