@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -89,3 +90,38 @@ def test_sts_input_and_gold_files():
     Path("sts/STS.gs.news.txt").write_text("1\n")
     with pytest.raises(InputError, match="line for line"):
         rows("sts")
+
+
+def targets(path, **keywords):
+    return [
+        (*(span.text[span.start : span.end] for span in row.texts), row.label, row.block)
+        for row in read_pairs(path, **keywords).rows
+    ]
+
+
+def test_wic_gives_its_targets_by_word_number_and_its_labels_by_line():
+    Path("dev.data.txt").write_text(
+        'run\tV\t1-0\tThey  ran home .\tRun the " tests " .\nbank\tN\t1-1\tA bank\tThe bank\n'
+    )
+    assert [row[:2] for row in targets("dev.data.txt", labels=False)][0] == ("ran", "Run")
+    Path("dev.gold.txt").write_bytes(b"F\r\nT\r\n")
+    assert targets("dev.data.txt") == [("ran", "Run", 0, "run"), ("bank", "bank", 1, "bank")]
+    Path("dev.gold.txt").write_text("F\n")
+    with pytest.raises(InputError, match="line for line"):
+        read_pairs("dev.data.txt")
+    Path("dev.data.txt").write_text("run\tV\t1-7\tThey ran\tRun\n")
+    with pytest.raises(InputError, match="line 1: expected a lemma"):
+        read_pairs("dev.data.txt")
+
+
+def test_mcl_wic_gives_its_targets_by_offsets_and_its_labels_by_id():
+    about = {"lemma": "ключ", "pos": "NOUN", "sentence1": "Вот ключ.", "start1": "4", "end1": "8"}
+    others = [("a", "Ключи тут.", "0", "5"), ("b", "Бьёт ключом.", "5", "11")]
+    names = ("id", "sentence2", "start2", "end2")
+    data = [about | dict(zip(names, each, strict=True)) for each in others]
+    Path("dev.ru-ru.data").write_text(json.dumps(data, indent=4, ensure_ascii=False))
+    Path("dev.ru-ru.gold").write_text('[{"id": "b", "tag": "F"}, {"id": "a", "tag": "T"}]')
+    assert targets("dev.ru-ru.data") == [
+        ("ключ", "Ключи", 1, "ключ"),
+        ("ключ", "ключом", 0, "ключ"),
+    ]

@@ -38,7 +38,7 @@ def settings_of(member: str, shared: Mapping[str, Any], pairs: Pairs | None = No
 
 
 class FineTuned:
-    """Its score is its models' mean. None is fitted to all the rows, which would double the cost."""
+    """Its score is its models' mean. None is fitted to all the rows, at twice the cost."""
 
     def __init__(self, settings: Any, context: Context, number: int) -> None:
         self._settings, self._context, self._number = settings, context, number

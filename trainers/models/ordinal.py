@@ -25,8 +25,8 @@ _KNOTS = (-1.5, -0.5, 0.5, 1.5)
 class OrdinalSettings(FeatureSettings):
     # One model for all groups, one for each, or one for each that is shrunk towards the joint one.
     groups: Literal["joint", "separate", "blend"] = "blend"
-    penalty: float = 0.03  # The L2 penalty, against the mean cross-entropy.
-    group_penalty: float = 1.0  # With `blend`, how strongly each group's model is shrunk.
+    penalty: float = 0.01  # The L2 penalty, against the mean cross-entropy.
+    group_penalty: float = 10.0  # With `blend`, how strongly each group's model is shrunk.
 
 
 def vote_shares(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
