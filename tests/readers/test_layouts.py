@@ -103,7 +103,7 @@ def test_wic_gives_its_targets_by_word_number_and_its_labels_by_line():
     Path("dev.data.txt").write_text(
         'run\tV\t1-0\tThey  ran home .\tRun the " tests " .\nbank\tN\t1-1\tA bank\tThe bank\n'
     )
-    assert [row[:2] for row in targets("dev.data.txt", labels=False)][0] == ("ran", "Run")
+    assert targets("dev.data.txt", labels=False)[0][:2] == ("ran", "Run")
     Path("dev.gold.txt").write_bytes(b"F\r\nT\r\n")
     assert targets("dev.data.txt") == [("ran", "Run", 0, "run"), ("bank", "bank", 1, "bank")]
     Path("dev.gold.txt").write_text("F\n")

@@ -180,7 +180,8 @@ def test_ordinal_fits_groups_together_apart_or_in_between():
     labels = [row[3] if n < 120 else 5.2 - row[3] for n, row in enumerate(rows)]
     pairs, gaps = Pairs.of([row[1:3] for row in rows], labels, "a" * 120 + "b" * 120), {}
     for mode in ("joint", "blend", "separate"):
-        trainers.train("ordinal", pairs, out=mode, settings={"groups": mode, "features": "overlap"})
+        settings = {"groups": mode, "features": "overlap", "group_penalty": 1}
+        trainers.train("ordinal", pairs, out=mode, settings=settings)
         first, second = (Scorer.load(mode).score(PAIRS, group) for group in "ab")
         gaps[mode] = np.abs(first - second).mean()
     assert gaps["joint"] == 0 and 0.3 < gaps["blend"] < gaps["separate"] - 0.3

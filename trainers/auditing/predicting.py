@@ -85,7 +85,7 @@ def trained_on(scorer: Scorer, pairs: Pairs, reader: Reader) -> np.ndarray | Non
     parts = scorer._run.data
     for name, part in parts.items():
         if part["sha256"] == pairs.digest:
-            return np.full(len(pairs), name == "train")
+            return np.full(len(pairs), name in ("train", "auxiliary"))
     sources = parts["train"]["sources"]
     if not sources or not all(Path(source).exists() for source in sources):
         return None

@@ -157,8 +157,8 @@ class Auto(OnFeatures):
             settings, started = fine_tuned.settings_of(name, shared, train.pairs), time.monotonic()
             members.append(FineTuned(settings, self.context, number))
             columns.append(members[-1].fit(train.pairs, folds))
-            row = {"trainer": "siamese", "set": fine_tuned.changes_of(name)}
-            row |= self._figures(columns[-1], held)
+            figures = self._figures(columns[-1], held)
+            row = {"trainer": "siamese", "set": fine_tuned.changes_of(name), **figures}
             rows.append(row | {"seconds": round(time.monotonic() - started, 2)})
         weights, shares = self._weigh(columns, held)
         self.tried += [row | {"weight": share} for row, share in zip(rows, shares, strict=True)]

@@ -220,6 +220,6 @@ class Tunable:
         batch = Batch.of([window.ids[:32] for window in self.windows([*probes.AWKWARD])])
         every = torch.arange(len(batch.ids), device=self.device)
         found, true = self._packed(batch, None, every, "fp32", 0), self._padded(batch)
-        if not (alike := bool((found - true).abs().max() <= 1e-3 * max(1, true.abs().max()))):
+        if not (alike := bool((found - true).abs().max() <= 1e-3 * true.abs().max().clamp(1))):
             log.warning("The packed path differs on %s, so a slower one is used.", self._name)
         return alike
