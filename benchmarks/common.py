@@ -8,6 +8,7 @@ import statistics
 import time
 from pathlib import Path
 
+import embedcache
 import trainers
 from embedcache.commands.flags import table
 
@@ -85,3 +86,21 @@ def finished(out, *arguments, **keywords):
     if not out.exists():
         trainers.train(*arguments, out=out, progress=True, **keywords)
     return json.loads((out / "run.json").read_text())["metrics"]
+
+
+def encode(texts, encoders, arguments):
+    """The spaces of each model in `encoders`, which also gives its flags."""
+    shared = {"precision": arguments.precision, "progress": True}
+    reports = [
+        embedcache.build(texts, arguments.shards, model, **shared | flags)
+        for model, flags in encoders.items()
+    ]
+    return [space for report in reports for space in report.spaces]
+
+
+def fit(trainer, pairs, spaces, shards, out, **settings):
+    settings = {"holdout": 0, **settings}
+    trainers.train(
+        trainer, pairs, out=out, shards=shards, space=spaces, settings=settings, overwrite=True
+    )
+    return trainers.Scorer.load(out, shards)

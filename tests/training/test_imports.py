@@ -46,7 +46,8 @@ def test_the_trainers_use_only_the_caches_public_names():
 
 
 def test_the_best_recipes_use_only_the_trainers_public_names():
-    assert not private_names((ROOT / "benchmarks/best.py").read_text("utf-8"), "trainers")
+    sources = [path.read_text("utf-8") for path in (ROOT / "benchmarks").glob("best*.py")]
+    assert sources and not [source for source in sources if private_names(source, "trainers")]
 
 
 def test_every_public_name_has_a_docstring():

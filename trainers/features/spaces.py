@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 
 _ENGLISH = re.compile(r"\b(the|and|of|is|are|was|with|that|this|you|to)\b", re.IGNORECASE)
 _ABOUT_LABELS = ("label", "group", "block", "raters", "rater", "votes", "abstain", "decimal")
-_FOR_SPANS = {"pool": "span", "layer": [0, 2, 4, 6, 8, 10, 11, 12], "max_tokens": 64}
+_SPAN_LAYERS = {
+    "FacebookAI/xlm-roberta-base": [0, 2, 4, 6, 8, 10, 11, 12],
+    "FacebookAI/xlm-roberta-large": [4, 8, 10, 12, 14, 16, 18],
+}
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,8 @@ def _usable(choice: Choice, pairs: Pairs, spaces: list[Space]) -> list[Space]:
 def _default_encoders(pairs: Pairs) -> list[tuple[str, dict[str, Any]]]:
     texts = [text for row in pairs.rows for text in row.texts]
     if all(isinstance(text, Span) for text in texts):
-        return [("FacebookAI/xlm-roberta-base", _FOR_SPANS)]
+        window = {"pool": "span", "max_tokens": 64}
+        return [(model, window | {"layer": layers}) for model, layers in _SPAN_LAYERS.items()]
     sample = texts[:: max(1, len(texts) // 500)]
     english = sum(bool(_ENGLISH.search(text_of(text))) for text in sample) > len(sample) / 2
     if english and len(set(pairs.groups.tolist())) == 1:

@@ -23,6 +23,7 @@ _KNOTS = (-1.5, -0.5, 0.5, 1.5)
 
 @dataclass(frozen=True)
 class OrdinalSettings(FeatureSettings):
+    features: tuple[str, ...] = (*FeatureSettings.features, "projected")
     # One model for all groups, one for each, or one for each that is shrunk towards the joint one.
     groups: Literal["joint", "separate", "blend"] = "blend"
     penalty: float = 0.01  # The L2 penalty, against the mean cross-entropy.
