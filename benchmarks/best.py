@@ -9,7 +9,10 @@ from common import parser
 if __name__ == "__main__":
     options = parser(__doc__, work=False)
     options.add_argument("task", choices=["comedi", "semrel", "stsb"])
-    options.add_argument("--split", default="test", help="dev or test; for comedi also cv")
+    options.add_argument("--split", default="test", help="dev, test or cv")
+    options.add_argument(
+        "--folds", type=int, choices=range(1, 6), default=5, help="semrel: how many cv scores"
+    )
     options.add_argument("--shards", type=Path, required=True)
     options.add_argument("--out", type=Path, required=True)
     options.add_argument("--all-uses", action="store_true", help="comedi: train on all the data")

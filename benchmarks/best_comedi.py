@@ -49,7 +49,7 @@ def labelled(arguments):
 def main(arguments):
     parts = labelled(arguments)
     large = taught(arguments) if arguments.fine_tune else LARGE
-    encoders = {BASE: WINDOW | {"layer": BASE_LAYERS}, large: WINDOW | {"layer": LARGE_LAYERS}}
+    encoders = [(BASE, WINDOW | {"layer": BASE_LAYERS}), (large, WINDOW | {"layer": LARGE_LAYERS})]
     spaces = encode(texts_of(*parts[2].values()), encoders, arguments)
     for subtask, own in parts.items():
         out = arguments.out / f"subtask{subtask}"

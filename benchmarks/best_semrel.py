@@ -1,62 +1,182 @@
-"""The recipes for SemRel and the STS benchmark."""
+"""The recipes for SemRel and the STS benchmark: a weighted mean of `auto` and of `siamese` runs."""
 
-from common import encode, finished, fit, semrel, show, texts_of, without_leaks
+import json
+from dataclasses import replace
+from functools import reduce
+from hashlib import sha256
+from operator import add
+from typing import NamedTuple
 
-from trainers import Scorer, evaluate, read_pairs, write_predictions
+import numpy as np
+from common import encode, finished, semrel, show, texts_of, without_leaks
 
-ENGLISH = ("all-mpnet-base-v2", "all-MiniLM-L6-v2", "all-MiniLM-L12-v2", "intfloat/e5-small-v2")
-MULTILINGUAL = ("paraphrase-multilingual-MiniLM-L12-v2",)
-TUNED_FOR_ENGLISH = ("all-mpnet-base-v2", "intfloat/e5-small-v2")
-FINE_TUNING = {
+from trainers import Pairs, Scorer, evaluate, read_pairs, write_predictions
+
+LANGUAGES = ("amh", "arq", "ary", "eng", "esp", "hau", "kin", "mar", "tel")
+ENGLISH_AMONG_OTHERS = 1000  # pairs, which is about as many as each other language has
+FOLDS = 5
+MINILM, MPNET, E5 = (
+    "paraphrase-multilingual-MiniLM-L12-v2",
+    "all-mpnet-base-v2",
+    "intfloat/e5-small-v2",
+)
+FOR_ENGLISH = [(name, {}) for name in (MPNET, "all-MiniLM-L6-v2", "all-MiniLM-L12-v2", E5, MINILM)]
+POOLED = [(MINILM, {}), ("LaBSE", {})]
+LAYERED = [*POOLED, ("LaBSE", {"pool": "mean", "layer": [0, 4, 8, 12]})]
+SUMMARIES = {"features": "cosine,standard,learned,topic,overlap,length"}
+TUNING = {
     "freeze": -4,
     "epochs": 1,
     "learning_rate": 3e-4,
     "loss": "pearson",
     "alignment": 0.5,
     "dropout": 0,
-    "holdout": 0,
 }
 
 
-def relatedness_data(arguments):
-    """The training pairs, less any leak, and the pairs to score."""
+class Member(NamedTuple):
+    """`auto` over a list of encoders with their flags, or `siamese` on one model."""
+
+    source: list | str
+    settings: dict
+    weight: float = 1.0
+    together: bool = False  # Whether one run learns from all the languages.
+
+
+BASELINES = {
+    "eng": {
+        "auto": Member(FOR_ENGLISH, SUMMARIES),
+        "mpnet": Member(MPNET, TUNING),
+        "e5": Member(E5, TUNING),
+    },
+    "other": {"auto": Member(POOLED, SUMMARIES)},
+}
+RECIPES = {
+    "eng": {
+        "auto": Member(FOR_ENGLISH, {}),
+        "mpnet": Member(MPNET, TUNING),
+        "e5": Member(E5, TUNING),
+    },
+    "other": {
+        "auto": Member(LAYERED, {}),
+        "auto, all languages": Member(LAYERED, {}, together=True),
+    },
+}
+
+
+def in_language(pairs, language):
+    return Pairs([replace(row, group=language) for row in pairs.rows])
+
+
+def labelled(arguments, splits):
+    """What the recipe learns from: English alone, or all the languages, each as a group."""
     if arguments.task == "stsb":
-        folder = arguments.data / "stsb/stsbenchmark"
-        train, asked = (folder / f"sts-{split}.csv" for split in ("train", arguments.split))
+        files = [arguments.data / f"stsb/stsbenchmark/sts-{split}.csv" for split in splits]
+        return in_language(reduce(add, map(read_pairs, files)), "eng")
+    parts = []
+    for language in (
+        ["eng"] if arguments.language == "eng" else sorted({*LANGUAGES, arguments.language})
+    ):
+        files = [
+            path for split, path in semrel(arguments.data, language).items() if split in splits
+        ]
+        if files:
+            parts.append(in_language(reduce(add, map(read_pairs, files)), language))
+            if language == "eng" != arguments.language:
+                order = np.random.default_rng(0).permutation(len(parts[-1]))
+                parts[-1] = parts[-1].take(order[:ENGLISH_AMONG_OTHERS])
+    if not parts:
+        raise SystemExit(f"{arguments.data / 'semrel'} holds no training set; check --data.")
+    return reduce(add, parts)
+
+
+def to_score(arguments):
+    language, split = arguments.language, arguments.split
+    if arguments.task == "stsb":
+        path = arguments.data / f"stsb/stsbenchmark/sts-{split}.csv"
     else:
-        language = arguments.language
-        files = semrel(arguments.data, language)
-        unlabelled = arguments.data / f"semrel/{language}/{language}_{arguments.split}.csv"
-        asked = files.get(arguments.split, unlabelled)
-        # A language with no training set of its own learns from English.
-        train = files.get("train") or semrel(arguments.data)["train"]
-    train, asked = read_pairs(train), read_pairs(asked, labels=None)
-    return without_leaks(train, asked), asked
+        unlabelled = arguments.data / f"semrel/{language}/{language}_{split}.csv"
+        path = semrel(arguments.data, language).get(split, unlabelled)
+    return in_language(read_pairs(path, labels=None), language)
 
 
-def fine_tuned(model, train, out):
-    folder = out / f"tuned-{model.split('/')[-1]}-{train.digest[:8]}"
-    finished(folder, "siamese", train, model=model, settings=FINE_TUNING)
-    return Scorer.load(folder)
+def run(member, train, asked, arguments):
+    """The member's scores. Its run is kept under a name that its rows and settings decide."""
+    about = json.dumps([member.source, member.settings, arguments.precision, train.digest])
+    folder = arguments.out / "runs" / sha256(about.encode()).hexdigest()[:12]
+    settings = {"holdout": 0, **member.settings}
+    if isinstance(member.source, str):
+        finished(folder, "siamese", train, model=member.source, settings=settings)
+        return Scorer.load(folder).score(asked)
+    spaces = encode(texts_of(train, asked), member.source, arguments)
+    finished(folder, "auto", train, shards=arguments.shards, space=spaces, settings=settings)
+    return Scorer.load(folder, arguments.shards).score(asked)
+
+
+def member_scores(member, train, asked, arguments):
+    if member.together:
+        return run(member, train, asked, arguments)
+    scores = np.empty(len(asked))
+    for language in np.unique(asked.groups):
+        own, held = train.groups == language, asked.groups == language
+        # A language with no labels of its own learns from all the others.
+        scores[held] = run(
+            member, train.take(own) if own.any() else train, asked.take(held), arguments
+        )
+    return scores
+
+
+def recipe_scores(recipes, train, asked, arguments):
+    """Each member's scores, and last their weighted mean."""
+    members = recipes.get(arguments.language, recipes["other"])
+    members = {
+        n: m for n, m in members.items() if arguments.fine_tune or isinstance(m.source, list)
+    }
+    train = without_leaks(train, asked)
+    found = {name: member_scores(each, train, asked, arguments) for name, each in members.items()}
+    weights = [member.weight for member in members.values()]
+    return found | {"recipe": np.average(list(found.values()), axis=0, weights=weights)}
+
+
+def random_folds(pairs):
+    """Pairs are drawn singly, since the task's own splits share sentences too."""
+    return np.random.default_rng(1).permutation(len(pairs)) % FOLDS
+
+
+def cross_validate(arguments):
+    pairs = labelled(arguments, ("train", "dev"))
+    fold, parts = random_folds(pairs), []
+    asked = (pairs.groups != "eng") | (arguments.language == "eng")
+    held = [pairs.take(asked & (fold == number)) for number in range(arguments.folds)]
+    for number, own in enumerate(held):
+        split = pairs.take(fold != number), own, arguments
+        baseline = recipe_scores(BASELINES, *split)["recipe"]
+        parts.append({"baseline": baseline} | recipe_scores(RECIPES, *split))
+    scores = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    report(f"{arguments.folds} of {FOLDS} folds", scores, reduce(add, held))
+
+
+def report(title, scores, asked):
+    reports = {name: evaluate(values, asked) for name, values in scores.items()}
+    rows = [
+        [name, each["spearman"], *(group["spearman"] for group in each.get("groups", {}).values())]
+        for name, each in reports.items()
+    ]
+    show(
+        f"{title}: {len(asked):,} pairs",
+        ["", "Spearman", *reports["recipe"].get("groups", ())],
+        rows,
+    )
 
 
 def main(arguments):
-    """The mean of `auto` over frozen encoders and of the fine-tuned ones."""
-    train, asked = relatedness_data(arguments)
-    # On the other languages' small training sets, a fine-tuned encoder lowered the mean on dev.
-    frozen, tuned = (*MULTILINGUAL, "LaBSE"), ()
-    if arguments.language == "eng":
-        frozen, tuned = (*ENGLISH, *MULTILINGUAL), TUNED_FOR_ENGLISH
-    spaces = encode(texts_of(train, asked), {name: {} for name in frozen}, arguments)
-    scorer = fit("auto", train, spaces, arguments.shards, arguments.out / "frozen")
-    results = {"frozen": scorer.score(asked)}
-    for model in tuned if arguments.fine_tune else ():
-        results[f"fine-tuned {model}"] = fine_tuned(model, train, arguments.out).score(asked)
-    results["their mean"] = sum(results.values()) / len(results)
+    if arguments.split == "cv":
+        return cross_validate(arguments)
+    train = labelled(arguments, ("train",) if arguments.split == "dev" else ("train", "dev"))
+    asked = to_score(arguments)
+    scores = recipe_scores(RECIPES, train, asked, arguments)
     if arguments.task == "semrel":
         path = arguments.out / f"pred_{arguments.language}_a.csv"
-        write_predictions(path, asked, results["their mean"], "semrel")
+        write_predictions(path, asked, scores["recipe"], "semrel")
     if asked.rows[0].label is not None:
-        rows = [[name, evaluate(values, asked)["spearman"]] for name, values in results.items()]
-        title = f"{arguments.task} {arguments.language} {arguments.split}: {len(asked):,} pairs"
-        show(title, ["", "Spearman"], rows)
+        report(f"{arguments.task} {arguments.language} {arguments.split}", scores, asked)

@@ -89,11 +89,11 @@ def finished(out, *arguments, **keywords):
 
 
 def encode(texts, encoders, arguments):
-    """The spaces of each model in `encoders`, which also gives its flags."""
+    """The spaces of `encoders`, each a model and its flags."""
     shared = {"precision": arguments.precision, "progress": True}
     reports = [
         embedcache.build(texts, arguments.shards, model, **shared | flags)
-        for model, flags in encoders.items()
+        for model, flags in encoders
     ]
     return [space for report in reports for space in report.spaces]
 

@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, cli, read_csv, related_pairs, write_comedi
+from helpers import ROOT, cli, hasher, read_csv, related_pairs, write_comedi
 
 import embedcache
 import trainers
+from embedcache import Span
 from trainers import Pairs, Scorer
 from trainers.data.scale import Scale
 from trainers.evaluation.metrics import spearman
@@ -260,6 +261,33 @@ def test_auto_shows_what_it_tried_and_keeps_to_its_budget(corpus):
     tried = cli(*common).json["tried"]
     assert len(tried) > 4 and sum(each["weight"] for each in tried) == pytest.approx(1)
     assert len(cli(*common, "--set", "budget=0").json["tried"]) == 1
+
+
+def test_auto_learns_scores_from_rows_on_the_same_subject():
+    """Each subject has a level of its own, which no likeness of the two texts gives away."""
+    rng = np.random.default_rng(0)
+    words = ["".join(rng.choice(list("abcdefghijklmnop"), 6)) for _ in range(840)]
+    levels, subjects = rng.normal(size=40), rng.integers(40, size=400)
+    texts = [(f"{words[s]} {words[40 + n]}", words[440 + n]) for n, s in enumerate(subjects)]
+    pairs = Pairs.of(texts, levels[subjects].tolist())
+    spaces = embedcache.build([text for pair in texts for text in pair], "shards", hasher()).spaces
+    given = {"test": pairs.take(np.arange(300, 400)), "space": spaces, "shards": "shards"}
+    report = trainers.train("auto", pairs.take(np.arange(300)), out="run", **given)
+    assert report["test"]["spearman"] > 0.8
+    assert max(report["tried"], key=lambda row: row["weight"])["set"]["wide_gamma"] == 0.3
+    assert trainers.train("linear", pairs.take(np.arange(300)), **given)["test"]["spearman"] < 0.3
+
+
+def test_auto_leaves_out_the_features_that_do_not_suit_its_rows():
+    def features(pair, count, **changes):
+        pairs = Pairs.of([pair] * count, np.linspace(0, 1, count).tolist())
+        return {*make_settings("auto", None, changes, pairs).features}
+
+    sentences, uses = ("a b", "a c"), (Span("a b", 0, 1), Span("a c", 0, 1))
+    assert features(sentences, 9) - features(sentences, 16_001) == {"vector", "characters"}
+    assert {"spelling", "vector"} < features(sentences, 9) - features(uses, 9)
+    assert "projected" in features(uses, 9)
+    assert features(uses, 9, features="vector") == {"vector"}
 
 
 @pytest.mark.hub

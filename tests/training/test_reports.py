@@ -91,7 +91,7 @@ def test_runs_lists_what_differs_and_marks_the_same_rows():
 
 def test_older_runs_are_listed_and_reported():
     folder = ROOT / "tests/frozen/runs"
-    assert len(trainers.list_runs(folder)) == 12 and "siamese" in cli("runs", folder).out
+    assert len(trainers.list_runs(folder)) == 15 and "siamese" in cli("runs", folder).out
     cli("report", folder / "mlp", folder / "linear", "--out", "page.html")
     assert re.search(r"Epoch \d+ was kept", Path("page.html").read_text())
 

@@ -139,3 +139,8 @@ class Pairs:
         for row in self.rows:
             digest.update(repr((row.texts, row.label, row.ratings, row.group, row.block)).encode())
         return digest.hexdigest()
+
+
+def all_spans(pairs: Pairs) -> bool:
+    """Whether every text has a target word."""
+    return all(isinstance(text, Span) for row in pairs.rows for text in row.texts)

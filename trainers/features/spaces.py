@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import embedcache
-from embedcache import Cache, CacheGroup, MissingVectors, Space, Span, UsageError
+from embedcache import Cache, CacheGroup, MissingVectors, Space, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Entry, text_of
 from embedcache.tables import Reader
-from trainers.data.pairs import Pairs
+from trainers.data.pairs import Pairs, all_spans
 from trainers.features.inputs import Inputs
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ def choose(choice: Choice, pairs: Pairs, many: bool) -> list[Space]:
 
 def _usable(choice: Choice, pairs: Pairs, spaces: list[Space]) -> list[Space]:
     texts = list({text for row in pairs.rows for text in row.texts})
-    spans = all(isinstance(text, Span) for text in texts)
+    spans = all_spans(pairs)
     fitting = [space for space in spaces if spans or not space.spec.spans]
     whole = [space for space in fitting if Cache(choice.shards, space=space).contains(texts).all()]
     usable = fitting if choice.encode_missing else whole or fitting or spaces
@@ -93,15 +93,16 @@ def _usable(choice: Choice, pairs: Pairs, spaces: list[Space]) -> list[Space]:
 
 
 def _default_encoders(pairs: Pairs) -> list[tuple[str, dict[str, Any]]]:
-    texts = [text for row in pairs.rows for text in row.texts]
-    if all(isinstance(text, Span) for text in texts):
+    if all_spans(pairs):
         window = {"pool": "span", "max_tokens": 64}
         return [(model, window | {"layer": layers}) for model, layers in _SPAN_LAYERS.items()]
+    texts = [text for row in pairs.rows for text in row.texts]
     sample = texts[:: max(1, len(texts) // 500)]
     english = sum(bool(_ENGLISH.search(text_of(text))) for text in sample) > len(sample) / 2
     if english and len(set(pairs.groups.tolist())) == 1:
         return [("all-mpnet-base-v2", {}), ("all-MiniLM-L6-v2", {})]
-    return [("paraphrase-multilingual-MiniLM-L12-v2", {}), ("LaBSE", {})]
+    layers = {"pool": "mean", "layer": [0, 4, 8, 12]}
+    return [("paraphrase-multilingual-MiniLM-L12-v2", {}), ("LaBSE", {}), ("LaBSE", layers)]
 
 
 def build_arguments(sources: Sequence[PathLike], reader: Reader | None) -> list[str]:

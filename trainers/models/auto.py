@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from trainers.data.pairs import Pairs, all_spans
 from trainers.features.inputs import Inputs
 from trainers.features.sample import Sample
 from trainers.models import fine_tuned, thresholds
 from trainers.models.base import ClassSettings, OutOfTime, prefixed, unprefixed
 from trainers.models.boosting import XGBoost
+from trainers.models.candidates import OF_SUBJECTS, Candidate, in_order
 from trainers.models.fine_tuned import FineTuned
-from trainers.models.kernel import Kernel
+from trainers.models.kernel import EXACT_ROWS, Kernel
 from trainers.models.linear import Linear
 from trainers.models.on_features import PAIR_SUMMARIES, FeatureSettings, OnFeatures
 from trainers.models.ordinal import Ordinal
@@ -32,35 +34,19 @@ _KINDS: dict[str, type[OnFeatures]] = {
     "xgboost": XGBoost,
 }
 _MIN_WEIGHT = 0.02
-_MAX_BOOSTED_CLASSES = 10  # XGBoost grows a tree for each class in each round.
-_MAX_SPACES_ALONE = 8
+_OF_SENTENCES = ("ngrams", "spelling", "alignment")
 _FINE_TUNED_SHARE = ("weighted", "class_weight", "soft_labels")  # The settings that they follow.
 _REFIT = 0.5  # The share of a candidate's time that is set aside to fit it to all the rows.
 
 
-class Candidate(NamedTuple):
-    trainer: str
-    changes: dict[str, Any]
-    without: tuple[str, ...] = ()  # The features that it does not see.
-    space: int | None = None  # The one space whose per-dimension features it sees.
-
-    def view(self, sample: Sample) -> Sample:
-        return sample.without(self.without, self.space)
-
-
-_FOR_SCORED_PAIRS = (
-    Candidate("linear", {}),
-    Candidate("ordinal", {}),
-    Candidate("kernel", {}),
-    Candidate("xgboost", {}),
-    Candidate("kernel", {"penalty": 30.0}),
-    Candidate("ordinal", {"groups": "joint", "penalty": 0.003}),
-    Candidate("linear", {"penalty": 300.0}),
-)
-
-
 @dataclass(frozen=True)
 class AutoSettings(FeatureSettings):
+    features: tuple[str, ...] = (
+        *FeatureSettings.features,
+        "projected",
+        *_OF_SENTENCES,
+        *OF_SUBJECTS,
+    )
     holdout: float = 0.0  # The share held out with no dev set; at 0, the folds give the dev score.
     folds: int = 5  # The folds in which the candidates are scored and stacked.
     budget: float = 300.0  # Seconds for fitting. The first candidate is finished, however long.
@@ -77,6 +63,16 @@ class Auto(OnFeatures):
     _members: list[OnFeatures] | None = None
     _fine_tuned: Sequence[FineTuned] = ()
     _started: float | None = None
+
+    @classmethod
+    def defaults_for_rows(cls, pairs: Pairs) -> Any:
+        defaults = super().defaults_for_rows(pairs)
+        if pairs.task != "score" or not pairs.paired:
+            return defaults
+        unfit = {*_OF_SENTENCES, *OF_SUBJECTS} if all_spans(pairs) else set()
+        if len(pairs) > EXACT_ROWS:
+            unfit |= {*OF_SUBJECTS}
+        return replace(defaults, features=tuple(n for n in defaults.features if n not in unfit))
 
     @classmethod
     def takes_auxiliary(cls, settings: Any) -> bool:
@@ -173,7 +169,7 @@ class Auto(OnFeatures):
         self, train: Sample, folds: np.ndarray
     ) -> tuple[list[tuple[Candidate, OnFeatures]], list[np.ndarray]]:
         """Return those that the budget allowed, with their held-out raw scores."""
-        pairs, candidates = train.pairs, list(self._candidates(train))
+        pairs, candidates = train.pairs, list(in_order(train, len(self.task.classes)))
         deadline = (self._started or time.monotonic()) + self.settings.budget
         few_folds = self.calibration_folds(pairs).parts
         self.tried, tried, columns = [], [], list[np.ndarray]()
@@ -194,38 +190,13 @@ class Auto(OnFeatures):
                 message = "The budget is spent after %d of %d candidates."
                 log.info(message, len(columns), len(candidates))
                 break
-            changes = candidate.changes | member.facts.get("chosen", {})
-            if candidate.without:
-                changes["features"] = ",".join(view.names)
-            if candidate.space is not None:
-                changes["space"] = candidate.space + 1
+            changes = candidate.changes | member.facts.get("chosen", {}) | candidate.described(view)
             row = {"trainer": candidate.trainer, "set": changes, **self._figures(column, train)}
             self.tried.append(row | {"seconds": round(time.monotonic() - started, 2)})
             deadline -= _REFIT * (time.monotonic() - started)
             tried.append((candidate, member))
             columns.append(column)
         return tried, columns
-
-    def _candidates(self, train: Sample) -> Iterator[Candidate]:
-        """In the order that they are tried, for as long as the budget lasts."""
-        if train.pairs.paired and not self.task.classes:
-            yield from _FOR_SCORED_PAIRS
-            return
-        wide, bags = tuple({name: 0 for name, *_ in train.wide}), tuple(train.sparse)
-        if train.x.shape[1]:
-            yield Candidate("linear", {}, bags)
-        yield Candidate("kernel", {})
-        if train.narrow and wide:
-            yield Candidate("kernel", {}, wide)
-            yield Candidate("linear", {}, wide + bags)
-        elif wide and bags:
-            yield Candidate("kernel", {"wide_gamma": 3.0}, bags)
-            yield Candidate("kernel", {"bag_weight": 0.5}, wide)
-        if train.narrow and len(self.task.classes) <= _MAX_BOOSTED_CLASSES:
-            yield Candidate("xgboost", {}, wide + bags)
-        spaces = sorted({space for _, space, _ in train.wide})
-        for space in spaces[::-1][:_MAX_SPACES_ALONE] if len(spaces) > 1 else ():
-            yield Candidate("kernel", {}, (), space)
 
     def _figures(self, scores: np.ndarray, train: Sample) -> dict[str, float]:
         task: Any = self.task

@@ -99,6 +99,10 @@ class Trainer(ABC):
         return cls.defaults if task == "score" else replace(cls.defaults, holdout=0.0)
 
     @classmethod
+    def defaults_for_rows(cls, pairs: Pairs) -> Any:
+        return cls.defaults_for(pairs.task, pairs.paired)
+
+    @classmethod
     def needs(cls, settings: Any) -> Needs:
         return "vectors"
 

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from embedcache import Span
-from trainers.data.pairs import Pairs
+from trainers.data.pairs import Pairs, all_spans
 from trainers.features.inputs import Inputs
 from trainers.models.base import Context, Trainer
 from trainers.models.settings import make_settings, trainer_class
@@ -32,7 +31,7 @@ def changes_of(member: str) -> dict[str, str]:
 
 
 def settings_of(member: str, shared: Mapping[str, Any], pairs: Pairs | None = None) -> Any:
-    spans = pairs and all(isinstance(text, Span) for row in pairs.rows for text in row.texts)
+    spans = pairs and all_spans(pairs)
     usual = {**_SCHEDULE, **(_FOR_SPANS if spans else _FOR_SENTENCES)}
     return make_settings("siamese", None, {**shared, **usual, **changes_of(member)}, pairs)
 

@@ -17,6 +17,7 @@ from trainers.models.on_features import PAIR_SUMMARIES, FeatureSettings, OnFeatu
 from trainers.tasks import Classes
 from trainers.validation import out_of_fold
 
+EXACT_ROWS = 16_000
 _MIN_PENALTY = 1e-3  # An exact fit is in float32, and repeated rows would make it singular.
 _BEND = 0.1
 _SUMMARIES = "summaries"
@@ -50,7 +51,7 @@ class Kernel(OnFeatures):
         defaults = super().defaults_for(task, paired)
         if paired and task == "score":
             return defaults
-        return replace(defaults, wide_gamma=1.0, exact_rows=16_000, landmarks=3000)
+        return replace(defaults, wide_gamma=1.0, exact_rows=EXACT_ROWS, landmarks=3000)
 
     def learn(self, train: Sample, dev: Sample | None) -> None:
         weights, targets = self.weights(train.pairs), self.targets(train.pairs)

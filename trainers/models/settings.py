@@ -43,7 +43,7 @@ def make_settings(
 ) -> Any:
     """Values may be strings, as they come from `--set`. `pairs` decide which defaults apply."""
     kind = trainer_class(trainer)
-    defaults = kind.defaults if pairs is None else kind.defaults_for(pairs.task, pairs.paired)
+    defaults = kind.defaults if pairs is None else kind.defaults_for_rows(pairs)
     if preset is not None:
         presets = tomllib.loads(files("trainers").joinpath("presets.toml").read_text("utf-8"))
         if trainer not in presets.get(preset, {}):
