@@ -18,6 +18,7 @@ EXTENDING = (
     "embedcache.keys",
     "embedcache.files",
     "embedcache.encoders.model_files",
+    "embedcache.encoders.transformer.tunable",
 )
 
 

@@ -14,6 +14,8 @@ from embedcache.errors import UsageError
 from embedcache.files import PathLike
 from embedcache.spec import Origin
 
+__all__ = ["content_of", "copy_model", "load_words"]
+
 
 def load_words(origin: Origin, path: PathLike | None = None) -> words.WordVectors:
     """The very word vectors of a space; `path` says where they are, if they have moved."""

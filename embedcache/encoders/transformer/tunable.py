@@ -36,6 +36,8 @@ from embedcache.spec import Spec
 
 log = logging.getLogger(__name__)
 
+__all__ = ["Tokens", "Tunable"]
+
 
 class Tokens(NamedTuple):
     """A window, and the tokens [start, end) of it whose last states are wanted."""
