@@ -32,6 +32,7 @@ TUNING = {
     "alignment": 0.5,
     "dropout": 0,
 }
+CROSS = TUNING | {"cross": True, "alignment": 0, "freeze": -6, "learning_rate": 1e-4}
 
 
 class Member(NamedTuple):
@@ -60,6 +61,8 @@ RECIPES = {
     "other": {
         "auto": Member(LAYERED, {}),
         "auto, all languages": Member(LAYERED, {}, together=True),
+        "LaBSE": Member("LaBSE", TUNING, together=True),
+        "LaBSE cross-encoder": Member("LaBSE", CROSS, weight=0.5, together=True),
     },
 }
 
