@@ -54,9 +54,14 @@ BASELINES = {
 }
 RECIPES = {
     "eng": {
-        "auto": Member(FOR_ENGLISH, {}),
+        "auto": Member(FOR_ENGLISH, {}, weight=3),
+        "RoBERTa large": Member(
+            "sentence-transformers/all-roberta-large-v1",
+            TUNING | {"learning_rate": 1.5e-4, "precision": "int8"},
+            weight=2,
+        ),
         "mpnet": Member(MPNET, TUNING),
-        "e5": Member(E5, TUNING),
+        "e5 cross-encoder": Member("intfloat/e5-base-v2", CROSS),
     },
     "other": {
         "auto": Member(LAYERED, {}),
