@@ -64,10 +64,10 @@ RECIPES = {
         "e5 cross-encoder": Member("intfloat/e5-base-v2", CROSS),
     },
     "other": {
-        "auto": Member(LAYERED, {}),
-        "auto, all languages": Member(LAYERED, {}, together=True),
-        "LaBSE": Member("LaBSE", TUNING, together=True),
-        "LaBSE cross-encoder": Member("LaBSE", CROSS, weight=0.5, together=True),
+        "auto": Member(LAYERED, {}, weight=2),
+        "auto, all languages": Member(LAYERED, {}, weight=2, together=True),
+        "LaBSE": Member("LaBSE", TUNING, weight=2, together=True),
+        "LaBSE cross-encoder": Member("LaBSE", CROSS, together=True),
     },
 }
 
