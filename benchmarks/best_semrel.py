@@ -81,18 +81,16 @@ def labelled(arguments, splits):
     if arguments.task == "stsb":
         files = [arguments.data / f"stsb/stsbenchmark/sts-{split}.csv" for split in splits]
         return in_language(reduce(add, map(read_pairs, files)), "eng")
-    parts = []
-    for language in (
-        ["eng"] if arguments.language == "eng" else sorted({*LANGUAGES, arguments.language})
-    ):
-        files = [
-            path for split, path in semrel(arguments.data, language).items() if split in splits
-        ]
-        if files:
-            parts.append(in_language(reduce(add, map(read_pairs, files)), language))
-            if language == "eng" != arguments.language:
-                order = np.random.default_rng(0).permutation(len(parts[-1]))
-                parts[-1] = parts[-1].take(order[:ENGLISH_AMONG_OTHERS])
+    english_alone, parts = arguments.language == "eng", []
+    for language in ["eng"] if english_alone else sorted({*LANGUAGES, arguments.language}):
+        paths = semrel(arguments.data, language)
+        if not (files := [paths[split] for split in splits if split in paths]):
+            continue
+        pairs = in_language(reduce(add, map(read_pairs, files)), language)
+        if language == "eng" and not english_alone:
+            order = np.random.default_rng(0).permutation(len(pairs))
+            pairs = pairs.take(order[:ENGLISH_AMONG_OTHERS])
+        parts.append(pairs)
     if not parts:
         raise SystemExit(f"{arguments.data / 'semrel'} holds no training set; check --data.")
     return reduce(add, parts)
