@@ -20,7 +20,13 @@ MINILM, MPNET, E5 = (
     "all-mpnet-base-v2",
     "intfloat/e5-small-v2",
 )
+ROBERTA, E5_BASE, PARAPHRASE = (
+    "sentence-transformers/all-roberta-large-v1",
+    "intfloat/e5-base-v2",
+    "sentence-transformers/paraphrase-mpnet-base-v2",
+)
 FOR_ENGLISH = [(name, {}) for name in (MPNET, "all-MiniLM-L6-v2", "all-MiniLM-L12-v2", E5, MINILM)]
+MORE_FOR_ENGLISH = [(name, {}) for name in (ROBERTA, E5_BASE, PARAPHRASE)]
 POOLED = [(MINILM, {}), ("LaBSE", {})]
 LAYERED = [*POOLED, ("LaBSE", {"pool": "mean", "layer": [0, 4, 8, 12]})]
 SUMMARIES = {"features": "cosine,standard,learned,topic,overlap,length"}
@@ -54,14 +60,12 @@ BASELINES = {
 }
 RECIPES = {
     "eng": {
-        "auto": Member(FOR_ENGLISH, {}, weight=3),
-        "RoBERTa large": Member(
-            "sentence-transformers/all-roberta-large-v1",
-            TUNING | {"learning_rate": 1.5e-4, "precision": "int8"},
-            weight=2,
+        "auto": Member(FOR_ENGLISH + MORE_FOR_ENGLISH, {}, weight=2),
+        "RoBERTa large": Member(ROBERTA, TUNING | {"learning_rate": 1.5e-4, "precision": "int8"}),
+        "e5": Member(E5_BASE, TUNING),
+        "mpnet cross-encoder": Member(
+            PARAPHRASE, CROSS | {"freeze": -10, "epochs": 2, "learning_rate": 7e-5}
         ),
-        "mpnet": Member(MPNET, TUNING),
-        "e5 cross-encoder": Member("intfloat/e5-base-v2", CROSS),
     },
     "other": {
         "auto": Member(LAYERED, {}, weight=2),
