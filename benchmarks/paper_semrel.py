@@ -13,8 +13,10 @@ PUBLISHED = {
     "lstm": (0.445, 0.420),
     "bilstm": (0.499, 0.429),
 }
-TRANSFORMERS = {"google-bert/bert-base-uncased": 0.810, "FacebookAI/roberta-base": 0.749}
-SHORT_SCHEDULE = {"freeze": -4, "epochs": 2, "learning_rate": 3e-4, "loss": "pearson", "dropout": 0}
+TRANSFORMERS = {  # The published score, and our schedule.
+    "google-bert/bert-base-uncased": (0.810, {"epochs": 2, "learning_rate": 1e-4}),
+    "FacebookAI/roberta-base": (0.749, {"freeze": -4, "epochs": 2, "learning_rate": 3e-4}),
+}
 
 
 def word_space(kind, data, arguments):
@@ -59,12 +61,14 @@ def words(data, arguments):
 def transformers(data, arguments):
     """One run serves both splits, so the test set is scored only when it is asked for."""
     train = without_leaks(data["train"], data["test"])
-    asked, title = data[arguments.split], f"Fine-tuned with {SHORT_SCHEDULE}"
-    for model, published in TRANSFORMERS.items():
+    asked = data[arguments.split]
+    for model, (published, schedule) in TRANSFORMERS.items():
+        settings = schedule | {"loss": "pearson", "dropout": 0}
         out = arguments.work / "runs" / model.split("/")[1]
-        finished(out, "siamese", train, data["dev"], model=model, settings=SHORT_SCHEDULE)
+        finished(out, "siamese", train, data["dev"], model=model, settings=settings)
         measured = evaluate(Scorer.load(out).score(asked), asked)["spearman"]
-        show(title, ["", "published", arguments.split], [[model, published, measured]])
+        header = ["", "published", arguments.split]
+        show(f"Fine-tuned with {settings}", header, [[model, published, measured]])
 
 
 def merged(data, arguments):
