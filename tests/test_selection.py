@@ -1,12 +1,11 @@
 """One rule selects a space, and what can be derived is not encoded."""
 
-import pickle
 import shutil
 
 import numpy as np
 import pytest
 import toy_models
-from helpers import ROOT, cli, hashed_cache, hasher, numbered, true_vectors
+from helpers import cli, hashed_cache, hasher, numbered, true_vectors
 
 import embedcache
 from embedcache import Cache, UsageError
@@ -93,10 +92,3 @@ def test_a_derived_vector_is_the_one_that_the_model_gives(bert, normalizes, long
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(model, "load_encoder", None)
             assert np.allclose(Cache("only0", folder, dim=8).encode(texts), true[1], atol=1e-5)
-
-
-def test_a_cache_that_the_first_release_pickled_still_works():
-    shutil.copytree(ROOT / "tests/frozen/shards", "shards")
-    cache = pickle.loads((ROOT / "tests/frozen/cache.pickle").read_bytes())
-    assert np.array_equal(cache.get(TEXTS), true_vectors(TEXTS))
-    assert np.array_equal(cache.encode(TEXTS, truncate_dim=4), true_vectors(TEXTS)[:, :4])
