@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from embedcache.builds.stream import Builder
-from embedcache.errors import MissingVectors, UsageError, require
-from embedcache.files import PathLike, check_output, staged
+from embedcache.errors import MissingVectors, require
+from embedcache.files import Output, PathLike
 from embedcache.keys import Entry, Span, Text, as_entries, keys_of, text_of
 from embedcache.lookup import Writing
 from embedcache.selection import fitting, prefer
@@ -42,9 +42,8 @@ def export(
     kind = out.suffix.lower() if out.suffix.lower() in (".npy", ".parquet") else None
     if not kind:
         refuse_url(out.as_posix())
-    if not kind and out.is_dir() and any(out.iterdir()):
-        raise UsageError(f"{out} is not empty; export to a new folder, then `embedcache merge`.")
-    check_output(out, overwrite, [root], folder=not kind)
+    # A cache is never replaced, since it may have gained vectors of its own.
+    output = Output(out, overwrite, [root], owned=None if kind else lambda _: None)
     entries = list(as_entries(texts))
     if kind:
         spaces = [prefer(root, list(spaces), [entry.text for entry in entries])]
@@ -55,7 +54,7 @@ def export(
             "run `embedcache build` on the data, or pick the spaces that hold it with --space."
         )
     stores = [SpaceStore(root, each.spec, each.origin) for each in spaces]
-    with staged(out, folder=not kind) as draft:
+    with output.writing() as draft:
         if kind == ".npy":
             _write_npy(draft, stores[0], entries)
         elif kind == ".parquet":

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from embedcache.errors import ModelError
-from embedcache.files import staged, user_cache
+from embedcache.files import Output, user_cache
 
 _SETTINGS = (
     *("config.json", "config_sentence_transformers.json", "modules.json", "*_config.json"),
@@ -127,6 +127,6 @@ def _digest(path: Path) -> str:
     with open(path, "rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     if settled and stat.st_size >= _REMEMBER_FROM_BYTES:
-        with suppress(OSError), staged(note) as draft:
+        with suppress(OSError), Output(note, disposable=True).writing() as draft:
             draft.write_text(json.dumps({"stamp": stamp, "sha256": digest}))
     return digest

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from embedcache.encoders.fingerprint import missing_part, model_files, module_folders, read_json
 from embedcache.errors import ModelError, first_line
-from embedcache.files import staged, user_cache
+from embedcache.files import Output, user_cache
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,8 @@ def _download(repository: str, revision: str | None) -> Located:
     wanted = model_files(names, module_folders(modules))
     if not wanted:
         raise ModelError(f"{repository} holds no model that can be loaded; check its name.")
-    with suppress(OSError), staged(_file_list(repository, commit)) as draft:
+    note = Output(_file_list(repository, commit), disposable=True)
+    with suppress(OSError), note.writing() as draft:
         draft.write_text(json.dumps(wanted))
     paths = [Path(hf_hub_download(repository, file, revision=commit)) for file in wanted]
     api.resolve_revision(repository, revision=revision)  # Records the branch, for offline use.

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from embedcache.encoders.words import VECTORS_FILE, split_words
 from embedcache.errors import InputError, UsageError, require
-from embedcache.files import PathLike, check_folder, staged
+from embedcache.files import Output, PathLike
 from embedcache.keys import Entry, Text, as_entries, text_of
 
 _BUCKETS_PER_WORD = 4
+_KINDS = ("word2vec", "fasttext")
+_SETTINGS_FILE = "settings.json"
 
 
 def train_word_vectors(
@@ -30,9 +34,9 @@ def train_word_vectors(
 
     One thread is used, so that the same texts and seed give the same file, and so the same space.
     """
-    if kind not in ("word2vec", "fasttext"):
+    if kind not in _KINDS:
         raise UsageError(f"the kind is {kind!r}; use word2vec or fasttext.")
-    check_folder(out, overwrite, VECTORS_FILE)
+    output = Output(out, overwrite, owned=_our_files)
     models = require("gensim.models", "words")
     distinct = dict.fromkeys(text_of(entry.text) for entry in as_entries(texts))
     sentences = [[word.lower() for word in split_words(text)] for text in distinct]
@@ -49,10 +53,17 @@ def train_word_vectors(
         raise InputError(f"no word occurs {min_count} times; add texts, or lower --min-count.")
     model.train(sentences, total_examples=len(sentences), epochs=epochs)
     report = {"kind": kind, "texts": len(sentences), "words": len(model.wv), "dim": dim, **settings}
-    with staged(out, folder=True) as draft:
+    with output.writing() as draft:
         if kind == "word2vec":
             model.wv.save_word2vec_format(str(draft / VECTORS_FILE), binary=True)
         else:
             models.fasttext.save_facebook_model(model, str(draft / VECTORS_FILE))
-        (draft / "settings.json").write_text(json.dumps(report, indent=2) + "\n")
+        (draft / _SETTINGS_FILE).write_text(json.dumps(report, indent=2) + "\n")
     return report
+
+
+def _our_files(folder: Path) -> list[str] | None:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if json.loads((folder / _SETTINGS_FILE).read_bytes())["kind"] in _KINDS:
+            return [VECTORS_FILE, _SETTINGS_FILE]
+    return None

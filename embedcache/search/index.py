@@ -16,7 +16,7 @@ from embedcache.cache import Cache
 from embedcache.encoders.base import unit
 from embedcache.encoders.keywords import as_list
 from embedcache.errors import InputError, MissingVectors, StoreError, UsageError
-from embedcache.files import staged
+from embedcache.files import Output
 from embedcache.keys import Entry, Text, deserialise, prefixes
 from embedcache.search import neighbours
 from embedcache.search.joins import join
@@ -201,7 +201,7 @@ class Index:
             # Under the lock and with every shard still there, no removal can have come between.
             with maintenance(self._cache.shards, wait=False):
                 if {*self._shards} <= {*self._listing()}:
-                    with staged(self._path) as draft:
+                    with Output(self._path, disposable=True).writing() as draft:
                         data = faiss.serialize_index(current.index)
                         np.savez(draft, about=json.dumps(about), keys=current.keys, index=data)
         except (StoreError, OSError) as error:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from embedcache.errors import UsageError, require
-from embedcache.files import PathLike, staged
+from embedcache.files import Output, PathLike
 from embedcache.tables.delimited import given_separator
 from embedcache.tables.rows import ReadOptions
 
@@ -47,8 +47,11 @@ def check_suffix(path: PathLike) -> str:
     return suffix
 
 
-def write_table(path: PathLike, records: Records) -> None:
-    """Write records in the format that the path's ending names, whole or not at all."""
+def write_table(path: Output | PathLike, records: Records) -> None:
+    """Write records in the format that the path's ending names, whole or not at all.
+
+    An `Output` that was made before the work says what may be replaced. A bare path is replaced.
+    """
     write_tables({path: records})
 
 
@@ -56,12 +59,13 @@ def write_tables(tables: Mapping[Any, Records], like: ReadOptions | None = None)
     """Write every path's records, or none. The flags in `like` will read the files rightly."""
     with ExitStack() as stack:
         for path, records in tables.items():
-            draft = stack.enter_context(staged(path))
-            if changed := _write(draft, check_suffix(path), records, like or ReadOptions()):
+            output = path if isinstance(path, Output) else Output(path, overwrite=True)
+            draft = stack.enter_context(output.writing())
+            if changed := _write(draft, check_suffix(output.path), records, like or ReadOptions()):
                 log.warning(
                     "%s: an apostrophe is put before the cells that a spreadsheet would run as "
                     "formulas (%d); .jsonl, .xlsx and .parquet keep them as they are.",
-                    path,
+                    output.path,
                     changed,
                 )
 

@@ -30,7 +30,7 @@ from embedcache.encoders.transformer.packed import Dense
 from embedcache.encoders.transformer.paths import PackedPath
 from embedcache.encoders.transformer.weights import Affine, Parameters
 from embedcache.encoders.transformer.windows import Tokeniser
-from embedcache.files import staged, user_cache
+from embedcache.files import Output, user_cache
 from embedcache.spec import RULES, Origin, as_json
 
 _FORMAT = 1
@@ -66,7 +66,8 @@ def remember(
         parts = {**dense.linear._asdict(), "residual": dense.residual} if dense else {}
         tensors |= {f"{number}.{k}": v.clone() for k, v in parts.items() if v is not None}
     data = safetensors.torch.save(tensors)
-    with suppress(OSError), staged(_file(path.origin.fingerprint)) as draft:
+    record = Output(_file(path.origin.fingerprint), disposable=True)
+    with suppress(OSError), record.writing() as draft:
         draft.write_bytes(xxh3_64_digest(data) + data)
 
 
