@@ -21,7 +21,7 @@ from embedcache.encoders.remote import with_upstream
 from embedcache.errors import MissingVectors, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Text, keys_of
-from embedcache.selection import fitting, for_encoding, held, listed, prefer
+from embedcache.selection import Purpose, held, listed, resolve
 from embedcache.spec import DEFAULT_MODEL, Options, Spec, options_of, prompt_roles
 from embedcache.store.catalog import Space, cache_root, catalog
 from embedcache.store.space import SpaceStore
@@ -241,15 +241,15 @@ class Cache:
         if self._chosen is None and (self._name is not None or (load and not catalog(self.shards))):
             self._name = self._name or DEFAULT_MODEL
             self._model = self._model or Model(self._name, self._revision, self._device)
-            return for_encoding(self.shards, [options], self._model, load=load, record=load)[0]
+            purpose: Purpose = "encode" if load else "get"
+            return resolve(self.shards, options, self._model, purpose=purpose).spaces
         if not isinstance(space := self._chosen, Space):
-            candidates = fitting(self.shards, self._options, self._name, space)
-            given = self._options if self._name else None
-            space = self._chosen = prefer(self.shards, candidates, texts, given)
+            space = self._chosen = resolve(self.shards, self._options, self._name, space).one(texts)
         self._model = self._model or Model.of(space.origin, self._device, self._name)
         if options == self._options:
             return [space]
-        return for_encoding(self.shards, [_vary(space, self._options, options)], self._model)[0]
+        varied = _vary(space, self._options, options)
+        return resolve(self.shards, varied, self._model, purpose="encode").spaces
 
 
 class CacheGroup:

@@ -1,8 +1,6 @@
 """From a model's name and flags to spaces, through the shards' headers wherever they suffice.
 
-There is one rule. The candidates are the stored spaces that fit what was given (`fitting`). A call
-that names a model in order to encode gives the unset flags that model's defaults (`for_encoding`).
-Of several candidates, `prefer` takes one.
+`resolve` finds the candidates, and `Candidates.one` picks among them where one space is needed.
 """
 
 from __future__ import annotations
@@ -10,9 +8,9 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from embedcache.encoders.model import Model, ModelName
 from embedcache.errors import MissingVectors, TextError, UsageError
@@ -25,6 +23,76 @@ from embedcache.store.space import SpaceStore
 log = logging.getLogger(__name__)
 
 _AUTOMATIC = ("fp32", "fp16", "bf16")  # The precisions that `auto` may join, most precise first.
+
+# What a caller wants a space for. All but `select` need a `Model`, whose defaults fill unset flags.
+Purpose = Literal[
+    "select",  # Stored spaces only. A flag that is not given fits any value.
+    "get",  # The model is never loaded, so a name that is new to the cache is a miss.
+    "plan",  # As `encode`, but nothing is written.
+    "encode",  # The space may be new. A new name is recorded, so that it needs no load next time.
+]
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The spaces that fit a call. Those for encoding differ only in precision, highest first."""
+
+    root: Path
+    spaces: list[Space]
+    model_options: Options | None = None  # The flags, if the call named a model.
+
+    def one(self, texts: Sequence[Text] = ()) -> Space:
+        """Narrow them to one, step by step, or list them in an error.
+
+        First come those that hold the texts, then those that were not made only for a comparison.
+        Last, for a call that named a model, come that model's defaults.
+        """
+        root, left, options = self.root, self.spaces, self.model_options
+        if len(left) > 1 and texts:
+            counts = [held(SpaceStore(root, s.spec, s.origin, mmap=False), texts) for s in left]
+            # A few shared texts are no reason to take one model or setting for another.
+            if max(counts) == len(texts) or len({replace(s.spec, precision="") for s in left}) == 1:
+                left = [s for s, count in zip(left, counts, strict=True) if count == max(counts)]
+        left = [space for space in left if not (root / space.id / TRIAL_MARK).exists()] or left
+        if len(left) > 1 and options is not None and len({space.spec.model for space in left}) == 1:
+            wanted = _joinable(make_spec(left[0].origin, options), options)
+            left = [s for spec in wanted for s in left if s.spec == spec][:1] or left
+        if len(left) > 1:
+            raise UsageError(f"several spaces in {root} fit; pick with --space:\n{listed(left)}")
+        if len(self.spaces) > 1:
+            log.info("Of the %d spaces that fit, using %s", len(self.spaces), left[0])
+        return left[0]
+
+
+def resolve(
+    root: Path,
+    options: Options | None = None,
+    model: ModelName | Model | None = None,
+    space: str | None = None,
+    *,
+    purpose: Purpose = "select",
+    required: bool = True,
+    new_precision: Callable[[], str] | None = None,
+) -> Candidates:
+    """The spaces that fit all that is given. `space` is the start of an id, or a model's name.
+
+    If none is stored and one is `required`, `select` raises `MissingVectors`. `new_precision`
+    chooses the precision of a new space, in place of the model on its own device.
+    """
+    known, options = catalog(root), options or Options()
+    if purpose == "select":
+        found = _stored(known, options, model, space)
+    else:
+        assert isinstance(model, Model) and space is None
+        found = _for_encoding(root, known, options, model, purpose, new_precision)
+    if found or not required:
+        return Candidates(root, found, None if model is None else options)
+    if known:
+        raise MissingVectors(
+            f"no space in {root} fits; run `embedcache build`, or pick one with --space:\n"
+            + listed(known)
+        )
+    raise MissingVectors(f"{root} holds no vectors; run `embedcache build`, or check --shards.")
 
 
 def spaces(
@@ -48,89 +116,9 @@ def spaces(
     names: list[str | None] = [space] if isinstance(space, str) else list(space)
     for name in names or [None]:
         for options in option_grid(**flags):
-            fits = fitting(root, options, model, name, required=required or each_one)
-            found += [prefer(root, fits, texts, options if model else None)] if each_one else fits
+            fits = resolve(root, options, model, name, required=required or each_one)
+            found += [fits.one(texts)] if each_one else fits.spaces
     return list({each.id: each for each in found}.values())
-
-
-def fitting(
-    root: Path,
-    options: Options | None = None,
-    model: ModelName | Model | None = None,
-    space: str | None = None,
-    *,
-    required: bool = True,
-) -> list[Space]:
-    """The stored spaces that fit. A flag that is not given fits any value."""
-    found = known = catalog(root)
-    if model is not None:
-        found = _of_model(found, model)
-    if space is not None:
-        found = [s for s in found if space and s.id.startswith(space)] or _of_model(found, space)
-    found = list({s.id: s for s in found if _fits(s, options or Options())}.values())
-    if found or not required:
-        return found
-    if known:
-        raise MissingVectors(
-            f"no space in {root} fits; run `embedcache build`, or pick one with --space:\n"
-            + listed(known)
-        )
-    raise MissingVectors(f"{root} holds no vectors; run `embedcache build`, or check --shards.")
-
-
-def for_encoding(
-    root: Path,
-    grid: Sequence[Options],
-    model: Model,
-    *,
-    load: bool = True,
-    record: bool = True,
-    new_precision: Callable[[], str] | None = None,
-) -> list[list[Space]]:
-    """For each set of options, the stored spaces that differ only in precision, or else a new one.
-
-    Without `load`, a name that is new to the cache is a miss. With `record`, such a name is
-    written down, so that it needs no load next time.
-    """
-    known = catalog(root)
-    origin, is_new = _origin(root, known, model, load, any(o.prompt_name for o in grid))
-    stored, results = {space.spec for space in known}, []
-    for options in grid:
-        new = make_spec(origin, options)
-        specs = [spec for spec in _joinable(new, options) if spec in stored]
-        if not specs and options.auto_precision and origin.layers is not None and load:
-            new = replace(new, precision=(new_precision or model.default_precision)())
-        specs = specs or [new]
-        results.append([Space(spec, origin) for spec in specs])
-        for space in results[-1] if record and is_new else ():
-            if space.spec in stored and space not in known:
-                SpaceStore(root, space.spec, origin).record_origin()
-    return results
-
-
-def prefer(
-    root: Path, candidates: list[Space], texts: Sequence[Text] = (), given: Options | None = None
-) -> Space:
-    """Narrow several candidates to one, step by step, or list them in an error.
-
-    First come those that hold the texts, then those that were not made only for a comparison.
-    Last, for a caller that named a model with the options `given`, come the model's defaults.
-    """
-    left = candidates
-    if len(left) > 1 and texts:
-        counts = [held(SpaceStore(root, s.spec, s.origin, mmap=False), texts) for s in left]
-        # A few shared texts are no reason to take one model or setting for another.
-        if max(counts) == len(texts) or len({replace(s.spec, precision="") for s in left}) == 1:
-            left = [s for s, count in zip(left, counts, strict=True) if count == max(counts)]
-    left = [space for space in left if not (root / space.id / TRIAL_MARK).exists()] or left
-    if len(left) > 1 and given is not None and len({space.spec.model for space in left}) == 1:
-        wanted = _joinable(make_spec(left[0].origin, given), given)
-        left = [s for spec in wanted for s in left if s.spec == spec][:1] or left
-    if len(left) > 1:
-        raise UsageError(f"several spaces in {root} fit; pick with --space:\n{listed(left)}")
-    if len(candidates) > 1:
-        log.info("Of the %d spaces that fit, using %s", len(candidates), left[0])
-    return left[0]
 
 
 def held(store: SpaceStore, texts: Sequence[Text]) -> int:
@@ -142,6 +130,38 @@ def held(store: SpaceStore, texts: Sequence[Text]) -> int:
 
 def listed(spaces: Sequence[Space]) -> str:
     return "\n".join(f"  {space}" for space in {space.id: space for space in spaces}.values())
+
+
+def _stored(
+    found: list[Space], options: Options, model: ModelName | Model | None, space: str | None
+) -> list[Space]:
+    if model is not None:
+        found = _of_model(found, model)
+    if space is not None:
+        found = [s for s in found if space and s.id.startswith(space)] or _of_model(found, space)
+    return list({s.id: s for s in found if _fits(s, options)}.values())
+
+
+def _for_encoding(
+    root: Path,
+    known: list[Space],
+    options: Options,
+    model: Model,
+    purpose: Purpose,
+    new_precision: Callable[[], str] | None,
+) -> list[Space]:
+    """The stored spaces that differ only in precision, or else a new one."""
+    load = purpose != "get"
+    origin, is_new = _origin(root, known, model, load, bool(options.prompt_name))
+    new, stored = make_spec(origin, options), {space.spec for space in known}
+    found = [Space(spec, origin) for spec in _joinable(new, options) if spec in stored]
+    if purpose == "encode" and is_new:
+        for space in found:
+            if space not in known:
+                SpaceStore(root, space.spec, origin).record_origin()
+    if not found and options.auto_precision and origin.layers is not None and load:
+        new = replace(new, precision=(new_precision or model.default_precision)())
+    return found or [Space(new, origin)]
 
 
 def _joinable(spec: Spec, options: Options) -> list[Spec]:

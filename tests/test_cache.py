@@ -208,7 +208,7 @@ def test_a_cpu_goes_on_in_a_half_precision_space(bert, caplog):
     half.encode("ban")
     with caplog.at_level("INFO"):
         assert embedcache.build(["ban", "kol"], "shards", bert).spaces == [half.space.id]
-    assert "Joining the fp16 space" in caplog.text
+    assert "Using the cached fp16 space" in caplog.text
     assert np.allclose(half.get("kol"), toy_models.reference(bert).encode("kol"), atol=1e-5)
 
 

@@ -13,7 +13,7 @@ from embedcache.errors import MissingVectors, require
 from embedcache.files import Output, PathLike
 from embedcache.keys import Entry, Span, Text, as_entries, keys_of, text_of
 from embedcache.lookup import Writing
-from embedcache.selection import fitting, prefer
+from embedcache.selection import Candidates, resolve
 from embedcache.store import compaction
 from embedcache.store.catalog import Space, cache_root, refuse_url
 from embedcache.store.rewrite import copy_rows
@@ -38,15 +38,14 @@ def export(
     included. Any other path becomes a new cache, with all the given spaces.
     """
     root, out = cache_root(shards), Path(out)
-    spaces = space or fitting(root)
+    candidates = Candidates(root, list(space)) if space else resolve(root)
     kind = out.suffix.lower() if out.suffix.lower() in (".npy", ".parquet") else None
     if not kind:
         refuse_url(out.as_posix())
     # A cache is never replaced, since it may have gained vectors of its own.
     output = Output(out, overwrite, [root], owned=None if kind else lambda _: None)
     entries = list(as_entries(texts))
-    if kind:
-        spaces = [prefer(root, list(spaces), [entry.text for entry in entries])]
+    spaces = [candidates.one([entry.text for entry in entries])] if kind else candidates.spaces
     builder = Builder(root, spaces, Writing())
     if place := builder.first_missing(entries):
         raise MissingVectors(

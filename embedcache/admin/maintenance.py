@@ -17,7 +17,7 @@ from embedcache.errors import StoreError, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Entry, Text, as_entries
 from embedcache.lookup import Writing
-from embedcache.selection import fitting, prefer
+from embedcache.selection import resolve
 from embedcache.store import audit, compaction, removal
 from embedcache.store.catalog import Space, cache_root, space_folders
 from embedcache.store.listing import Listing
@@ -37,7 +37,7 @@ def info(shards: PathLike | None = None) -> dict[str, Any]:
     """Describe each space: its spec and model, and its numbers of vectors, shards and bytes."""
     root = existing_root(shards)
     described = []
-    for space in fitting(root, required=False):
+    for space in resolve(root, required=False).spaces:
         store = SpaceStore(root, space.spec, space.origin)
         files = store.listing.complete()
         counts = {
@@ -74,7 +74,7 @@ def verify(
     }
     if covers is not None:
         sample, entries = sampled(covers)
-        builder = Builder(root, space or [prefer(root, fitting(root), sample)], Writing())
+        builder = Builder(root, space or [resolve(root).one(sample)], Writing())
         place = builder.first_missing(entries)
         report["ok"] &= place is None
         report |= {"missing": builder.report.missing, "first_missing": place}
@@ -107,7 +107,7 @@ def merge(sources: PathLike | Sequence[PathLike], shards: PathLike | None = None
     counts = {"added": 0, "present": 0, "damaged": 0, "unreadable_shards": 0}
     keeps_texts: dict[str, bool] = {}  # As before the merge, so the sources' order has no say.
     for source in roots:
-        for space in fitting(source, required=False):
+        for space in resolve(source, required=False).spaces:
             target = SpaceStore(root, space.spec, space.origin, mmap=False)
             target.accept(space.origin)
             texts = keeps_texts.setdefault(space.id, target.keeps_texts())

@@ -18,7 +18,7 @@ from embedcache.errors import UsageError
 from embedcache.keys import Text
 from embedcache.lookup import Writing
 from embedcache.search.index import Index
-from embedcache.selection import fitting, for_encoding, held, prefer
+from embedcache.selection import held, resolve
 from embedcache.service.batching import Batcher, EncoderQueue
 from embedcache.service.corpus import Corpus, Search, search_cache
 from embedcache.service.lanes import Lane
@@ -82,20 +82,20 @@ class Service:
 
         if revision and not models:
             raise UsageError("--revision is that of a --model; name one.")
-        chosen = [prefer(root, fitting(root, options, None, space)) for space in spaces]
+        chosen = [resolve(root, options, space=space).one() for space in spaces]
         if not models and not spaces:
             # With nothing named, serve what the cache holds; an empty one takes the default.
             if read_only or catalog(root):
-                chosen = _without_prompted_twins(fitting(root, options))
+                chosen = _without_prompted_twins(resolve(root, options).spaces)
             elif run is None:
                 models = [DEFAULT_MODEL]
         for name in models:
             model = Model(name, revision, device)
             given = model.name
             if read_only:
-                found = [prefer(root, fitting(root, options, model), given=options)]
+                found = [resolve(root, options, model).one()]
             else:
-                [found] = for_encoding(root, [options], model)
+                found = resolve(root, options, model, purpose="encode").spaces
             self._add(given, found, model)
         if run is not None:
             for content, (model, _) in run.group._groups.items():
