@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -16,16 +17,22 @@ from typing import TypeVar
 
 import numpy as np
 
-from embedcache.encoders.base import Encoded, finish
+from embedcache.encoders.base import Encoded, Encoder, finish
 from embedcache.encoders.model import Model
 from embedcache.encoders.progress import progress_of
+from embedcache.encoders.remote import RefusedTexts, RemoteEncoder
+from embedcache.encoders.remote_api import UpstreamError
 from embedcache.errors import MissingVectors, StoreError, TextError
+from embedcache.files import PathLike
 from embedcache.keys import KeySet, Span, Text, comparable, hash_blobs, keys_of, serialise, text_of
 from embedcache.spec import Spec, can_derive
 from embedcache.store import layout
 from embedcache.store.buffer import WriteBuffer
-from embedcache.store.catalog import Space
-from embedcache.store.space import Rows, SpaceStore
+from embedcache.store.catalog import Space, cache_root
+from embedcache.store.probes import OtherModel
+from embedcache.store.space import Found, Rows, SpaceStore
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -43,6 +50,13 @@ class Writing:
 
     def open(self, root: Path, space: Space, mmap: bool = False) -> SpaceStore:
         return SpaceStore(root, space.spec, space.origin, mmap=mmap, **vars(self))
+
+
+def keeps_texts(shards: PathLike | None, space: Space, texts: Sequence[Text] = ()) -> bool:
+    """False for a space without texts, and where any of `texts` was stored without its text."""
+    store = Writing().open(cache_root(shards), space)
+    keys = keys_of([text for text in texts if text != ""], space.spec.spans)
+    return store.keeps_texts() and not store.withheld(keys).any()
 
 
 def chunked(items: Iterable[T], text: Callable[[T], Text]) -> Iterator[list[T]]:
@@ -75,7 +89,7 @@ class Chunk:
         locate: Callable[[TextError], Exception] = lambda error: error,
     ) -> None:
         self.stores = {store.spec: store for store in stores}
-        self.texts, self._locate = texts, locate
+        self.texts, self.locate = texts, locate
         with self._locating():
             # Both are by whether spans count, since only a span space hashes the offsets.
             self.blobs = {
@@ -84,6 +98,9 @@ class Chunk:
         self.keys = {spans: hash_blobs(blobs) for spans, blobs in self.blobs.items()}
         self.misses = {spec: np.arange(len(texts)) for spec in self.stores}
         self.truncated = np.zeros(len(texts), bool)  # Among the hits.
+        self.private: dict[Spec, np.ndarray] = {}  # The hits that only callers have asked for.
+        self.refused: dict[int, TextError] = {}  # By an API, which encodes all the others.
+        self._withheld: dict[Spec, set[int]] = {spec: set() for spec in self.stores}
 
     def look_up(self, seen: Mapping[bool, KeySet] | None = None) -> np.ndarray:
         """Narrow `misses` to what the spaces lack, each key once, and mark the distinct texts.
@@ -95,40 +112,64 @@ class Chunk:
             asked = np.flatnonzero(new[spec.spans])
             found = store.read(self.keys[spec.spans][asked], vectors=False)
             self.truncated[asked[found.hit & (found.records["truncated"] != 0)]] = True
-            self.misses[spec] = asked[~found.hit]
+            self.misses[spec], self.private[spec] = asked[~found.hit], asked[found.private]
         return new[max(new)]
 
     def missing(self) -> np.ndarray:
         """The positions of the texts that any space lacks."""
-        return np.flatnonzero(np.bincount(np.concatenate(list(self.misses.values()))))
+        return _union(self.misses.values())
+
+    def unfinished(self) -> np.ndarray:
+        """The positions of the texts that are missing, or yet to be published."""
+        return _union([*self.misses.values(), *self.private.values()])
+
+    def publish(self) -> None:
+        """Store the private hits again as the operator's, with their texts, for search to find."""
+        for spec, indexes in self.private.items():
+            if len(indexes):
+                store = self.stores[spec]
+                found = store.read(self.keys[spec.spans][indexes])
+                for source in self._sources(spec):
+                    self._withhold_as(source, spec, indexes)
+                if found.hit.any():
+                    store.write(self.rows(_hits(spec, indexes, found)))
 
     def encode(self, model: Model) -> Iterator[Encoded]:
         """Derive and tokenise the misses now; run the model as the result is consumed."""
         derived, wanted = [], {}
         for spec, indexes in self.misses.items():
-            for source in self.stores[spec].relatives() if len(indexes) else ():
-                if can_derive(spec, source.spec, source.origin):
-                    found = source.read(self.keys[spec.spans][indexes])
-                    records, vectors = found.records[found.hit], found.vectors[found.hit]
-                    counts = records["tokens"], records["truncated"] != 0
-                    derived.append(
-                        Encoded(spec, indexes[found.hit], finish(spec, vectors), *counts)
-                    )
-                    indexes = indexes[~found.hit]
+            for source in self._sources(spec) if len(indexes) else ():
+                found = source.read(self.keys[spec.spans][indexes])
+                part = _hits(spec, indexes, found)
+                derived.append(replace(part, vectors=finish(spec, part.vectors)))
+                self.stores[spec].accept_probes_of(source)
+                self._withhold_as(source, spec, part.indexes)
+                indexes = indexes[~found.hit]
             if len(indexes):
                 wanted[spec] = indexes
         if not wanted:
             return self._checked(derived)
         encoder = model.load(list(wanted))
         for spec in wanted:
-            self.stores[spec].accept(encoder.origin)
+            _accept(self.stores[spec], encoder)
         with self._locating():
             return self._checked(chain(derived, encoder.encode(self.texts, wanted)))
 
     def rows(self, part: Encoded) -> Rows:
         blobs, keys = self.blobs[part.spec.spans], self.keys[part.spec.spans]
-        texts = [blobs[index] for index in part.indexes.tolist()]
+        withheld = self._withheld[part.spec]
+        texts = [b"" if index in withheld else blobs[index] for index in part.indexes.tolist()]
         return Rows(keys[part.indexes], part.vectors, part.tokens, part.truncated, texts)
+
+    def _sources(self, spec: Spec) -> list[SpaceStore]:
+        """The spaces that this one's vectors can be derived from."""
+        return [s for s in self.stores[spec].relatives() if can_derive(spec, s.spec, s.origin)]
+
+    def _withhold_as(self, source: SpaceStore, spec: Spec, indexes: np.ndarray) -> None:
+        """What is derived from a space or a row without its texts has none."""
+        self.stores[spec].withhold_texts_as(source)
+        withheld = source.withheld(self.keys[spec.spans][indexes])
+        self._withheld[spec].update(indexes[withheld].tolist())
 
     def _checked(self, parts: Iterable[Encoded]) -> Iterator[Encoded]:
         """Round to the stored type. Pass on each finite vector, then name the first that is not."""
@@ -150,17 +191,46 @@ class Chunk:
     def _locating(self) -> Iterator[None]:
         try:
             yield
+        except RefusedTexts as refused:
+            self.refused |= {error.index: error for error in refused.errors}
         except TextError as error:
-            raise self._locate(error) from None
+            raise self.locate(error) from None
+
+
+def _union(positions: Iterable[np.ndarray]) -> np.ndarray:
+    return np.flatnonzero(np.bincount(np.concatenate(list(positions))))
+
+
+def _hits(spec: Spec, indexes: np.ndarray, found: Found) -> Encoded:
+    records = found.records[found.hit]
+    counts = records["tokens"], records["truncated"] != 0
+    return Encoded(spec, indexes[found.hit], found.vectors[found.hit], *counts)
+
+
+def _accept(store: SpaceStore, encoder: Encoder) -> None:
+    """Check that the encoder is the model that filled the space."""
+    store.accept(encoder.origin)
+    if isinstance(encoder, RemoteEncoder):
+        try:
+            store.accept_probe(encoder.probe())
+        except OtherModel as error:
+            encoder.forget_probe()  # The right model may come back to this URL.
+            raise UpstreamError(f"{encoder.name} was refused: {error}") from None
 
 
 def fill(
     chunks: Iterator[Chunk], model: Model, keep: bool = True
 ) -> Generator[tuple[Chunk, Encoded], None, None]:
-    """Yield the chunks' new vectors. However this ends, those made so far are committed."""
+    """Yield the chunks' new vectors. However this ends, those made so far are committed.
+
+    The texts that an API refuses are named at the end, so that they hold no others back.
+    """
+    refused: list[Exception] = []
     with ExitStack() as stack:
         buffers: dict[Spec, WriteBuffer] = {}
         for chunk, parts in _ahead((chunk, chunk.encode(model)) for chunk in chunks):
+            if keep:
+                chunk.publish()
             for part in parts:
                 if keep:
                     if part.spec not in buffers:
@@ -168,6 +238,11 @@ def fill(
                         buffers[part.spec] = stack.enter_context(closing(buffer))
                     buffers[part.spec].add(chunk.rows(part))
                 yield chunk, part
+            refused += [chunk.locate(error) for _, error in sorted(chunk.refused.items())]
+    for error in refused[1:]:
+        log.warning("%s", error)
+    if refused:
+        raise refused[0]
 
 
 def vectors(
@@ -180,6 +255,8 @@ def vectors(
     """Return each store's vectors. The stores share `model`; without one, a miss is an error."""
     keys = {spans: keys_of(texts, spans) for spans in {store.spec.spans for store in stores}}
     found = {store.spec: store.read(keys[store.spec.spans]) for store in stores}
+    for store in stores if keep and model is not None else ():
+        _publish(store, texts, np.flatnonzero(found[store.spec].private).tolist())
     lacking = [store for store in stores if not found[store.spec].hit.all()]
     if lacking and model is None:
         raise _missing(lacking[0], texts, np.flatnonzero(~found[lacking[0].spec].hit).tolist())
@@ -203,6 +280,14 @@ def vectors(
                 store, keys[store.spec.spans][at], made[store.spec]
             )
     return [found[store.spec].vectors for store in stores]
+
+
+def _publish(store: SpaceStore, texts: list[Text], positions: list[int]) -> None:
+    try:
+        for some in chunked(positions, texts.__getitem__):
+            _chunk_at(some, [store], texts).publish()
+    except StoreError as error:  # Hits are answered from a read-only folder too.
+        log.warning("Texts that a service's callers sent first stay out of search: %s", error)
 
 
 def _chunk_at(positions: list[int], stores: Sequence[SpaceStore], texts: list[Text]) -> Chunk:

@@ -112,6 +112,7 @@ def merge(sources: PathLike | Sequence[PathLike], shards: PathLike | None = None
             target.accept(space.origin)
             texts = keeps_texts.setdefault(space.id, target.keeps_texts())
             other = SpaceStore(source, space.spec, space.origin)
+            target.copy_probes_of(other)
             other.with_shards(partial(_absorb, target, texts, counts))
             compaction.compact_tiers(target.listing)
         for listing in (Listing(folder, quiet=True) for folder in space_folders(source)):
@@ -125,7 +126,7 @@ def _absorb(target: SpaceStore, texts: bool, counts: dict[str, int], shards: lis
         picks = []
         for shard in group:
             rows = audit.good_rows(shard)
-            present = target.read(shard.keys_at(rows), vectors=False).hit
+            present = target.covers(shard, rows)
             counts["damaged"] += shard.rows - len(rows)
             counts["present"] += int(present.sum())
             picks.append((shard, rows[~present]))

@@ -101,7 +101,7 @@ class _Plan:
         offset_bytes = 8 * any("texts" in shard.header.offsets for shard in shards)
         for shard, own in self._numbers.items():
             rows = np.arange(shard.rows)
-            written = shard.records(rows)["written"].astype(np.int64)
+            written = layout.write_times(shard.records(rows))
             self.written[own] = np.minimum(self.written[own], written)
             sizes = row_bytes + shard.text_bounds(rows)[1]
             self.sizes[own] += sizes + offset_bytes

@@ -47,7 +47,8 @@ class PlacedChunk(Chunk):
         super().__init__(stores, [e.text for e in entries], lambda error: _placed(entries, error))
 
     def missing_entries(self) -> list[Entry]:
-        return [self.entries[index] for index in self.missing().tolist()]
+        """What a worker has to encode or publish."""
+        return [self.entries[index] for index in self.unfinished().tolist()]
 
 
 class Builder:
@@ -70,7 +71,7 @@ class Builder:
         self._read, self._has_ended, self._started = 0, False, time.perf_counter()
 
     def chunks(self, texts: Iterable[Entry]) -> Iterator[PlacedChunk]:
-        """Count and look up the texts, and yield the chunks that hold misses."""
+        """Count and look up the texts, and yield the chunks that leave something to write."""
         for entries in chunked(texts, attrgetter("text")):
             self._read += len(entries)
             if self._part is not None:
@@ -88,16 +89,15 @@ class Builder:
                 if self._keep_texts:
                     sizes = np.fromiter(map(len, chunk.blobs[spec.spans]), np.int64)
                     self.report.bytes_needed += int(sizes[indexes].sum()) + 8 * len(indexes)
-            if len(missing):
+            if len(chunk.unfinished()):
                 yield chunk
         self._has_ended = True
 
     def first_missing(self, texts: Iterable[Text | Entry]) -> str | None:
         """Count all the texts, and return the place of the first that is not cached."""
-        return next(
-            iter([chunk.missing_entries()[0].place for chunk in self.chunks(as_entries(texts))]),
-            None,
-        )
+        chunks = self.chunks(as_entries(texts))
+        places = [chunk.entries[index].place for chunk in chunks for index in chunk.missing()[:1]]
+        return places[0] if places else None
 
     def expected(self, source: object) -> int | None:
         """How many texts will have been missing, by the length of `source` if it tells one."""

@@ -14,6 +14,14 @@ from embedcache.commands.main import SERVED_SCORER
 from embedcache.errors import require
 from embedcache.service.limits import Limits
 
+_CONFLICTS = (
+    ("keep_texts", "no_texts"),
+    ("keep_texts", "no_keep"),
+    ("keep_texts", "read_only"),
+    ("evict", "no_keep"),
+    ("evict", "read_only"),
+)
+
 
 @click.command(context_settings={"show_default": True})
 @click.option("--model", multiple=True, metavar="M", help="Repeats.  [default: the cache's spaces]")
@@ -41,7 +49,10 @@ from embedcache.service.limits import Limits
 @click.option("--api-key", envvar="EMBEDCACHE_API_KEY", show_envvar=True, metavar="KEY")
 @click.option("--no-auth", is_flag=True, help="Serve other machines without a key.")
 @click.option("--read-only", is_flag=True, help="Load no model, and answer only what is cached.")
-@shared.no_texts
+@click.option(
+    "--keep-texts", is_flag=True, help="Store callers' texts, where /search finds them too."
+)
+@click.option("--no-texts", is_flag=True, help="Do not store the corpus's texts either.")
 @click.option(
     "--no-keep", is_flag=True, help="Store nothing of callers' texts: no hash, no vector."
 )
@@ -51,7 +62,9 @@ from embedcache.service.limits import Limits
     callback=shared.byte_count,
     help="Stop the cache growing past this.",
 )
-@click.option("--evict", is_flag=True, help="At --max-size, erase the oldest vectors to make room.")
+@click.option(
+    "--evict", is_flag=True, help="At --max-size, erase the served spaces' oldest vectors."
+)
 @click.option("--no-auto-truncate", is_flag=True, help="Refuse a text past the token limit.")
 @click.option("--max-body", metavar="SIZE", default="8MiB", callback=shared.byte_count)
 @click.option("--max-inputs", type=click.IntRange(1), default=Limits.inputs, metavar="N")
@@ -64,8 +77,7 @@ def serve(
     from embedcache.service import server
 
     server.check_exposure(host, api_key, given["no_auth"])
-    if given["evict"] and given["max_size"] is None:
-        raise click.UsageError("--evict keeps the cache under a size; add --max-size.")
+    _check_storing(given)
     for module in ("fastapi", "uvicorn", "prometheus_client", "orjson", "pybase64"):
         require(module, "service")
     from embedcache.service.app import create_app
@@ -104,9 +116,18 @@ def serve(
         device=given["device"],
         read_only=given["read_only"],
         keep_texts=not given["no_texts"],
-        keep=not given["no_keep"],
+        callers="nothing" if given["no_keep"] else "texts" if given["keep_texts"] else "vectors",
         run=served_run,
         corpus=corpus,
     )
     app = create_app(service, api_key or None)
     server.run(app, host, port, app.drain)
+
+
+def _check_storing(given: dict[str, Any]) -> None:
+    if given["evict"] and given["max_size"] is None:
+        raise click.UsageError("--evict keeps the cache under a size; add --max-size.")
+    for first, second in _CONFLICTS:
+        if given[first] and given[second]:
+            flags = f"--{first} and --{second}".replace("_", "-")
+            raise click.UsageError(f"{flags} contradict each other; drop one.")

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 import queue
 import threading
-from base64 import b64decode
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from hashlib import sha256
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,33 +15,25 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from embedcache.encoders.base import Encoded, Wanted, finish
-from embedcache.errors import ModelError, TextError, UsageError, require
+from embedcache.encoders.remote_api import KEY_VARIABLE, Api, Rejected, UpstreamError
+from embedcache.errors import TextError, UsageError
 from embedcache.keys import Text, text_of
 from embedcache.spec import Origin, Spec
 
-KEY_VARIABLE = "EMBEDCACHE_UPSTREAM_KEY"
+# Spaces keep its vector, so it can never change.
+PROBE_TEXT = "On Monday, 3 small cafés opened by the river."
 # OpenAI's limits for one request are 2,048 texts and 300,000 tokens. A token is at least a byte.
 _MAX_BATCH_TEXTS = 2048
 _MAX_BATCH_BYTES = 300_000
-_ABOUT_THE_INPUT = (400, 413, 422)
-_SENT_HEADERS = (
-    "host",
-    "accept",
-    "accept-encoding",
-    "content-type",
-    "content-length",
-    "user-agent",
-)
-_REMEDIES = {
-    401: f"check the key in {KEY_VARIABLE}",
-    403: f"check that the key in {KEY_VARIABLE} may use this model",
-    404: "check the model's name, and the URL, which often ends in /v1",
-    429: "check your quota and rate limit, then run again",
-}
+_GROW_AFTER_BATCHES = 200
+_TEXT_RETRIES_AT_500 = 2
 
 
-class UpstreamError(ModelError):
-    """The API failed, through no fault of one text. The message quotes nothing that it sent."""
+class RefusedTexts(Exception):
+    """Raised once the API has encoded all the other texts of a call."""
+
+    def __init__(self, errors: list[TextError]) -> None:
+        self.errors = errors
 
 
 @dataclass(frozen=True)
@@ -98,158 +88,188 @@ def origin_of(upstream: Upstream, width: int) -> Origin:
     return Origin("upstream", name, name, fingerprint_of(upstream), width, commit=version)
 
 
+@dataclass
+class _Endpoint:
+    """What this process has learnt of one model at one URL."""
+
+    probe: np.ndarray | None = None
+    most_texts: int = _MAX_BATCH_TEXTS
+    full_batches: int = 0  # Those that fitted since `most_texts` was set.
+    probing: threading.Lock = field(default_factory=threading.Lock)
+
+    def fitted(self, batch: _Batch) -> None:
+        """A refused batch whose two parts both fit was too large, and held no bad text."""
+        self.full_batches += len(batch.indexes) == self.most_texts
+        if self.full_batches >= _GROW_AFTER_BATCHES:  # The limit may have been one of tokens.
+            self.most_texts, self.full_batches = 2 * self.most_texts, 0
+        if batch.parent is not None and batch.parent.status != 500:
+            batch.parent.fitting_parts.append(len(batch.indexes))
+            if len(batch.parent.fitting_parts) == 2:
+                self.most_texts, self.full_batches = max(batch.parent.fitting_parts), 0
+
+
+_endpoints: dict[tuple[str, str], _Endpoint] = {}
+
+
+@dataclass
+class _Batch:
+    indexes: list[int]
+    parent: _Batch | None = None  # The refused batch that this is a part of.
+    status: int | None = None  # That of its own refusal.
+    fitting_parts: list[int] = field(default_factory=list)
+
+    def parts(self) -> list[_Batch]:
+        """Split at a power of two, as most providers' limits are."""
+        cut = 1 << ((len(self.indexes) - 1).bit_length() - 1)
+        return [_Batch(self.indexes[:cut], self), _Batch(self.indexes[cut:], self)]
+
+
 class RemoteEncoder:
-    """Without a recorded origin or `dimensions`, it sends one word to learn the width."""
+    """Without a recorded origin or `dimensions`, it sends the probe at once, to learn the width."""
 
     def __init__(self, upstream: Upstream, origin: Origin | None) -> None:
-        self._openai = openai = require("openai", "upstream")
-        self._upstream, self._key = upstream, os.environ.get(KEY_VARIABLE, "").strip()
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise UsageError(f"{KEY_VARIABLE} holds characters that no key has; set it again.")
-        url = urlsplit(upstream.url)
-        self._name = f"{upstream.model} at {url.netloc}"
-        self._client = openai.OpenAI(
-            base_url=url._replace(path=url.path.rstrip("/").removesuffix("/embeddings")).geturl(),
-            api_key="set by _set_headers",
-            timeout=upstream.timeout,
-            max_retries=upstream.retries,
-            http_client=openai.DefaultHttpxClient(
-                follow_redirects=False, event_hooks={"request": [self._set_headers]}
-            ),
+        self._upstream = upstream
+        self._api = Api(
+            upstream.url, upstream.model, upstream.dimensions, upstream.timeout, upstream.retries
         )
-        self.origin = origin or origin_of(upstream, upstream.dimensions or self._probe())
+        self.name = self._api.name
+        identity = self._api.url, fingerprint_of(upstream)
+        self._endpoint = _endpoints.setdefault(identity, _Endpoint())
+        if origin is None and upstream.dimensions is None:
+            self._endpoint.probe = self._send_probe()
+            origin = origin_of(upstream, len(self._endpoint.probe))
+        self.origin = origin or origin_of(upstream, upstream.dimensions or 0)
 
     def prepare(self, specs: Sequence[Spec]) -> None:
         """The API needs nothing done in advance."""
 
+    def probe(self) -> np.ndarray:
+        """The probe text's vector, which a process asks each URL for once."""
+        with self._endpoint.probing:
+            if (probe := self._endpoint.probe) is None:
+                probe = self._send_probe()
+                self._check_width(len(probe))
+                self._endpoint.probe = probe
+            return probe
+
+    def forget_probe(self) -> None:
+        self._endpoint.probe = None
+
     def encode(self, texts: Sequence[Text], wanted: Wanted) -> Iterator[Encoded]:
-        inputs: dict[Spec, dict[int, str]] = {}
+        refused: list[TextError] = []
         for spec, indexes in wanted.items():
-            inputs[spec] = {int(i): spec.prompt + text_of(texts[i]) for i in indexes}
-            for index, text in inputs[spec].items():
-                if not text:
-                    raise TextError(index, "an API cannot encode an empty text; drop it")
-        return (part for spec, own in inputs.items() for part in self._encode(spec, own))
+            inputs = {int(i): spec.prompt + text_of(texts[i]) for i in indexes}
+            for index in [index for index, text in inputs.items() if not text]:
+                refused.append(TextError(index, "an API cannot encode an empty text; drop it"))
+                del inputs[index]
+            yield from self._encode(spec, inputs, refused)
+        if refused:
+            raise RefusedTexts(refused)
 
-    def _encode(self, spec: Spec, inputs: dict[int, str]) -> Iterator[Encoded]:
+    def _encode(
+        self, spec: Spec, inputs: dict[int, str], refused: list[TextError]
+    ) -> Iterator[Encoded]:
         """After a failure nothing more is sent, but the replies that are under way are kept."""
-        waiting = deque(self._batches(inputs))
-        replies: queue.SimpleQueue[tuple[list[int], Encoded | Exception]] = queue.SimpleQueue()
-        failure, running = None, 0
+        unsent = deque(inputs)
+        parts: deque[_Batch] = deque()  # Of refused batches. They go first.
+        replies: queue.SimpleQueue[tuple[_Batch, tuple[np.ndarray, int] | Exception]]
+        replies, failure, running = queue.SimpleQueue(), None, 0
 
-        def fetch(batch: list[int]) -> None:
+        def fetch(batch: _Batch) -> None:
             try:
-                replies.put((batch, self._fetch(spec, batch, [inputs[i] for i in batch])))
+                replies.put((batch, self._fetch(batch, [inputs[i] for i in batch.indexes])))
             except Exception as error:
                 replies.put((batch, error))
 
-        while running or (waiting and not failure):
-            while waiting and not failure and running < self._upstream.concurrency:
+        while running or ((parts or unsent) and not failure):
+            while (parts or unsent) and not failure and running < self._upstream.concurrency:
+                batch = self._next_batch(parts, unsent, inputs)
                 # A daemon, or Ctrl-C would wait for every retry.
-                threading.Thread(target=fetch, args=(waiting.popleft(),), daemon=True).start()
+                threading.Thread(target=fetch, args=(batch,), daemon=True).start()
                 running += 1
             batch, reply = replies.get()
             running -= 1
-            if isinstance(reply, Encoded):
-                yield reply
-            elif isinstance(reply, TextError) and len(batch) > 1:
-                # Halving finds the refused text, or a size that this provider takes.
-                waiting.extendleft([batch[len(batch) // 2 :], batch[: len(batch) // 2]])
-            else:
+            if isinstance(reply, Rejected) and len(batch.indexes) > 1:
+                # Splitting finds the refused text, or a size that this provider takes.
+                batch.status = reply.status
+                parts.extendleft(reversed(batch.parts()))
+            elif isinstance(reply, Rejected):
+                refused.append(self._refusal(batch.indexes[0], f"refused it ({reply})"))
+            elif isinstance(reply, Exception):
                 failure = failure or reply
+            else:
+                self._endpoint.fitted(batch)
+                part = _encoded(spec, batch, inputs, *reply)
+                is_zero = np.count_nonzero(reply[0], axis=1) == 0
+                for index in part.indexes[is_zero].tolist():
+                    refused.append(self._refusal(index, "gave it a vector of zeros"))
+                yield part.take(~is_zero)
         if failure:
             raise failure
 
-    def _batches(self, inputs: dict[int, str]) -> Iterator[list[int]]:
-        batch: list[int] = []
+    def _next_batch(
+        self, parts: deque[_Batch], unsent: deque[int], inputs: dict[int, str]
+    ) -> _Batch:
+        most = min(self._upstream.batch_size, self._endpoint.most_texts)
+        while parts:
+            if len((part := parts.popleft()).indexes) <= most:
+                return part
+            unsent.extendleft(reversed(part.indexes))
+        indexes: list[int] = []
         size = 0
-        for index, text in inputs.items():
-            length = len(text.encode())
-            if len(batch) == self._upstream.batch_size or (
-                batch and size + length > _MAX_BATCH_BYTES
-            ):
-                yield batch
-                batch, size = [], 0
-            batch.append(index)
-            size += length
-        if batch:
-            yield batch
+        while unsent and len(indexes) < most:
+            size += len(inputs[unsent[0]].encode())
+            if indexes and size > _MAX_BATCH_BYTES:
+                break
+            indexes.append(unsent.popleft())
+        return _Batch(indexes)
 
-    def _fetch(self, spec: Spec, batch: list[int], texts: list[str]) -> Encoded:
-        vectors, tokens = self._request(texts, batch[0])
-        if vectors.shape[1] != self.origin.dim:
+    def _fetch(self, batch: _Batch, texts: list[str]) -> tuple[np.ndarray, int]:
+        try:
+            vectors, tokens = self._api.embed(texts)
+        except Rejected as rejection:
+            if batch.parent is None or len(texts) == 1:
+                self._send_probe()  # If that fails too, no text is to blame.
+            if len(texts) > 1 or rejection.status != 500:
+                raise
+            vectors, tokens = self._api.embed(texts, _TEXT_RETRIES_AT_500)
+        self._check_width(vectors.shape[1])
+        return vectors, tokens
+
+    def _send_probe(self) -> np.ndarray:
+        try:
+            [vector], _ = self._api.embed([PROBE_TEXT], self._upstream.retries)
+        except Rejected as rejection:
+            remedy = f"check the key in {KEY_VARIABLE}, --model and --upstream-dimensions"
             raise UpstreamError(
-                f"{self._name} gave {vectors.shape[1]} dimensions, not {self.origin.dim}, so "
+                f"{self.name} answered {rejection} even to a plain test sentence; "
+                f"{'run again when it is back' if rejection.status == 500 else remedy}. "
+                "What it gave before is kept."
+            ) from None
+        if not vector.any():
+            raise UpstreamError(
+                f"{self.name} gave a vector of zeros for a plain test sentence; check that it "
+                "serves an embedding model."
+            )
+        return vector
+
+    def _check_width(self, width: int) -> None:
+        if width != self.origin.dim:
+            raise UpstreamError(
+                f"{self.name} gave {width} dimensions, not {self.origin.dim}, so "
                 "nothing of that reply was kept. If the model has changed, raise "
                 "--upstream-version; if it cannot be cut, drop --upstream-dimensions."
             )
-        # The API counts a request's tokens, so each text takes its share by length.
-        ends = np.cumsum([len(text.encode()) for text in texts])
-        shares = np.diff(np.round(ends * (tokens / ends[-1])), prepend=0).astype(np.uint32)
-        uncut = np.zeros(len(batch), bool)
-        return Encoded(spec, np.array(batch), finish(spec, vectors), shares, uncut)
 
-    def _probe(self) -> int:
-        try:
-            return int(self._request(["width"], 0)[0].shape[1])
-        except TextError as error:
-            raise UpstreamError(f"one plain word failed: {error.reason}.") from None
-
-    def _request(self, texts: list[str], first: int) -> tuple[np.ndarray, int]:
-        """The vectors in the texts' order, and the tokens that were charged."""
-        upstream, openai = self._upstream, self._openai
-        body = {"model": upstream.model, "input": texts, "encoding_format": "base64"}
-        width = {"dimensions": upstream.dimensions} if upstream.dimensions else {}
-        try:
-            reply = self._client.post("/embeddings", body=body | width, cast_to=bytes)
-        except openai.APIStatusError as error:
-            if (status := error.status_code) in _ABOUT_THE_INPUT:
-                raise TextError(first, f"{self._name} refused it ({self._quote(error)})") from None
-            remedy = "check the URL" if status < 500 else "run again when it is back"
-            raise UpstreamError(
-                f"{self._name} answered {status}; {_REMEDIES.get(status, remedy)}. "
-                "What it gave before is kept."
-            ) from None
-        except openai.APIConnectionError as error:
-            fault = "timed out" if isinstance(error, openai.APITimeoutError) else "is out of reach"
-            raise UpstreamError(
-                f"{self._name} {fault}, after {upstream.retries + 1} tries; check the URL and "
-                "the network. What it gave before is kept."
-            ) from None
-        try:
-            return _parse(reply, len(texts))
-        except (ValueError, TypeError, KeyError, AttributeError):
-            raise UpstreamError(
-                f"{self._name} did not give one finite vector for each of {len(texts)} texts, so "
-                "nothing of that reply was kept; check the URL, or lower --upstream-batch."
-            ) from None
-
-    def _set_headers(self, request: Any) -> None:
-        """The client would add what $OPENAI_ORG_ID and the like hold, which may be for another."""
-        for name in {*request.headers}.difference(_SENT_HEADERS):
-            del request.headers[name]
-        if self._key:
-            request.headers["authorization"] = f"Bearer {self._key}"
-
-    def _quote(self, error: Any) -> str:
-        words = str(
-            error.body.get("message", error.body) if type(error.body) is dict else error.body
-        )
-        words = words.replace(self._key, "***") if self._key else words
-        return f"{error.status_code}: {words[:300]!r}"
+    def _refusal(self, index: int, fault: str) -> TextError:
+        return TextError(index, f"{self.name} {fault}; change or drop this text")
 
 
-def _parse(content: bytes, count: int) -> tuple[np.ndarray, int]:
-    body = json.loads(content)
-    # Some servers leave out an index of 0, and some give floats though base64 was asked for.
-    rows = {item.get("index") or 0: item["embedding"] for item in body["data"]}
-    decoded = [
-        np.frombuffer(b64decode(row), "<f4") if isinstance(row, str) else row
-        for row in map(rows.__getitem__, range(count))
-    ]
-    vectors = np.array(decoded, np.float32)
-    whole = len(body["data"]) == count and vectors.ndim == 2 and vectors.size
-    if not (whole and np.isfinite(vectors).all()):
-        raise ValueError
-    usage = body.get("usage") or {}
-    return vectors, int(usage.get("prompt_tokens") or usage.get("total_tokens") or 0)
+def _encoded(
+    spec: Spec, batch: _Batch, inputs: dict[int, str], vectors: np.ndarray, tokens: int
+) -> Encoded:
+    # The API counts a request's tokens, so each text takes its share by length.
+    ends = np.cumsum([len(inputs[index].encode()) for index in batch.indexes])
+    shares = np.diff(np.round(ends * (tokens / ends[-1])), prepend=0).astype(np.uint32)
+    uncut = np.zeros(len(vectors), bool)
+    return Encoded(spec, np.array(batch.indexes), finish(spec, vectors), shares, uncut)

@@ -42,6 +42,7 @@ class Duplicate:
 class Index:
     """Cosine search over a cache's space. `exact` overrides the choice by size.
 
+    The vectors that a service keeps for its callers are left out.
     With `save=False` a stored index is used, but changes to it stay in memory.
     """
 
@@ -58,6 +59,8 @@ class Index:
         with self._lock:
             if not (shards := self._listing()):
                 raise MissingVectors(f"{self._cache.space} is empty; run `embedcache build`.")
+            if shards != self._shards:
+                self._check_searchable()
             current = self._neighbours or self._load()
             if current and self._exact not in (None, not current.trained_on):
                 current = None
@@ -134,6 +137,14 @@ class Index:
             pairs.append(Duplicate(entries[first][0], entries[second][0], cosine))
         return sorted(pairs, key=lambda pair: -pair.score)
 
+    def _check_searchable(self) -> None:
+        store = self._store
+        if any(shard.rows for shard in store.listing.complete()) and not store.has_public_rows():
+            raise MissingVectors(
+                f"{self._cache.space} holds only the vectors of a service's callers, which are "
+                "never searched; run `embedcache build` on the texts to search."
+            )
+
     def _listing(self) -> list[str]:
         return [shard.path.name for shard in self._store.listing.complete()]
 
@@ -150,7 +161,7 @@ class Index:
                 current.remove(gone)
                 current.add(self._store, new)
                 return current, len(new)
-        keys = self._store.keys()
+        keys = self._store.keys(private=False)
         return Neighbours.build(self._store, keys, self._exact), len(keys)
 
     def _changes(self, current: Neighbours, shards: list[Shard]) -> tuple[np.ndarray, np.ndarray]:
@@ -158,7 +169,7 @@ class Index:
         known = {*self._shards}
         if only_added := known <= {shard.path.name for shard in shards}:
             shards = [shard for shard in shards if shard.path.name not in known]
-        keys = np.concatenate([current.keys[:0], *(shard.keys() for shard in shards)])
+        keys = np.concatenate([current.keys[:0], *(shard.public_keys() for shard in shards)])
         # Eight bytes sort many times faster than sixteen, and a collision could only hide a hit.
         held, (stored, first) = prefixes(current.keys), np.unique(prefixes(keys), return_index=True)
         gone = (

@@ -42,7 +42,8 @@ class Subset:
     ) -> None:
         entries = list(as_entries(texts))
         keys = keys_of([entry.text for entry in entries], store.spec.spans)
-        lacking = np.flatnonzero(~store.read(keys, vectors=False).hit).tolist()
+        found = store.read(keys, vectors=False)
+        lacking = np.flatnonzero(~found.hit | found.private).tolist()
         try:
             lookup.vectors([store], [entries[index].text for index in lacking], model)
         except TextError as error:

@@ -19,7 +19,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import embedcache
-from embedcache.encoders.remote import UpstreamError
+from embedcache.encoders.remote_api import UpstreamError
 from embedcache.errors import InputError, UsageError
 from embedcache.service.descriptions import describe_model, describe_service
 from embedcache.service.limits import Refusal
@@ -48,6 +48,9 @@ def create_app(service: Service, api_key: str | None = None) -> Front:
     @api.get("/")
     @api.get("/ping")
     @api.get("/health")
+    @api.head("/", include_in_schema=False)
+    @api.head("/ping", include_in_schema=False)
+    @api.head("/health", include_in_schema=False)
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 

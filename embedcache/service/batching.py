@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from embedcache.encoders.model import Model
-from embedcache.encoders.remote import UpstreamError
+from embedcache.encoders.remote_api import UpstreamError
 from embedcache.errors import TextError
 from embedcache.keys import Text, text_of
 from embedcache.lookup import Chunk
@@ -199,6 +199,7 @@ class Batcher:
                     rows = map(Vector, values, part.tokens.tolist(), part.truncated.tolist())
                     for index, row in zip(part.indexes.tolist(), rows, strict=True):
                         done[left.pop((part.spec, index))] = row
+                done |= {left.pop(at): chunk.refused[at[1]] for at in list(left)}
             except TextError as error:
                 done |= {left.pop(at): error for at in list(left) if at[1] == error.index}
             except Exception as error:

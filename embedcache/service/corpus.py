@@ -1,4 +1,4 @@
-"""What `/search` looks through: the data of `--corpus`, or else the whole cache."""
+"""What `/search` looks through: the data of `--corpus`, or else what the operator cached."""
 
 from __future__ import annotations
 

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import closing
 from hashlib import sha256
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from embedcache.service.quota import DiskQuota
 from embedcache.store import layout
 from embedcache.store.buffer import WriteBuffer
 from embedcache.store.lock import QUEUED, Pending
-from embedcache.store.space import Rows, SpaceStore
+from embedcache.store.space import Found, Rows, SpaceStore
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,10 @@ class Answer(NamedTuple):
 
 
 class Lane:
-    """Without a `batcher` a miss is refused, and without a `quota` no new vector is kept."""
+    """Without a `batcher` a miss is refused, and without a `quota` no new vector is kept.
+
+    A `private` lane stores no text, and nothing that a search can find.
+    """
 
     def __init__(
         self,
@@ -42,8 +46,9 @@ class Lane:
         queue: EncoderQueue,
         quota: DiskQuota | None,
         metrics: Metrics,
+        private: bool,
     ) -> None:
-        self.store = store
+        self.store, self._private = store, private
         self._batcher, self._queue, self._quota, self._metrics = batcher, queue, quota, metrics
         self._misses: dict[bytes, Miss] = {}  # Waiting, or being encoded.
         self._unsaved: dict[bytes, Vector] = {}
@@ -58,7 +63,9 @@ class Lane:
         """Raises TextError for a text that cannot be encoded."""
         store, metrics = self.store, self._metrics
         blobs = serialise(texts, store.spec.spans)
-        if len(blobs) == 1 and (row := store.read_one(sha256(blobs[0]).digest()[:KEY_BYTES])):
+        publish = keep and encode and not self._private
+        row = store.read_one(sha256(blobs[0]).digest()[:KEY_BYTES]) if len(blobs) == 1 else None
+        if row and not (publish and row.written >= layout.PRIVATE):
             metrics.hits += 1
             metrics.tokens_saved += row.tokens
             metrics.truncated += row.truncated
@@ -68,6 +75,8 @@ class Lane:
         keys = hash_blobs(blobs)
         found = store.read(keys)
         tokens, truncated = found.records["tokens"], found.records["truncated"]
+        if publish and found.private.any():
+            await self._publish(keys, blobs, found)
         lacking = {}
         for index in np.flatnonzero(~found.hit).tolist():
             if unsaved := self._unsaved.get(key := keys[index].tobytes()):
@@ -137,24 +146,39 @@ class Lane:
             if miss not in kept:
                 _resolve(self._misses.pop(miss.key), outcome)
         # Saved before they are answered, so that a removal that follows the answer finds them.
-        try:
-            if kept:
-                async with self._saving:
-                    await self._save(kept)
-        except Exception as error:  # A failing disk must not stop the answers.
-            log.error("New vectors were not kept: %s", error)
+        if kept:
+            await self._keep({miss.key: (miss.blob, vector) for miss, vector in kept.items()})
         for miss, vector in kept.items():
             _resolve(self._misses.pop(miss.key), vector)
 
-    async def _save(self, new: dict[Miss, Vector]) -> None:
+    async def _publish(self, keys: np.ndarray, blobs: list[bytes], found: Found) -> None:
+        """Store the texts of hits that were first cached without them."""
+        new = {}
+        for index in np.flatnonzero(found.private).tolist():
+            if (key := keys[index].tobytes()) not in self._unsaved:
+                record = found.records[index]
+                counts = int(record["tokens"]), bool(record["truncated"])
+                new[key] = blobs[index], Vector(found.vectors[index].copy(), *counts)
+        await self._keep(new)
+
+    async def _keep(self, new: dict[bytes, tuple[bytes, Vector]]) -> None:
+        """`new` has each key's text and vector."""
+        try:
+            async with self._saving:
+                await self._save(new)
+        except Exception as error:  # A failing disk must not stop the answers.
+            log.error("New vectors were not kept: %s", error)
+
+    async def _save(self, new: dict[bytes, tuple[bytes, Vector]]) -> None:
         assert self._quota is not None
-        sizes = [self._size(miss.blob) for miss in new]
-        if not (misses := list(new)[: await self._quota.reserve(self.store.spec.id, sizes)]):
+        blobs = [b"" if self._private else blob for blob, _ in new.values()]
+        if not (count := await self._quota.reserve(self.store.spec.id, [*map(self._size, blobs)])):
             return
-        self._unsaved.update((miss.key, new[miss]) for miss in misses)
-        keys = np.frombuffer(b"".join(miss.key for miss in misses), np.uint8).reshape(-1, KEY_BYTES)
-        values, tokens, truncated = map(np.array, zip(*map(new.__getitem__, misses), strict=True))
-        rows = Rows(keys, values, tokens, truncated, [miss.blob for miss in misses])
+        vectors = {key: vector for key, (_, vector) in islice(new.items(), count)}
+        self._unsaved |= vectors
+        keys = np.frombuffer(b"".join(vectors), np.uint8).reshape(-1, KEY_BYTES)
+        values, tokens, truncated = map(np.array, zip(*vectors.values(), strict=True))
+        rows = Rows(keys, values, tokens, truncated, blobs[:count], self._private)
         if self._buffer is not None:
             try:
                 return await asyncio.to_thread(self._buffer.add, rows)

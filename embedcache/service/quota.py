@@ -11,34 +11,53 @@ from itertools import accumulate
 from pathlib import Path
 
 from embedcache.admin.pruning import prune, stored_bytes
-from embedcache.errors import StoreError
-from embedcache.keys import Text
+from embedcache.errors import EmbedcacheError, UsageError
+from embedcache.keys import Text, text_of
 from embedcache.service.limits import Limits
 from embedcache.service.metrics import Metrics
-from embedcache.store.catalog import space_folders
+from embedcache.store import layout
+from embedcache.store.catalog import Space, space_folders
 
 log = logging.getLogger(__name__)
 
 _SHARD_OVERHEAD = 16384
-# Shares of the limit. Eviction starts before the cache is full, so that a miss seldom waits for it.
+# Shares of the served spaces' room. Eviction starts early, so that a miss seldom waits for it.
 _EVICT_FROM, _EVICT_TO = 0.95, 0.8
 _RETRY_SECONDS = 30
 
 
 class DiskQuota:
-    """Runs on the event loop. The vectors of `protected` are never evicted."""
+    """Runs on the event loop. The whole folder counts, but only served spaces are evicted from."""
 
-    def __init__(
-        self, root: Path, limits: Limits, metrics: Metrics, protected: Sequence[Text] = ()
-    ) -> None:
+    def __init__(self, root: Path, limits: Limits, metrics: Metrics) -> None:
         self._root, self._limit, self._metrics = root, limits.cache_bytes, metrics
-        self._evicts, self._protected = limits.evict, protected
+        self._evicts = limits.evict
+        self._served: Sequence[Space] = ()
+        self._protected: Sequence[Text] = ()
         self._reserved: Counter[str] = Counter()  # By space; each will write a shard of its own.
-        self._stored = 0
+        self._stored = self._unserved = 0  # Bytes: of all spaces, and of those not served.
         self._eviction: asyncio.Task[None] | None = None
         self._not_before = 0.0
         self._warned = False
+
+    def start(self, served: Sequence[Space], protected: Sequence[Text]) -> None:
+        """The vectors of `protected` are never evicted. Refuse a size that leaves no room."""
+        self._served, self._protected = served, protected
         self.measure()
+        if not self._evicts or self._limit is None:
+            return
+        if not served:
+            raise UsageError("--evict erases only from served spaces; add --model or --space.")
+        row_bytes = max(layout.row_bytes(space.spec) for space in served)
+        corpus = sum(row_bytes + len(text_of(text).encode()) for text in set(protected))
+        least = self._unserved + int((corpus + row_bytes + _SHARD_OVERHEAD) / _EVICT_TO)
+        if self._limit < least:
+            raise UsageError(
+                f"--max-size leaves no room in {self._root}, since --evict erases neither the "
+                f"spaces that are not served ({self._unserved:,} bytes) nor the corpus; give it "
+                f"more than {least:,} bytes, or serve from another folder with --shards."
+            )
+        log.info("At --max-size, the oldest vectors are erased from: %s", _names(served))
 
     async def reserve(self, space: str, sizes: list[int]) -> int:
         """Reserve room for as many of the first rows as fit, and return their number."""
@@ -46,8 +65,9 @@ class DiskQuota:
             return len(sizes)
         needed = sum(sizes)
         for _ in range(2):  # An eviction that was under way did not reckon with these rows.
-            if self._evicts and self._used(space) + needed > _EVICT_FROM * limit:
-                self._start_eviction(int(_EVICT_TO * limit) - needed - _SHARD_OVERHEAD)
+            share = limit - self._unserved
+            if self._evicts and self._used(space) - self._unserved + needed > _EVICT_FROM * share:
+                self._start_eviction(limit, needed)
             if self._eviction and self._used(space) + needed > limit:
                 await asyncio.shield(self._eviction)
         if self._used(space) + needed > limit:
@@ -70,25 +90,41 @@ class DiskQuota:
 
     def measure(self) -> None:
         if self._limit is not None:
-            self._stored = sum(map(stored_bytes, space_folders(self._root)))
+            sizes = {folder.name: stored_bytes(folder) for folder in space_folders(self._root)}
+            self._stored = sum(sizes.values())
+            self._unserved = self._stored - sum(sizes.get(space.id, 0) for space in self._served)
 
     def _used(self, space: str) -> int:
         pending = +self._reserved
         return self._stored + pending.total() + _SHARD_OVERHEAD * len({space, *pending})
 
-    def _start_eviction(self, size: int) -> None:
+    def _start_eviction(self, limit: int, needed: int) -> None:
         if self._eviction is None and time.monotonic() >= self._not_before:
-            self._eviction = asyncio.create_task(self._evict(max(0, size)))
+            self.measure()
+            most = int(_EVICT_TO * (limit - self._unserved)) - _SHARD_OVERHEAD
+            # Where other spaces have taken all the room, erasing would gain nothing.
+            if most > 0:
+                size = max(most - needed, most // 4)  # Nor may one huge batch empty the cache.
+                self._eviction = asyncio.create_task(self._evict(size))
 
     async def _evict(self, size: int) -> None:
         try:
-            report = await asyncio.to_thread(prune, self._root, keep=self._protected, max_size=size)
+            report = await asyncio.to_thread(
+                prune, self._root, keep=self._protected or None, max_size=size, space=self._served
+            )
             self._metrics.evicted += report["removed"]
+            if report["removed"]:
+                count = f"{report['removed']:,}"
+                log.info("Evicted the %s oldest vectors of: %s", count, _names(self._served))
             stuck = report["bytes_after"] > size and not report["removed"]
-        except (StoreError, OSError) as error:
+        except (EmbedcacheError, OSError) as error:
             log.error("Nothing was evicted: %s", error)
             stuck = True
         finally:
             self._eviction = None
         self._not_before = time.monotonic() + _RETRY_SECONDS * stuck
         self.measure()
+
+
+def _names(spaces: Sequence[Space]) -> str:
+    return ", ".join(f"{space.id} ({space.origin.name})" for space in spaces)

@@ -10,10 +10,15 @@ import numpy as np
 from pybase64 import b64encode_as_string
 
 from embedcache.encoders.base import unit
+from embedcache.errors import TextError
 from embedcache.service import schemas
+from embedcache.service.lanes import Answer
 from embedcache.service.limits import Refusal
 from embedcache.service.state import Served, Service
+from embedcache.service.tokens import tokens_of
 from embedcache.spec import prompt_roles
+
+_MAX_TOKENIZE_CHARS = 250_000  # Each token is an object in the reply, and takes memory.
 
 
 class Reply(NamedTuple):
@@ -52,7 +57,7 @@ async def embeddings(service: Service, request: schemas.EmbeddingsRequest) -> Re
         row = b64encode_as_string(vectors[index].tobytes()) if as_base64 else vectors[index]
         data.append({"object": "embedding", "index": index, "embedding": row})
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-    name = request.model or served.name
+    name = request.model if service.names_model(request.model) else served.name
     return Reply({"object": "list", "data": data, "model": name, "usage": usage}, truncated)
 
 
@@ -79,7 +84,7 @@ async def vectors(service: Service, request: schemas.VectorsRequest) -> Reply:
 
 
 async def search(service: Service, request: schemas.SearchRequest) -> Reply:
-    """The corpus's texts nearest to a query, or else the cache's. The query is not stored."""
+    """The corpus's texts nearest to a query, or else the operator's. The query is not stored."""
     served, query = service.find(request.model), [request.query]
     answer = await served.lane(query, request.prompt_name).vectors(query, keep=False)
     hits = await asyncio.get_running_loop().run_in_executor(
@@ -116,6 +121,8 @@ async def predict(service: Service, request: schemas.PredictRequest) -> Reply:
         form = '["a", "b"], or [["a", "b"], ...]' if run.paired else '"a", or [["a"], ["b"], ...]'
         kind = "pairs" if run.paired else "single texts"
         raise Refusal(400, f"the run takes {kind}; give inputs as {form}.", "inputs")
+    if empty := [number for number, each in enumerate(inputs) if not any(each)]:
+        raise Refusal(400, f"inputs, entry {empty[0]}: it is empty.", "inputs")
     outputs, truncated = await run.outputs(inputs, request.group)
     _check_truncation(service, truncated, request.truncate, None, "inputs")
     scores = run.task.logits(outputs.clip(1e-15, 1 - 1e-15)) if request.raw_scores else outputs
@@ -128,14 +135,16 @@ async def predict(service: Service, request: schemas.PredictRequest) -> Reply:
 
 async def rerank(service: Service, request: schemas.RerankRequest) -> Reply:
     """Text Embeddings Inference's rerank, best first: by the served run, or else by cosine."""
-    if service.run is not None and request.model is None:
+    if service.run is not None and not service.names_model(request.model):
         if not (service.run.paired and service.run.ranks):
             raise Refusal(424, "the served run gives no one score for a pair; name a model.")
         scores, truncated = await service.run.rank(request.query, request.texts, request.group)
         (low, high), limit = service.run.score_range, None
     else:
         served = service.find(request.model)
-        scores, truncated = await _cosines(served, request.query, request.texts)
+        roles = {role: role for role in prompt_roles(served.space.spec, served.space.origin)}
+        prompts = roles.get("query"), roles.get("document")
+        scores, truncated = await _cosines(served, request.query, request.texts, *prompts)
         (low, high), limit = (-1, 1), served.space.spec.max_tokens
     _check_truncation(service, truncated, request.truncate, limit, "texts")
     if not request.raw_scores:
@@ -148,15 +157,54 @@ async def rerank(service: Service, request: schemas.RerankRequest) -> Reply:
     return Reply(ranks, truncated)
 
 
-async def _cosines(served: Served, query: str, texts: list[str]) -> tuple[np.ndarray, int]:
-    """Each side takes the model's own prompt for its role. The query is not stored."""
-    roles = {role: role for role in prompt_roles(served.space.spec, served.space.origin)}
-    asked, documents = await asyncio.gather(
-        served.lane([query], roles.get("query")).vectors([query], keep=False),
-        served.lane(texts, roles.get("document")).vectors(texts),
+async def similarity(service: Service, request: schemas.SimilarityRequest) -> Reply:
+    """Text Embeddings Inference's similarity: each sentence's cosine to the source, in order."""
+    served, inputs = service.find(request.model), request.inputs
+    given = request.parameters or schemas.SimilarityParameters()
+    cosines, truncated = await _cosines(
+        served, inputs.source_sentence, inputs.sentences, given.prompt_name, given.prompt_name
     )
-    cosines = unit(documents.vectors) @ unit(asked.vectors[0])
+    _check_truncation(service, truncated, given.truncate, served.space.spec.max_tokens, "inputs")
+    return Reply(cosines, truncated)
+
+
+async def _cosines(
+    served: Served, query: str, texts: list[str], query_prompt: object, text_prompt: object
+) -> tuple[np.ndarray, int]:
+    """The prompts are given by name. The query is not stored."""
+    # An API has no vector for an empty text, which is then like nothing: its cosine is 0.
+    from_api = served.space.origin.kind == "upstream"
+    positions = [index for index, text in enumerate(texts) if text or not from_api]
+    sent = [texts[index] for index in positions]
+    query_lane, text_lane = served.lane([query], query_prompt), served.lane(sent, text_prompt)
+
+    async def embed_texts() -> Answer:
+        try:
+            return await text_lane.vectors(sent)
+        except TextError as error:
+            raise TextError(positions[error.index], error.reason) from None
+
+    asked, documents = await asyncio.gather(query_lane.vectors([query], keep=False), embed_texts())
+    cosines = np.zeros(len(texts), np.float32)
+    cosines[positions] = unit(documents.vectors) @ unit(asked.vectors[0])
     return cosines.clip(-1, 1), asked.truncated + documents.truncated
+
+
+async def tokenize(service: Service, request: schemas.TokenizeRequest) -> Reply:
+    """Text Embeddings Inference's tokenize: every token of each input, its prompt's too."""
+    served = service.find(request.model)
+    if served.tokenizer is None:
+        raise Refusal(424, "this model has no tokenizer here; serve a local transformer.")
+    prompt = served.lane((), request.prompt_name).store.spec.prompt
+    texts = [prompt + text for text in request.inputs]
+    if sum(map(len, texts)) > _MAX_TOKENIZE_CHARS:
+        message = f"inputs has more than {_MAX_TOKENIZE_CHARS} characters in all; split it."
+        raise Refusal(413, message, "inputs")
+    special = request.add_special_tokens is not False
+    tokens = await asyncio.get_running_loop().run_in_executor(
+        service.search_thread, lambda: [tokens_of(served.tokenizer, t, special) for t in texts]
+    )
+    return Reply(tokens)
 
 
 class Route(NamedTuple):
@@ -177,4 +225,6 @@ ROUTES = {
     "/score": Route(score, schemas.ScoreRequest),
     "/predict": Route(predict, schemas.PredictRequest, tei=True, invalid=422, failed=424),
     "/rerank": Route(rerank, schemas.RerankRequest, tei=True, invalid=422, failed=424),
+    "/similarity": Route(similarity, schemas.SimilarityRequest, tei=True, invalid=422, failed=424),
+    "/tokenize": Route(tokenize, schemas.TokenizeRequest, tei=True, invalid=422),
 }

@@ -76,6 +76,9 @@ String = Annotated[str, Field(min_length=1)]
 Strings = Annotated[
     list[String], BeforeValidator(_listed_strings, json_schema_input_type=String | list[String])
 ]
+StringsOrEmpty = Annotated[
+    list[str], BeforeValidator(_listed_strings, json_schema_input_type=str | list[str])
+]
 if TYPE_CHECKING:
     AnyText = Text
 else:
@@ -151,8 +154,8 @@ class PredictRequest(Request):
 
     # A text, a pair, or a list in which each entry is a list of one text or two.
     inputs: Annotated[
-        list[String] | list[Annotated[list[String], Field(min_length=1, max_length=2)]],
-        BeforeValidator(_listed, json_schema_input_type=String | list[String] | list[list[String]]),
+        list[str] | list[Annotated[list[str], Field(min_length=1, max_length=2)]],
+        BeforeValidator(_listed, json_schema_input_type=String | list[str] | list[list[str]]),
     ]
     raw_scores: bool | None = Field(False, description="If true, scores are logits")
     truncate: Truncate = None
@@ -164,7 +167,7 @@ class RerankRequest(Request):
     model_config = _example(query="a question", texts=["an answer", "another"])
 
     query: String
-    texts: Strings
+    texts: StringsOrEmpty
     raw_scores: bool | None = Field(False, description="If true, scores are not scaled to 0 to 1")
     return_text: bool | None = False
     truncate: Truncate = None
@@ -173,7 +176,36 @@ class RerankRequest(Request):
     group: Group = None
 
 
+class SimilarityInputs(Request):
+    source_sentence: String
+    sentences: Strings
+
+
+class SimilarityParameters(Request):
+    prompt_name: PromptName = None
+    truncate: Truncate = None
+    truncation_direction: Direction | None = "right"
+
+
+class SimilarityRequest(Request):
+    model_config = _example(inputs={"source_sentence": "a text", "sentences": ["another"]})
+
+    inputs: SimilarityInputs
+    parameters: SimilarityParameters | None = None
+    model: ModelName = None
+
+
+class TokenizeRequest(Request):
+    model_config = _example(inputs=["a text"])
+
+    inputs: Strings
+    add_special_tokens: bool | None = True
+    prompt_name: PromptName = None
+    model: ModelName = None
+
+
 R = TypeVar("R", bound=Request)
+_INNER_FIELDS = {*SimilarityInputs.model_fields, *SimilarityParameters.model_fields}
 
 
 def parse(kind: type[R], body: dict[str, Any], limits: Limits) -> R:
@@ -186,6 +218,8 @@ def parse(kind: type[R], body: dict[str, Any], limits: Limits) -> R:
 def _refusal(error: Any) -> Refusal:
     """Pydantic's own message would quote the input."""
     name, *inner = error["loc"]
+    if name in ("inputs", "parameters") and inner and inner[0] in _INNER_FIELDS:
+        name, *inner = inner
     numbers = [part for part in inner if isinstance(part, int)]
     reason = error["msg"].removeprefix("Value error, ")
     if error["type"] == "string_unicode":
@@ -194,6 +228,8 @@ def _refusal(error: Any) -> Refusal:
         reason, numbers = "expected a text, a pair, or a list of lists of one or two texts", []
     elif error["type"] in ("too_short", "too_long", "list_type") and name == "pairs":
         reason = "expected a list of two texts"
+    elif error["type"] == "model_type":
+        reason = "expected an object; see /docs"
     elif error["type"] in _TYPES:
         reason = f"expected the type {_TYPES[error['type']]}"
         if inner[-1:] == ["str"]:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any, Literal
 
 from embedcache.cache import Cache
 from embedcache.encoders.hub import repositories
@@ -18,7 +19,7 @@ from embedcache.errors import UsageError
 from embedcache.keys import Text
 from embedcache.lookup import Writing
 from embedcache.search.index import Index
-from embedcache.selection import held, resolve
+from embedcache.selection import held, listed, resolve
 from embedcache.service.batching import Batcher, EncoderQueue
 from embedcache.service.corpus import Corpus, Search, search_cache
 from embedcache.service.lanes import Lane
@@ -26,12 +27,16 @@ from embedcache.service.limits import Limits, Refusal
 from embedcache.service.metrics import Metrics
 from embedcache.service.quota import DiskQuota
 from embedcache.service.runs import ServedRun
+from embedcache.service.tokens import tokenizer_of
 from embedcache.spec import DEFAULT_MODEL, Options, Origin, with_prompt_name
 from embedcache.store.catalog import Space, catalog
 
 log = logging.getLogger(__name__)
 
+Callers = Literal["nothing", "vectors", "texts"]
+
 _LAST_BATCH_SECONDS = 5
+_NO_NAMES = (None, "", "text-embeddings-inference")  # What clients send to mean any model.
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Served:
     space: Space
     lanes: dict[str | None, list[Lane]]  # by prompt name; several differ only in precision
     search: Search
+    tokenizer: Any  # None for a model that is not loaded, or has none
 
     def lane(self, texts: Sequence[Text], prompt_name: object = None) -> Lane:
         if not isinstance(prompt_name, str | None) or prompt_name not in self.lanes:
@@ -62,11 +68,12 @@ class Service:
         revision: str | None = None,
         device: str = "auto",
         read_only: bool = False,
+        callers: Callers = "vectors",
         keep_texts: bool = True,
-        keep: bool = True,
         run: ServedRun | None = None,
         corpus: Corpus | None = None,
     ) -> None:
+        """`callers` is what is stored of a request. `keep_texts=False` holds for the corpus too."""
         self.limits, self.run = limits, run
         self.metrics = Metrics()
         self.queue = EncoderQueue(limits)
@@ -74,48 +81,69 @@ class Service:
         self.search_thread = ThreadPoolExecutor(1, "embedcache-search")
         self.models: dict[str, Served] = {}
         self._root, self._read_only, self._writing = root, read_only, Writing(keep_texts)
-        self._corpus = corpus
-        protected = [entry.text for entry in corpus.entries] if corpus else []
-        self._quota = DiskQuota(root, limits, self.metrics, protected) if keep else None
+        self._callers, self._corpus = callers, corpus
+        self._quota = None if callers == "nothing" else DiskQuota(root, limits, self.metrics)
         self._lanes: dict[str, Lane] = {}
         self._batchers: dict[str, Batcher] = {}  # By the model's content, so that it loads once.
 
+        models, stored = self._choose(models, spaces, options, revision)
+        self._add_models([Model(name, revision, device) for name in models], options)
+        self._add_run()
+        self._add_stored(stored, device)
+        # The first that was named answers a request that names none. A cache's order means nothing.
+        ordered = models or spaces or len(self.models) == 1
+        self._default = next(iter(self.models.values()), None) if ordered else None
+        self._add_names(aliases)
+        self._start_storing()
+
+    def _choose(
+        self,
+        models: Sequence[ModelName],
+        spaces: Sequence[str],
+        options: Options,
+        revision: str | None,
+    ) -> tuple[Sequence[ModelName], list[Space]]:
+        """The models and the stored spaces to serve."""
+        root = self._root
         if revision and not models:
             raise UsageError("--revision is that of a --model; name one.")
-        chosen = [resolve(root, options, space=space).one() for space in spaces]
-        if not models and not spaces:
-            # With nothing named, serve what the cache holds; an empty one takes the default.
-            if read_only or catalog(root):
-                chosen = _without_prompted_twins(resolve(root, options).spaces)
-            elif run is None:
-                models = [DEFAULT_MODEL]
-        for name in models:
-            model = Model(name, revision, device)
+        if models or spaces:
+            return models, [resolve(root, options, space=name).one() for name in spaces]
+        # With nothing named, serve what the cache holds; an empty one takes the default.
+        if not (self._read_only or catalog(root)):
+            return [] if self.run else [DEFAULT_MODEL], []
+        stored = _without_prompted_twins(resolve(root, options).spaces)
+        if self.limits.evict and len(stored) > 1:
+            raise UsageError(
+                f"--evict would erase vectors of every space in {root}; name those to serve "
+                f"with --model or --space:\n{listed(stored)}"
+            )
+        return [], stored
+
+    def _add_models(self, models: list[Model], options: Options) -> None:
+        root = self._root
+        for model in models:
             given = model.name
-            if read_only:
+            if self._read_only:
                 found = [resolve(root, options, model).one()]
             else:
                 found = resolve(root, options, model, purpose="encode").spaces
             self._add(given, found, model)
-        if run is not None:
+
+    def _add_run(self) -> None:
+        if (run := self.run) is not None:
             for content, (model, _) in run.group._groups.items():
                 self._load([s for s in run.group.spaces if s.spec.model == content], model)
             run.lanes = [self._lane(space) for space in run.group.spaces]
-        for space in chosen:
-            twins = sum(other.spec.model == space.spec.model for other in chosen) > 1
-            shown = space.id if twins else space.origin.name
-            self._add(shown, [space], Model.of(space.origin, device))
-        if self._quota:
-            self._quota.measure()  # The corpus may have added to the cache.
-        if corpus is None and self.models and keep and keep_texts and not read_only:
-            log.warning(
-                "Every text that a caller sends is stored, and any caller can find it with "
-                "/search. --corpus DATA limits what is searched, and --no-keep stores nothing."
-            )
 
-        # The first that was named answers a request that names none. A cache's order means nothing.
-        ordered = models or spaces or len(self.models) == 1
-        self._default = next(iter(self.models.values()), None) if ordered else None
+    def _add_stored(self, spaces: list[Space], device: str) -> None:
+        for space in spaces:
+            shares_model = sum(other.spec.model == space.spec.model for other in spaces) > 1
+            name = space.id if shares_model else space.origin.name
+            self._add(name, [space], Model.of(space.origin, device))
+
+    def _add_names(self, aliases: Mapping[str, str]) -> None:
+        """A model also answers to its space's id, its full and short hub names, and its aliases."""
         self._names = {served.space.id: served for served in self.models.values()}
         for name, served in self.models.items():
             if served.space.origin.source in repositories(name) or name.count("/") == 1:
@@ -128,6 +156,18 @@ class Service:
                     f"the alias {alias} names {name}, which is not served; add --model."
                 )
             self.models[alias] = self._names[alias] = self._names[name]
+
+    def _start_storing(self) -> None:
+        """Last, since only now are the served spaces known, and the corpus cached."""
+        if self._quota is not None:
+            spaces = [Space(lane.store.spec, lane.store.origin) for lane in self._lanes.values()]
+            corpus = [entry.text for entry in self._corpus.entries] if self._corpus else []
+            self._quota.start(spaces, corpus)
+        if self._callers == "texts" and self._corpus is None:
+            log.warning(
+                "Every text that a caller sends is stored, and any caller can find it with "
+                "/search. --corpus DATA limits what is searched."
+            )
 
     def _load(self, spaces: list[Space], model: Model) -> Origin:
         """Load the spaces' model, unless the service has it already or may not."""
@@ -145,7 +185,12 @@ class Service:
             store.accept((batcher and batcher.model.origin) or space.origin)
             store.read_one(bytes(16))  # Loads the keys now, so that no request waits for them.
             self._lanes[space.id] = Lane(
-                store, batcher=batcher, queue=self.queue, quota=self._quota, metrics=self.metrics
+                store,
+                batcher=batcher,
+                queue=self.queue,
+                quota=self._quota,
+                metrics=self.metrics,
+                private=self._callers != "texts",
             )
         return self._lanes[space.id]
 
@@ -155,28 +200,33 @@ class Service:
         for prompt_name, each in product([None, *origin.prompts], spaces):
             spec = with_prompt_name(each.spec, origin, prompt_name) if prompt_name else each.spec
             lanes.setdefault(prompt_name, []).append(self._lane(Space(spec, each.origin)))
+        batcher = self._batchers.get(space.spec.model)
         if self._corpus is None:
             search = search_cache(Index(Cache(self._root, space=space, mmap=False), save=False))
         else:
             texts = [entry.text for entry in self._corpus.entries]
-            batcher = self._batchers.get(space.spec.model)
             store = max((lane.store for lane in lanes[None]), key=lambda each: held(each, texts))
             search = self._corpus.search_in(store, batcher.model if batcher else None)
-        self.models[name] = Served(name, space, lanes, search)
+        tokenizer = tokenizer_of(batcher.model) if batcher else None
+        self.models[name] = Served(name, space, lanes, search, tokenizer)
 
     def the_run(self) -> ServedRun:
         if self.run is None:
             raise Refusal(404, "no run is served; start the service with --run.")
         return self.run
 
+    def names_model(self, name: object) -> bool:
+        """Whether a request asks for one model, rather than for the default."""
+        return name not in _NO_NAMES or name in self._names
+
     def find(self, name: object) -> Served:
         """A name is only ever looked up, so a request cannot load a model or reach a path."""
         if isinstance(name, str) and name in self._names:
             return self._names[name]
-        if name is None and self._default is not None:
+        if not self.names_model(name) and self._default is not None:
             return self._default
         served = ", ".join(self.models) or "none; start the service with --model"
-        if name is None and self.models:
+        if not self.names_model(name) and self.models:
             raise Refusal(400, f"name a model; these are served: {served}.", "model")
 
         raise Refusal(

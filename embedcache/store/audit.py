@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from embedcache.store import compaction
+from embedcache.store import compaction, probes
 from embedcache.store.listing import Listing
 from embedcache.store.shard import Shard
 
@@ -46,4 +46,5 @@ def audit(folder: Path, repair: bool) -> tuple[int, int, list[Problem]]:
         if repaired := repair and file.damaged:
             file.path.unlink(missing_ok=True)
         problems.append(Problem(str(file.path), file.reason, repaired))
+    problems += [Problem(*each) for each in probes.audit(folder, repair)]
     return len(shards), rows, problems

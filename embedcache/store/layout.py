@@ -21,6 +21,10 @@ MAX_HEADER_BYTES = 1 << 22
 # The frame is the same in every version, so that a newer shard is told from a damaged one.
 FRAME = struct.Struct("<8sQII")  # magic, checksum of all that follows it, version, JSON length
 RECORD = np.dtype([("checksum", "<u8"), ("written", "<u8"), ("tokens", "<u4"), ("truncated", "u1")])
+# The top bit of `written` marks a private row: one that the service keeps for a caller, with no
+# text and out of every search. The checksum covers it, every copy of the row carries it, and
+# since the lower `written` wins, a row that the operator adds later takes the private one's place.
+PRIVATE = 1 << 63
 
 
 class DamagedShard(StoreError):
@@ -84,6 +88,15 @@ def vector_dtype(spec: Spec) -> np.dtype:
 def row_bytes(spec: Spec) -> int:
     """The disk that one row takes, its text aside."""
     return 16 + RECORD.itemsize + spec.dim * vector_dtype(spec).itemsize
+
+
+def is_private(records: np.ndarray) -> np.ndarray:
+    return records["written"] >= np.uint64(PRIVATE)
+
+
+def write_times(records: np.ndarray) -> np.ndarray:
+    """In nanoseconds since 1970."""
+    return (records["written"] & np.uint64(PRIVATE - 1)).astype(np.int64)
 
 
 def hash_vectors(vectors: np.ndarray) -> np.ndarray:

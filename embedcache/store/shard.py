@@ -6,6 +6,7 @@ import logging
 import weakref
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -115,6 +116,18 @@ class Shard:
         offset = self.header.offsets["keys"] + start * KEY_BYTES
         data = self._handle().read(offset, count * KEY_BYTES)
         return np.frombuffer(data, np.uint8).reshape(count, KEY_BYTES)
+
+    def public_keys(self) -> np.ndarray:
+        """The keys of the rows that are not private."""
+        return self.keys()[self._public_rows()]
+
+    @cached_property
+    def has_public_rows(self) -> bool:
+        return bool(self._public_rows().any())
+
+    def _public_rows(self) -> np.ndarray:
+        data = self._handle().read(self.header.offsets["rows"], self.rows * layout.RECORD.itemsize)
+        return ~layout.is_private(np.frombuffer(data, layout.RECORD))
 
     def keys_at(self, rows: np.ndarray) -> np.ndarray:
         return self._gather("keys", KEY_BYTES, rows)

@@ -15,7 +15,7 @@ import numpy as np
 from embedcache.errors import ModelError, StoreError
 from embedcache.keys import KEY_BYTES, comparable, prefixes
 from embedcache.spec import RULES, Origin, Spec
-from embedcache.store import compaction, layout
+from embedcache.store import compaction, layout, probes
 from embedcache.store.catalog import space_folders
 from embedcache.store.listing import Listing
 from embedcache.store.shard import Shard
@@ -29,13 +29,18 @@ _HELPER_FROM_BYTES = 1 << 23
 
 @dataclass(frozen=True)
 class Rows:
-    """New rows. `texts` are the hashed bytes, which the store may be told not to keep."""
+    """New rows. `texts` are the hashed bytes, which the store may be told not to keep.
+
+    An empty one stands for a text that is withheld. `private` rows are a caller's: they are hits
+    like any others, but have no texts, and no search finds them.
+    """
 
     keys: np.ndarray
     vectors: np.ndarray
     tokens: np.ndarray
     truncated: np.ndarray
     texts: Sequence[bytes]
+    private: bool = False
 
     @staticmethod
     def join(parts: Sequence[Rows]) -> Rows:
@@ -45,6 +50,7 @@ class Rows:
             np.concatenate([part.tokens for part in parts]),
             np.concatenate([part.truncated for part in parts]),
             [text for part in parts for text in part.texts],
+            any(part.private for part in parts),
         )
 
 
@@ -55,6 +61,11 @@ class Found:
     hit: np.ndarray
     vectors: np.ndarray
     records: np.ndarray
+
+    @property
+    def private(self) -> np.ndarray:
+        """The hits that only the service's callers have asked for."""
+        return self.hit & layout.is_private(self.records)
 
 
 def _as_stored(spec: Spec, vectors: np.ndarray) -> np.ndarray:
@@ -91,6 +102,8 @@ class SpaceStore:
         self._keep_texts = keep_texts
         self._compact = compact
         self._others: dict[Path, SpaceStore] = {}
+        self._probe: np.ndarray | None = None  # That of the model whose vectors are being added.
+        self._may_be_mixed = origin.kind == "upstream"
 
     def relatives(self) -> list[SpaceStore]:
         """The cache's other spaces of the same model."""
@@ -119,6 +132,9 @@ class SpaceStore:
 
     def _until_sure(self, search: Callable[[list[Shard]], T]) -> T:
         """A hit can be believed at once; a miss, only on a listing that is known to be whole."""
+        if self._may_be_mixed:
+            probes.check_unmixed(self.folder)
+            self._may_be_mixed = False
         seen = self.listing.recent()
         with suppress(FileNotFoundError):
             if (result := search(seen)) or self.listing.complete() is seen:
@@ -181,9 +197,10 @@ class SpaceStore:
             found.records.view(opaque)[positions] = records.view(opaque)[sound]
         return bool(found.hit.all())
 
-    def keys(self) -> np.ndarray:
-        """Every distinct key, sorted. Their rows are not checked."""
-        parts = self.with_shards(lambda shards: [shard.keys() for shard in shards])
+    def keys(self, private: bool = True) -> np.ndarray:
+        """Every distinct key, sorted, with or without the private ones. Rows are not checked."""
+        keys_in = Shard.keys if private else Shard.public_keys
+        parts = self.with_shards(lambda shards: list(map(keys_in, shards)))
         keys = np.concatenate([np.empty((0, KEY_BYTES), np.uint8), *parts])
         return keys[np.unique(comparable(keys), return_index=True)[1]]
 
@@ -197,6 +214,23 @@ class SpaceStore:
 
         return self.with_shards(collect)
 
+    def withheld(self, keys: np.ndarray) -> np.ndarray:
+        """Which keys the operator stored without their texts."""
+
+        def collect(shards: list[Shard]) -> np.ndarray:
+            public, has_text = np.zeros((2, len(keys)), bool)
+            for shard, positions, rows in locate_exactly(shards, keys):
+                public[positions] |= ~layout.is_private(shard.records(rows))
+                has_text[positions] |= shard.text_bounds(rows)[1] > 0
+            return public & ~has_text
+
+        return self.with_shards(collect)
+
+    def covers(self, shard: Shard, rows: np.ndarray) -> np.ndarray:
+        """Which rows of another cache's shard would add nothing here."""
+        found = self.read(shard.keys_at(rows), vectors=False)
+        return found.hit & (~found.private | layout.is_private(shard.records(rows)))
+
     def write(self, rows: Rows) -> None:
         """Commit rows; of a repeated key, the first."""
         if self.spec.rules != RULES:
@@ -205,6 +239,8 @@ class SpaceStore:
                 f"embedcache follows {RULES}. To add to it, use the version that made it."
             )
         vectors = _as_stored(self.spec, rows.vectors)
+        if self._probe is not None:
+            probes.record(self.folder, self._probe)
         order = np.unique(comparable(rows.keys), return_index=True)[1]
         step = max(1, compaction.MAX_SHARD_BYTES // layout.row_bytes(self.spec))
         for start in range(0, max(1, len(order)), step):
@@ -219,6 +255,25 @@ class SpaceStore:
                 recorded.check_same(origin)
         self.origin = replace(self.origin, token_ids=origin.token_ids, routes=origin.routes)
 
+    def accept_probe(self, probe: np.ndarray) -> None:
+        """Check an API's probe against all the model's spaces. The next write records it."""
+        if probe is not self._probe:
+            for store in (self, *self.relatives()):
+                probes.check(store.folder, probe)
+            self._probe = probe
+
+    def accept_probes_of(self, source: SpaceStore) -> None:
+        """As `accept_probe`, before vectors are derived from another space."""
+        for probe in probes.stored(source.folder):
+            self.accept_probe(probe)
+
+    def copy_probes_of(self, source: SpaceStore) -> None:
+        """Check and record the probe of this space in another cache, before its rows are copied."""
+        probes.check_unmixed(source.folder)
+        self.accept_probes_of(source)
+        if self._probe is not None:
+            probes.record(self.folder, self._probe)
+
     def record_origin(self) -> None:
         """Commit a shard with no rows, so that the model's name resolves to this space."""
         none = np.empty(0)
@@ -227,16 +282,27 @@ class SpaceStore:
 
     def keeps_texts(self) -> bool:
         """A space that was built without texts stays so, whichever command adds to it."""
-        headers = [shard.header for shard in self.listing.recent() if shard.rows]
-        return self._keep_texts and (not headers or any("texts" in h.offsets for h in headers))
+        return self._keep_texts and (self._has_texts() or not self.has_public_rows())
+
+    def withhold_texts_as(self, source: SpaceStore) -> None:
+        """A new space that is derived from one without texts has none either."""
+        if self._keep_texts and not self._has_texts() and not source.keeps_texts():
+            self._keep_texts = False
+
+    def has_public_rows(self) -> bool:
+        return self.with_shards(lambda shards: any(shard.has_public_rows for shard in shards))
+
+    def _has_texts(self) -> bool:
+        return any(s.rows and "texts" in s.header.offsets for s in self.listing.complete())
 
     def _write_sorted(self, rows: Rows, vectors: np.ndarray, order: np.ndarray) -> None:
         keys, vectors = rows.keys[order], vectors[order]
         records = np.zeros(len(order), layout.RECORD)
-        records["written"] = time.time_ns()
+        records["written"] = time.time_ns() | (layout.PRIVATE if rows.private else 0)
         records["tokens"], records["truncated"] = rows.tokens[order], rows.truncated[order]
         records["checksum"] = layout.hash_vectors(vectors) ^ layout.row_salts(keys, records)
-        texts = [rows.texts[row] for row in order.tolist()] if self.keeps_texts() else []
+        with_texts = not rows.private and self.keeps_texts()
+        texts = [rows.texts[row] for row in order.tolist()] if with_texts else []
         lengths = np.fromiter(map(len, texts), np.int64, len(texts)) if texts else None
         content = Content(keys, records, lambda: [vectors], lengths, lambda: [b"".join(texts)])
         write_shard(self.folder, self.spec, [self.origin], content)

@@ -35,16 +35,23 @@ class Content:
 
 
 def write_shard(folder: Path, spec: Spec, origins: Sequence[Origin], content: Content) -> Path:
-    """Commit a shard: once this returns, it survives a crash."""
+    return write_file(
+        folder,
+        lambda: secrets.token_hex(12) + layout.SUFFIX,
+        lambda file: _fill(file, spec, tuple(origins), content),
+    )
+
+
+def write_file(folder: Path, name: Callable[[], str], fill: Callable[[BinaryIO], object]) -> Path:
+    """Commit a file of a space: once this returns, it survives a crash."""
     for attempt in range(1, _ATTEMPTS + 1):
-        final = folder / (secrets.token_hex(12) + layout.SUFFIX)
-        draft = final.with_suffix(layout.TEMPORARY)
+        final, draft = folder / name(), folder / (secrets.token_hex(12) + layout.TEMPORARY)
         try:
             if not folder.is_dir():
                 folder.mkdir(parents=True, exist_ok=True)
                 sync_folder(folder.parent)
             with open(draft, "w+b") as file:
-                _fill(file, spec, tuple(origins), content)
+                fill(file)
                 file.flush()
                 _sync(file.fileno())
             # Rename last, so that a reader never opens half a shard.

@@ -81,7 +81,6 @@ def test_a_run_and_the_same_model_load_it_once(run, bert, cached_pairs, monkeypa
 def test_no_keep_leaves_the_disk_as_it_was(run, cached_pairs):
     before = sorted(Path().rglob("*"))
     with command("--run", run, "--no-keep") as (url, process):
-        assert "any caller" not in process.greeting
         for path, body in [
             ("/score", {"pairs": [TEXTS[:2]]}),
             ("/embed", {"inputs": TEXTS}),
@@ -194,6 +193,7 @@ def test_two_classes_of_pairs_are_predicted_and_rank_by_the_second(bert):
         one = http.post("/predict", json={"inputs": pairs[0]}).json()
         ranked = http.post("/rerank", json={"query": QUERY, "texts": TEXTS}).json()
         assert http.post("/predict", json={"inputs": QUERY}).status_code == 422
+        assert http.post("/predict", json={"inputs": [QUERY, ""]}).is_success
     assert scores == pytest.approx(expected, abs=1e-4)
     assert {x["label"]: x["score"] for x in one}["yes"] == pytest.approx(expected[0], abs=1e-4)
     assert [each["index"] for each in ranked] == np.argsort(-expected).tolist()

@@ -128,8 +128,18 @@ def test_scores_health_metrics_and_the_openapi_page(served, run):
         ("/vectors", b'{"texts": [{"text": "a", "start": 0, "end": 5}]}', 400, "outside its text"),
         ("/score", b'{"pairs": [["a"]]}', 400, "two texts"),
         ("/search", b'{"query": "a", "k": true}', 400, "type int"),
+        ("/similarity", b'{"inputs": "a"}', 422, "inputs: expected an object"),
+        ("/similarity", b'{"inputs": {"sentences": ["a"]}}', 422, "source_sentence: field"),
+        (
+            "/similarity",
+            b'{"inputs": {"source_sentence": "a", "sentences": ["b", 1]}}',
+            422,
+            "sentences, text 1: expected the type str",
+        ),
+        ("/tokenize", b'{"inputs": []}', 422, "not empty"),
+        ("/tokenize", b'{"inputs": "%s"}' % (b"a" * 250_001), 413, "split it"),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_bad_requests_are_refused_in_their_protocols_form(served, path, body, status, words):
     response = httpx.post(served[0] + path, content=body, headers=KEY)
@@ -137,7 +147,7 @@ def test_bad_requests_are_refused_in_their_protocols_form(served, path, body, st
     answer = response.json()
     assert (
         "error_type" in answer
-        if path == "/embed"
+        if path in ("/embed", "/similarity", "/tokenize")
         else list(answer["error"]) == ["message", "type", "param", "code"]
     )
 
@@ -275,6 +285,58 @@ def test_both_protocols_routes(served, prompted):
     assert info["model_type"] == {"embedding": {"pooling": "mean"}}
     assert (info["model_dtype"], info["max_input_length"]) == ("float32", 32)
     assert unknown.status_code == 404 and "POST /v1/embeddings" in unknown.text
+
+
+@pytest.mark.parametrize("name", ["text-embeddings-inference", ""])
+def test_the_names_that_mean_any_model_get_the_default(served, prompted, name):
+    with httpx.Client(base_url=served[0], headers=KEY) as http:
+        named = http.post("/v1/embeddings", json={"input": "ban", "model": name}).json()
+        assert named == http.post("/v1/embeddings", json={"input": "ban"}).json()
+        body = {"query": "ban", "texts": TEXTS}
+        by_the_run = http.post("/rerank", json=body).json()
+        assert http.post("/rerank", json=body | {"model": name}).json() == by_the_run
+    assert named["model"] == str(prompted)
+
+
+def test_liveness_answers_head_without_a_key(served):
+    assert [httpx.head(served[0] + p).status_code for p in ("/", "/ping", "/health")] == [200] * 3
+
+
+def test_similarity_gives_cosines_in_order(served, prompted):
+    model = toy_models.reference(prompted)
+    client = InferenceClient(served[0] + "/similarity", api_key="key")
+    true = unit(model.encode(["tut", *TEXTS]))
+    assert client.sentence_similarity("tut", TEXTS) == pytest.approx(true[1:] @ true[0], abs=1e-5)
+    inputs = {"source_sentence": "tut", "sentences": TEXTS}
+    body = {"inputs": inputs, "parameters": {"prompt_name": "query"}}
+    true = unit(model.encode(["tut", *TEXTS], prompt_name="query"))
+    answer = httpx.post(served[0] + "/similarity", json=body, headers=KEY).json()
+    assert answer == pytest.approx(true[1:] @ true[0], abs=1e-5)
+
+
+def test_tokenize_gives_every_token_with_its_bytes(served, prompted, corpus):
+    tokenizer, long = toy_models.reference(prompted).tokenizer, "kol " * 50
+    with httpx.Client(base_url=served[0], headers=KEY) as http:
+        first, second = http.post("/tokenize", json={"inputs": ["日 BAN", long]}).json()
+        body = {"inputs": "tut", "add_special_tokens": False, "prompt_name": "passage"}
+        [bare] = http.post("/tokenize", json=body).json()
+        words = http.post("/tokenize", json={"inputs": "a", "model": str(corpus / "words")})
+    assert [token.pop("id") for token in first] == tokenizer("日 BAN").input_ids
+    assert first == [
+        {"text": tokenizer.cls_token, "special": True, "start": None, "stop": None},
+        {"text": "日", "special": False, "start": 0, "stop": 3},
+        {"text": "BAN", "special": False, "start": 4, "stop": 7},
+        {"text": tokenizer.sep_token, "special": True, "start": None, "stop": None},
+    ]
+    assert len(second) == 52 and [token["text"] for token in bare] == ["mis", ":", "tut"]
+    assert words.status_code == 424
+
+
+def test_rerank_takes_an_empty_text(served, prompted):
+    for model in (None, str(prompted)):
+        body = {"query": "ban", "texts": ["", "ban"], "model": model}
+        ranks = httpx.post(served[0] + "/rerank", json=body, headers=KEY).json()
+        assert [rank["index"] for rank in ranks] == [1, 0]
 
 
 def test_the_openapi_page_has_schemas_whose_examples_work(served):

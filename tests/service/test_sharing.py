@@ -16,6 +16,7 @@ from helpers import (
     assert_sound,
     cli,
     hashed_cache,
+    hasher,
     numbered,
     shard_files,
     true_vectors,
@@ -58,11 +59,11 @@ def test_many_clients_pay_for_each_text_once_and_a_second_run_for_none():
                 assert total == pytest.approx(32 * 20 * 2, rel=0.05)
                 process.terminate()
                 assert process.wait(60) == 0
-            assert sorted(api.paid) == sorted(["width", *numbered(0, 113)])
+            assert sorted(api.paid) == sorted(numbered(0, 113))
 
 
 def test_an_upstreams_failure_is_told_in_each_protocols_form(caplog):
-    hashed = mock_api(lambda texts: 400 if "bad" in texts else 500 if "down" in texts else None)
+    hashed = mock_api(lambda texts: 400 if "bad" in texts else 503 if "down" in texts else None)
     with hashed as api:
         model = Upstream(api.url, "paid", dimensions=8, retries=0)
         with in_thread(options={"models": [model]}) as (url, _):
@@ -72,7 +73,7 @@ def test_an_upstreams_failure_is_told_in_each_protocols_form(caplog):
             assert httpx.post(url + "/embeddings", json={"input": "down"}).status_code == 502
             answer = httpx.post(url + "/v1/embeddings", json={"input": ["a", "bad"]})
             assert answer.status_code == 400 and "text 1" in answer.text
-    assert "answered 500" in caplog.text and "down" not in caplog.text
+    assert "answered 503" in caplog.text and "down" not in caplog.text
 
 
 def test_our_own_service_can_be_the_upstream():
@@ -86,8 +87,7 @@ def test_search_returns_only_the_corpus_with_its_ids_and_columns(corpus):
     rows = [("a", "ban kol", "faq"), ("b", "mis tut", "blog"), ("c", "ban kol", "wiki")]
     write_csv("corpus.csv", rows, ("id", "text", "source"))
     words = ("--model", corpus / "words")
-    with command(*words, "--corpus", "corpus.csv", "--column", "text") as (url, process):
-        assert "any caller" not in process.greeting
+    with command(*words, "--corpus", "corpus.csv", "--column", "text") as (url, _):
         Client(url).encode("ban kol ban kol")
         wait_for(lambda: Cache("shards").contains(["ban kol ban kol"]).all())
         hits = httpx.post(url + "/search", json={"query": "ban kol ban kol"}).json()["hits"]
@@ -98,7 +98,7 @@ def test_search_returns_only_the_corpus_with_its_ids_and_columns(corpus):
     assert hits[0]["columns"] == [
         dict(zip(("id", "text", "source"), rows[n], strict=True)) for n in (0, 2)
     ]
-    with command(*words) as (_, process):
+    with command(*words, "--keep-texts") as (_, process):
         assert "any caller can find it with /search" in process.greeting
     Path("new.txt").write_text("not cached")
     assert "embedcache build" in cli("serve", "--read-only", "--corpus", "new.txt", code=1).err
@@ -120,6 +120,44 @@ def test_eviction_keeps_the_size_the_newest_and_the_corpus():
     assert size() <= 100_000 and Cache("shards").contains(["the corpus", *texts]).all()
     assert not Cache("shards").contains(numbered(0, 200)).any()
     assert_sound("shards")
+
+
+def test_eviction_spares_the_spaces_that_are_not_served_and_is_logged(caplog):
+    caplog.set_level("INFO", "embedcache")
+    other = Cache("shards", hasher(version="other"))
+    other.encode(numbered(0, 1000))
+    with in_thread(cache_bytes=200_000, evict=True) as (url, service), Client(url) as client:
+        for start in range(0, 3000, 200):
+            client.encode(numbered(start, start + 200))
+    assert other.contains(numbered(0, 1000)).all() and size() <= 200_000
+    logged = re.findall(rf"Evicted the ([\d,]+) .* {service.find(None).space.id}", caplog.text)
+    assert sum(int(count.replace(",", "")) for count in logged) == service.metrics.evicted > 0
+
+
+def test_nothing_is_evicted_once_another_space_has_taken_the_room():
+    hashed_cache("shards").encode(numbered(0, 100))
+    with in_thread(cache_bytes=60_000, evict=True) as (url, _), Client(url) as client:
+        Cache("shards", hasher(version="other")).encode(numbered(0, 1000))
+        for start in (1000, 2000):
+            assert client.encode(numbered(start, start + 900)).shape == (900, 8)
+    assert hashed_cache("shards").contains(numbered(0, 100)).all()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--max-size", "1MB"], "name those to serve"),
+        (["--max-size", "1MB", "--read-only"], "contradict"),
+        (["--max-size", "1MB", "--no-keep"], "contradict"),
+        (["--max-size", "70kB", "--dim", "4"], "leaves no room"),
+    ],
+)
+def test_an_empty_or_wrong_choice_stops_an_evicting_service(flags, words):
+    hashed_cache("shards").encode(numbered(0, 1000), truncate_dim=4)
+    Cache("shards", hasher(version="other")).encode(numbered(0, 1000))
+    before = shard_files("shards")
+    assert words in cli("serve", "--port", 0, "--evict", *flags, code=2).err
+    assert shard_files("shards") == before
 
 
 def test_sigkill_during_eviction_needs_no_repair():

@@ -34,13 +34,13 @@ def test_only_distinct_misses_are_paid_for_and_a_dry_run_sends_nothing():
         assert cli(*build, "--dry-run").json["missing"] == 40
         assert not api.requests and not Path("shards").exists()
         assert cli(*build, "--upstream-batch", 16).json["encoded"] == 40
-        assert sorted(api.paid) == sorted(["width", *TEXTS])
-        assert sorted(len(each["input"]) for each in api.requests) == [1, 8, 16, 16]
-        assert cli(*build).json["cached"] == 40 and len(api.requests) == 4
+        assert sorted(api.paid) == sorted(TEXTS) and api.probes == 1
+        assert sorted(len(each["input"]) for each in api.requests) == [8, 16, 16]
+        assert cli(*build).json["cached"] == 40 and len(api.requests) == 3
         cache = Cache("shards", "paid", upstream=api.url)
         assert np.array_equal(cache.encode([*TEXTS, "new"]), true_vectors([*TEXTS, "new"]))
         cut = cache.encode(TEXTS, truncate_dim=4, normalize_embeddings=True)
-        assert np.allclose(cut, unit(true_vectors(TEXTS)[:, :4])) and api.paid[41:] == ["new"]
+        assert np.allclose(cut, unit(true_vectors(TEXTS)[:, :4])) and api.paid[40:] == ["new"]
         assert cli("search", "text 3", *build[2:]).json["hits"][0]["text"] == "text 3"
 
 
@@ -66,7 +66,7 @@ def test_the_key_goes_only_to_the_url_of_this_run(monkeypatch):
 
 
 def test_retries_honour_retry_after_and_outlast_errors_and_time_outs():
-    faults = iter([(429, {"retry-after": 1}), 500, 503, None, "slow"])
+    faults = iter([(429, {"retry-after": 1}), 502, 503, None, "slow"])
     with mock_api(lambda _: next(faults, None)) as api:
         assert np.array_equal(cache_of(api).encode(TEXTS), true_vectors(TEXTS))
         assert api.requests[1]["time"] - api.requests[0]["time"] >= 1
@@ -85,7 +85,7 @@ def test_requests_go_out_together_and_within_the_token_limit():
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        (500, "answered 500"),
+        (503, "answered 503"),
         (429, "quota"),
         (401, "EMBEDCACHE_UPSTREAM_KEY"),
         ("slow", "timed out"),
