@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from embedcache.encoders.base import Encoded, Encoder, finish
+from embedcache.encoders.base import Encoded, finish
 from embedcache.encoders.model import Model
 from embedcache.encoders.progress import progress_of
 from embedcache.encoders.remote import RefusedTexts, RemoteEncoder
@@ -151,9 +151,14 @@ class Chunk:
             return self._checked(derived)
         encoder = model.load(list(wanted))
         for spec in wanted:
-            _accept(self.stores[spec], encoder)
+            self.stores[spec].accept(encoder.origin)
+            if isinstance(encoder, RemoteEncoder):
+                _accept_probe(self.stores[spec], encoder)
         with self._locating():
-            return self._checked(chain(derived, encoder.encode(self.texts, wanted)))
+            parts = encoder.encode(self.texts, wanted)
+        if isinstance(encoder, RemoteEncoder):
+            parts = self._probed(parts, encoder)
+        return self._checked(chain(derived, parts))
 
     def rows(self, part: Encoded) -> Rows:
         blobs, keys = self.blobs[part.spec.spans], self.keys[part.spec.spans]
@@ -170,6 +175,12 @@ class Chunk:
         self.stores[spec].withhold_texts_as(source)
         withheld = source.withheld(self.keys[spec.spans][indexes])
         self._withheld[spec].update(indexes[withheld].tolist())
+
+    def _probed(self, parts: Iterator[Encoded], encoder: RemoteEncoder) -> Iterator[Encoded]:
+        """After a failure the probe is sent again, and may show that the model has changed."""
+        for part in parts:
+            _accept_probe(self.stores[part.spec], encoder)
+            yield part
 
     def _checked(self, parts: Iterable[Encoded]) -> Iterator[Encoded]:
         """Round to the stored type. Pass on each finite vector, then name the first that is not."""
@@ -207,15 +218,13 @@ def _hits(spec: Spec, indexes: np.ndarray, found: Found) -> Encoded:
     return Encoded(spec, indexes[found.hit], found.vectors[found.hit], *counts)
 
 
-def _accept(store: SpaceStore, encoder: Encoder) -> None:
-    """Check that the encoder is the model that filled the space."""
-    store.accept(encoder.origin)
-    if isinstance(encoder, RemoteEncoder):
-        try:
-            store.accept_probe(encoder.probe())
-        except OtherModel as error:
-            encoder.forget_probe()  # The right model may come back to this URL.
-            raise UpstreamError(f"{encoder.name} was refused: {error}") from None
+def _accept_probe(store: SpaceStore, encoder: RemoteEncoder) -> None:
+    """Check that the API serves the model that filled the space."""
+    try:
+        store.accept_probe(encoder.probe())
+    except OtherModel as error:
+        encoder.forget_probe()  # The right model may come back to this URL.
+        raise UpstreamError(f"{encoder.name} was refused: {error}") from None
 
 
 def fill(

@@ -229,7 +229,8 @@ class RemoteEncoder:
             vectors, tokens = self._api.embed(texts)
         except Rejected as rejection:
             if batch.parent is None or len(texts) == 1:
-                self._send_probe()  # If that fails too, no text is to blame.
+                # If this fails too, no text is to blame. If not, it is compared anew.
+                self._endpoint.probe = self._send_probe()
             if len(texts) > 1 or rejection.status != 500:
                 raise
             vectors, tokens = self._api.embed(texts, _TEXT_RETRIES_AT_500)

@@ -67,6 +67,18 @@ def test_the_probe_is_sent_once_a_process_for_each_url_and_allows_for_noise():
         assert np.array_equal(cache_of(first).encode(["new"]), true_vectors(["new"]))
 
 
+def test_a_model_that_changed_during_a_failure_is_noticed():
+    with mock_api(lambda texts: 500 if "bad" in texts else None) as api:
+        cache = cache_of(api)
+        cache.encode("a")
+        api.model = other_model
+        with pytest.raises(ModelError, match="another model"):
+            cache.encode(["bad", "b"])
+        with pytest.raises(ModelError, match="another model"):
+            cache.encode("b")
+    assert not cache.contains(["b"]).any()
+
+
 def test_a_derived_space_has_its_sources_probe():
     with mock_api() as first, mock_api(model=other_model) as second:
         cache = cache_of(first)
