@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from embedcache.admin.choice import checked_spaces
 from embedcache.builds.stream import Builder
 from embedcache.errors import MissingVectors, require
 from embedcache.files import Output, PathLike
@@ -28,7 +29,7 @@ def export(
     out: PathLike,
     shards: PathLike | None = None,
     *,
-    space: Sequence[Space] = (),
+    space: Sequence[Space] | None = None,
     keep_texts: bool = True,
     overwrite: bool = False,
 ) -> int:
@@ -38,7 +39,7 @@ def export(
     included. Any other path becomes a new cache, with all the given spaces.
     """
     root, out = cache_root(shards), Path(out)
-    candidates = Candidates(root, list(space)) if space else resolve(root)
+    candidates = resolve(root) if space is None else Candidates(root, checked_spaces(space))
     kind = out.suffix.lower() if out.suffix.lower() in (".npy", ".parquet") else None
     if not kind:
         refuse_url(out.as_posix())

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from embedcache.admin.choice import checked_spaces, chosen_folders, existing_root
 from embedcache.builds.stream import Builder, sampled
 from embedcache.errors import StoreError, UsageError
 from embedcache.files import PathLike
@@ -25,12 +26,6 @@ from embedcache.store.lock import QUEUED, UNSAVED, maintenance, wait_for_writers
 from embedcache.store.rewrite import copy_rows
 from embedcache.store.shard import Shard
 from embedcache.store.space import SpaceStore
-
-
-def existing_root(shards: PathLike | None) -> Path:
-    if not (root := cache_root(shards)).is_dir():
-        raise StoreError(f"there is no cache at {root}; check --shards, or run `embedcache build`.")
-    return root
 
 
 def info(shards: PathLike | None = None) -> dict[str, Any]:
@@ -54,15 +49,16 @@ def verify(
     *,
     repair: bool = False,
     covers: Iterable[Text | Entry] | None = None,
-    space: Sequence[Space] = (),
+    space: Sequence[Space] | None = None,
 ) -> dict[str, Any]:
     """Check every byte. `ok` is False if damage remains, or a text of `covers` is not cached.
 
-    A repair rewrites a damaged shard's sound rows and deletes the shard. Coverage is checked in
-    the given spaces, or else in the one that is selected for those texts.
+    A repair writes a damaged shard's sound rows to a new shard. A file that it could not read whole
+    is kept, with the ending .damaged. Coverage is checked in the given spaces, or else in the one
+    that is selected for those texts.
     """
-    root = existing_root(shards)
-    folders = [root / each.id for each in space] or space_folders(root)
+    root, spaces = existing_root(shards), checked_spaces(space)
+    folders = chosen_folders(root, spaces)
     with maintenance(root) if repair else nullcontext():
         audits = [audit.audit(folder, repair) for folder in folders]
     problems = [asdict(problem) for *_, found in audits for problem in found]
@@ -74,7 +70,7 @@ def verify(
     }
     if covers is not None:
         sample, entries = sampled(covers)
-        builder = Builder(root, space or [resolve(root).one(sample)], Writing())
+        builder = Builder(root, spaces or [resolve(root).one(sample)], Writing())
         place = builder.first_missing(entries)
         report["ok"] &= place is None
         report |= {"missing": builder.report.missing, "first_missing": place}
@@ -138,24 +134,31 @@ def remove(
     shards: PathLike | None = None,
     *,
     texts: Iterable[Text | Entry] | None = None,
-    space: Sequence[Space] = (),
+    space: Sequence[Space] | None = None,
 ) -> dict[str, int]:
     """Erase texts from the given spaces, or from all; without `texts`, erase those spaces whole.
 
     A plain text takes all its spans with it. Indexes that held a removed vector are erased too.
     """
-    root = existing_root(shards)
-    if texts is None and not space:
+    root, spaces = existing_root(shards), checked_spaces(space)
+    if texts is None and not spaces:
         raise UsageError("say what to remove: texts, or a space.")
     doomed = None if texts is None else [e.text for e in as_entries(texts)]
+    if doomed == []:
+        raise UsageError("there are no texts to remove; check the data and --column.")
     wait_for_writers(root, QUEUED, UNSAVED)
     with maintenance(root):
-        folders = [root / each.id for each in space] or space_folders(root)
+        folders = chosen_folders(root, spaces)
         if doomed is None:
-            sizes = [len(SpaceStore(root, each.spec, each.origin).keys()) for each in space]
+            sizes = [len(SpaceStore(root, each.spec, each.origin).keys()) for each in spaces]
             for folder in filter(Path.exists, folders):
                 removal.erase_space(folder)
         else:
+            if unread := [path for folder in folders for path in removal.set_aside(folder)]:
+                raise StoreError(
+                    f"nothing was removed, since the texts could survive in {unread[0]}, which a "
+                    "repair has kept; delete that file, and run again."
+                )
             checked = [(folder, removal.sound_shards(folder)) for folder in folders]
             sizes = [removal.erase_texts(folder, found, doomed) for folder, found in checked]
     return {"removed": sum(sizes), "spaces": int(np.count_nonzero(sizes))}

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from embedcache.admin.maintenance import existing_root
+from embedcache.admin.choice import checked_spaces, chosen_folders, existing_root
 from embedcache.errors import UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Entry, Text, as_entries, comparable
 from embedcache.store import compaction, layout, removal
-from embedcache.store.catalog import Space, space_folders
+from embedcache.store.catalog import Space
 from embedcache.store.lock import UNSAVED, maintenance, wait_for_writers
 from embedcache.store.shard import Shard
 
@@ -31,31 +31,27 @@ def prune(
     keep: Iterable[Text | Entry] | None = None,
     older_than: timedelta | None = None,
     max_size: int | None = None,
-    space: Sequence[Space] = (),
+    space: Sequence[Space] | None = None,
     dry_run: bool = False,
 ) -> dict[str, int]:
     """Erase vectors from the given spaces, or from all, as `remove` does.
 
     Those written more than `older_than` ago go, and then the oldest, until the shards fit
     `max_size` bytes. The texts of `keep` always stay; given alone, they are all that stays.
-    A dry run's `bytes_after` is an upper bound.
+    If none of them is cached, the call is refused. A dry run's `bytes_after` is an upper bound.
     """
-    root = existing_root(shards)
+    root, spaces = existing_root(shards), checked_spaces(space)
     if keep is None and older_than is None and max_size is None:
         raise UsageError("say what to prune: give keep, older_than or max_size.")
+    if (older_than or timedelta(0)) < timedelta(0) or (max_size or 0) < 0:
+        raise UsageError("older_than or max_size is negative, which all would exceed; check it.")
     texts = None if keep is None else [entry.text for entry in as_entries(keep)]
     only_kept = older_than is None and max_size is None
     if not dry_run:
         wait_for_writers(root, UNSAVED)  # Queued texts may be waiting for this very eviction.
     with nullcontext() if dry_run else maintenance(root):
-        folders = [root / each.id for each in space] or space_folders(root)
-        stored = [(folder, removal.sound_shards(folder)) for folder in dict.fromkeys(folders)]
+        stored = [(folder, removal.sound_shards(folder)) for folder in chosen_folders(root, spaces)]
         plans = [_Plan(folder, found, texts) for folder, found in stored if found]
-        if only_kept and plans and not any(plan.protected.any() for plan in plans):
-            raise UsageError(
-                "none of the texts to keep is cached, so all would be erased; check the data and "
-                "--column, or delete a whole space with `embedcache remove --space`."
-            )
         before = sum(shard.header.size for plan in plans for shard in plan.shards)
         for plan in plans:
             if only_kept:
@@ -65,6 +61,12 @@ def prune(
                 plan.doomed = (plan.written < cutoff) & ~plan.protected
         if shrink := max_size is not None and before > max_size:
             _fit(plans, max_size or 0)
+        is_keep_wrong = keep is not None and not any(plan.holds_kept for plan in plans)
+        if is_keep_wrong and any(plan.doomed.any() for plan in plans):
+            raise UsageError(
+                "none of the texts to keep is cached, so nothing was erased; check the data and "
+                "--column, or prune without --keep."
+            )
         after = sum(plan.size_after(shrink) for plan in plans)
         if not dry_run:
             for plan in plans:
@@ -107,9 +109,11 @@ class _Plan:
             self.sizes[own] += sizes + offset_bytes
             offsets = 8 * shard.rows * ("texts" in shard.header.offsets)
             self._overhead[shard] = shard.header.size - int(sizes.sum()) - offsets
+        self.holds_kept = False
         if keep is not None:
-            for shard, named in zip(shards, removal.rows_of(shards, keep, True), strict=True):
-                self.protected[self._numbers[shard][named]] = True
+            for shard, (named, unsure) in zip(shards, removal.rows_of(shards, keep), strict=True):
+                self.protected[self._numbers[shard][named | unsure]] = True
+                self.holds_kept |= bool(named.any())
 
     def _groups(self, shrink: bool) -> list[list[Shard]]:
         """The shards to rewrite as one. To `shrink`, small ones are merged for their headers."""
@@ -126,6 +130,8 @@ class _Plan:
 
     def carry_out(self, shrink: bool) -> None:
         compaction.sweep(self.folder, older_than=0)
+        for path in removal.set_aside(self.folder):
+            log.warning("Pruned texts may survive in %s, which a repair has kept.", path)
         for group in self._groups(shrink):
             picks = [(shard, np.flatnonzero(~self.doomed[self._numbers[shard]])) for shard in group]
             removal.keep_only(self.folder, picks)

@@ -14,11 +14,19 @@ from embedcache.commands import flags as shared
 from embedcache.files import check_inputs
 
 
-def _chosen(shards: str | None, model: str | None, space: tuple[str, ...], flags: Any) -> list[Any]:
-    """The spaces that the flags pick; none if no flag was given."""
-    if not (model or space or flags):
-        return []
-    return embedcache.spaces(shards, model, space=space, required=True, **flags)
+def _chosen(
+    shards: str | None, model: str | None, space: tuple[str, ...], flags: Any
+) -> list[Any] | None:
+    """The spaces that the flags pick; None, which stands for all, if no flag was given."""
+    if model is None and not space and not flags:
+        return None
+    if "" in (model, *space):  # As from a shell variable that is not set.
+        raise click.UsageError("--model or --space is empty; give a name, or leave the flag out.")
+    found = embedcache.spaces(shards, model, space=space, required=True, **flags)
+    for start in space:
+        if len(ids := [each.id for each in found if each.id.startswith(start)]) > 1:
+            raise click.UsageError(f"--space {start} fits {', '.join(ids)}; give more of the id.")
+    return found
 
 
 @click.command()
@@ -37,7 +45,7 @@ def info(shards: str | None, as_json: bool) -> None:
 
 @click.command()
 @shared.shards
-@click.option("--repair", is_flag=True, help="Keep damaged shards' sound rows; delete the rest.")
+@click.option("--repair", is_flag=True, help="Save damaged shards' sound rows in new shards.")
 @click.option("--covers", multiple=True, metavar="DATA", help="Check that all of it is cached.")
 @shared.spaces
 @shared.model
@@ -54,7 +62,7 @@ def verify(repair: bool, covers: tuple[str, ...], reader: Any, as_json: bool, **
     ]
     lines.append(f"{report['rows']:,} sound rows; shards: {report['shards']}.")
     if lines[1:] and not repair:
-        lines.append("--repair keeps the sound rows, and the next build encodes the rest.")
+        lines.append("--repair saves the sound rows, and the next build encodes the rest.")
     if report.get("missing"):
         lines.append(
             f"{report['missing']:,} texts are not cached, first at {report['first_missing']}."

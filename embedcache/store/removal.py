@@ -12,8 +12,9 @@ import numpy as np
 
 from embedcache.errors import StoreError
 from embedcache.keys import Span, Text, comparable, deserialise, keys_of
-from embedcache.store import compaction, handles
-from embedcache.store.catalog import INDEX_FOLDER
+from embedcache.store import compaction, handles, layout
+from embedcache.store.audit import SET_ASIDE
+from embedcache.store.catalog import INDEX_FOLDER, TRIAL_MARK
 from embedcache.store.listing import Listing
 from embedcache.store.rewrite import Picks
 from embedcache.store.shard import Shard
@@ -21,6 +22,7 @@ from embedcache.store.shard import Shard
 log = logging.getLogger(__name__)
 
 _TEXT_ROWS = 1 << 15
+_OUR_ENDINGS = (layout.SUFFIX, layout.TEMPORARY, SET_ASIDE, ".merged", ".probe")
 
 
 def sound_shards(folder: Path) -> list[Shard]:
@@ -37,13 +39,18 @@ def sound_shards(folder: Path) -> list[Shard]:
     return shards
 
 
+def set_aside(folder: Path) -> list[Path]:
+    """The files that a repair has kept. Any text may be in them."""
+    return sorted(folder.glob("*" + SET_ASIDE))
+
+
 def erase_texts(folder: Path, shards: list[Shard], texts: Sequence[Text]) -> int:
     """Rewrite each shard that holds any of the texts, and return the number of keys removed."""
     compaction.sweep(folder, older_than=0)
     if not shards:
         return 0
     removed = []
-    for shard, doomed in zip(shards, rows_of(shards, texts), strict=True):
+    for shard, (doomed, _) in zip(shards, rows_of(shards, texts), strict=True):
         if doomed.any():
             removed.append(comparable(shard.keys())[doomed])
             keep_only(folder, [(shard, np.flatnonzero(~doomed))])
@@ -56,12 +63,10 @@ def keep_only(folder: Path, picks: Picks) -> None:
     compaction.replace(picks)
 
 
-def rows_of(
-    shards: list[Shard], texts: Sequence[Text], unknown: bool = False
-) -> Iterator[np.ndarray]:
+def rows_of(shards: list[Shard], texts: Sequence[Text]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each shard of a space, which rows are these texts, or spans of the plain ones.
 
-    `unknown` is the answer for a span that was stored without its text.
+    With them come the rows that may be: spans that were stored without their texts.
     """
     spans = shards[0].header.spec.spans
     keyed = [text for text in texts if isinstance(text, Span) or not spans]
@@ -70,31 +75,33 @@ def rows_of(
     for shard in shards:
         own = comparable(shard.keys())
         named = keys.searchsorted(own, "right") > keys.searchsorted(own)
-        yield named | _spans_of(shard, whole, unknown)
+        of_whole, textless = _spans_of(shard, whole)
+        yield named | of_whole, textless
 
 
-def _spans_of(shard: Shard, texts: set[str], unknown: bool) -> np.ndarray:
-    """Which rows are spans of these texts, whatever their offsets."""
-    marks = np.zeros(shard.rows, bool)
-    textless = 0
+def _spans_of(shard: Shard, texts: set[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are spans of these texts, whatever their offsets; and which have no text."""
+    marks, textless = np.zeros((2, shard.rows), bool)
     for start in range(0, shard.rows if texts else 0, _TEXT_ROWS):
         rows = np.arange(start, min(start + _TEXT_ROWS, shard.rows))
         stored = [blob and deserialise(blob) for blob in shard.texts(rows)]
-        marks[rows] = [span.text in texts if isinstance(span, Span) else unknown for span in stored]
-        textless += stored.count(None)
-    if textless:
+        marks[rows] = [isinstance(span, Span) and span.text in texts for span in stored]
+        textless[rows] = [not isinstance(span, Span) for span in stored]
+    if textless.any():
         log.warning(
             "%s has %d spans without texts; only their offsets can name them.",
             shard.path,
-            textless,
+            textless.sum(),
         )
-    return marks
+    return marks, textless
 
 
 def erase_space(folder: Path) -> None:
+    """Whatever else the user keeps in its folder stays."""
     shutil.rmtree(folder / INDEX_FOLDER, ignore_errors=True)
     for path in list(folder.iterdir()):
-        handles.release_all(str(path))
-        path.unlink(missing_ok=True)
-    with suppress(OSError):  # A writer has just added to it.
+        if path.is_file() and (path.suffix in _OUR_ENDINGS or path.name == TRIAL_MARK):
+            handles.release_all(str(path))
+            path.unlink(missing_ok=True)
+    with suppress(OSError):  # It holds the user's files, or a writer has just added to it.
         folder.rmdir()

@@ -64,8 +64,9 @@ class Store(RuleBasedStateMachine):
     @rule(texts=some_texts, spare=st.integers(0, 600))
     def prune_to_size(self, texts, spare):
         """As the service evicts. Rows of one write are equally old, so any of them may go."""
-        least = embedcache.prune(self.root, keep=texts, max_size=0, dry_run=True)["bytes_after"]
-        report = embedcache.prune(self.root, keep=texts, max_size=least + spare)
+        keep = texts if self.expected.keys() & texts else None
+        least = embedcache.prune(self.root, keep=keep, max_size=0, dry_run=True)["bytes_after"]
+        report = embedcache.prune(self.root, keep=keep, max_size=least + spare)
         hit = self.watcher.read(keys_of(list(self.expected), False)).hit
         gone = {text for text, there in zip(self.expected, hit, strict=True) if not there}
         newest_gone = max((self.expected.pop(text) for text in gone), default=0)

@@ -135,7 +135,10 @@ def test_removing_a_space_asks_first():
     cli("remove", code=2)
     cli("remove", "--space", space.space.id[:6], stdin=b"n\n", code=1)
     assert len(embedcache.spaces("shards")) == 2
+    folder = Path("shards", space.space.id)
+    lines(folder / "notes.txt", ["mine"]), lines(folder / "old.damaged", ["a"])
     cli("remove", "--space", space.space.id[:6], stdin=b"y\n")
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
     assert [each.origin.commit for each in embedcache.spaces("shards")] == ["2"]
 
 

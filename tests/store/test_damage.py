@@ -3,6 +3,7 @@ import os
 import shutil
 import struct
 
+import h5py
 import numpy as np
 import pytest
 from helpers import (
@@ -90,14 +91,52 @@ def test_damage_is_kept_until_a_repair_saves_the_good_rows(shard):
     hashed_cache("shards").encode(numbered(40, 45))
     flip(shard, Shard(shard).header.offsets["vectors"])
     flip(shard, Shard(shard).header.offsets["texts"] + 60)
-    (shard.parent / "junk.h5").write_bytes(b"not a shard")
     cli("compact")
     assert shard.exists()
     assert "39 of its 40 rows are sound" in cli("verify", code=1).out
     assert "Nothing was removed" in cli("remove", "--text", "text 41", code=1).err
     cli("verify", "--repair")
     assert cli("verify", "--json").json["rows"] == 44
-    assert len(served()) == 39
+    assert len(served()) == 39 and not shard.exists()
+    assert cli("remove", "--text", "text 41", "--json").json["removed"] == 1
+
+
+def repack(path, user_block):
+    """As `h5repack -f GZIP=4` does, which copies the user block unless it is told not to."""
+    with h5py.File(path) as old:
+        size = old.userblock_size * user_block
+        with h5py.File("repacked", "w", userblock_size=size) as new:
+            new.attrs.update(old.attrs)
+            for name, dataset in old.items():
+                new.create_dataset(name, data=dataset[:], compression="gzip")
+    with open("repacked", "r+b") as file:
+        file.write(path.read_bytes()[:size])
+    os.replace("repacked", path)
+
+
+@pytest.mark.parametrize(
+    ("change", "saved"),
+    [
+        (lambda path: repack(path, True), 40),
+        (lambda path: repack(path, False), 40),
+        (lambda path: os.truncate(path, Shard(path).header.offsets["vectors"] + 10 * 32), 10),
+        (lambda path: path.write_bytes(b"my own text 1"), 0),
+    ],
+    ids=["repacked", "repacked without its header", "cut", "no shard"],
+)
+def test_a_repair_keeps_a_file_that_it_cannot_read_whole(shard, change, saved):
+    change(shard)
+    content = shard.read_bytes()
+    assert shard.name in cli("remove", "--text", "text 1", code=1).err
+    assert f"{saved} rows were saved" in cli("verify", "--repair").out
+    [kept] = shard.parent.glob("*.damaged")
+    assert kept.read_bytes() == content and len(served()) == saved
+    assert cli("verify", "--json").json["rows"] == saved
+    assert kept.name in cli("remove", "--text", "text 1", code=1).err
+    kept.unlink()
+    if saved == 40:
+        assert embedcache.Index(Cache("shards")).search("text 1", 1)[0][0].text == "text 1"
+        assert cli("remove", "--text", "text 1", "--json").json["removed"] == 1
 
 
 def test_a_newer_format_is_named_and_left_alone(shard, caplog):

@@ -92,3 +92,60 @@ def test_mistakes_erase_nothing():
     flip(path, path.stat().st_size - 1)
     assert "--repair" in cli("prune", "--max-size", "1", "--yes", code=1).err
     assert shard_files("shards") == [path]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["prune", "--keep", "wrong.txt", "--older-than", "0s"],
+        ["prune", "--keep", "wrong.txt", "--max-size", "1"],
+        ["prune", "--older-than", "0s", "--model", ""],
+        ["prune", "--older-than", "0s", "--space", ""],
+        ["prune", "--older-than", "0s", "--shards", ""],
+        ["remove", "--text", "text 1", "--model", ""],
+        ["remove", "--text", "text 1", "--shards", ""],
+    ],
+    ids=" ".join,
+)
+def test_a_wrong_or_empty_choice_stops_a_command(words):
+    hashed_cache("shards").encode(numbered(0, 3))
+    Path("wrong.txt").write_text("not cached")
+    cli(*words, "--yes", code=2)
+    assert embedcache.verify("shards")["rows"] == 3
+
+
+@pytest.mark.parametrize(
+    ("verb", "keywords"),
+    [
+        ("prune", {"space": [], "older_than": timedelta(0)}),
+        ("prune", {"space": ["hasher"], "max_size": 0}),
+        ("prune", {"keep": [], "max_size": 0}),
+        ("prune", {"older_than": timedelta(-30)}),
+        ("prune", {"max_size": -1}),
+        ("remove", {"space": [], "texts": ["text 1"]}),
+        ("remove", {"texts": []}),
+        ("verify", {"space": [], "repair": True}),
+        ("export", {"space": [], "texts": ["text 1"], "out": "out.npy"}),
+    ],
+    ids=str,
+)
+def test_a_wrong_or_empty_choice_stops_a_call(verb, keywords):
+    hashed_cache("shards").encode(numbered(0, 3))
+    with pytest.raises(embedcache.UsageError):
+        getattr(embedcache, verb)(shards="shards", **keywords)
+    assert embedcache.verify("shards")["rows"] == 3
+
+
+def test_spans_without_texts_do_not_vouch_for_a_wrong_keep(bert):
+    Cache("shards", bert, pool="span", keep_texts=False).encode(Span("ban kol", 0, 3))
+    hashed_cache("shards").encode("a")
+    with pytest.raises(embedcache.UsageError, match="none of the texts"):
+        embedcache.prune("shards", keep=["not cached"])
+
+
+def test_the_start_of_two_ids_picks_neither():
+    for version in range(17):  # Two of them must begin with the same digit.
+        Cache("shards", hasher(version=str(version))).encode("a")
+    starts = [space.id[0] for space in embedcache.spaces("shards")]
+    start = max(starts, key=starts.count)
+    assert "give more of the id" in cli("remove", "--space", start, "--yes", code=2).err
