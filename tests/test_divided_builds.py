@@ -16,6 +16,7 @@ from embedcache.encoders.devices import pick_device
 from embedcache.readers import Reader
 
 TEXTS = numbered(0, 300)
+PROGRESS = r"\d+ texts encoded, [\d.,]+ a second; about \d+ to go, in \d\d:\d\d"
 
 
 @pytest.fixture
@@ -52,21 +53,20 @@ def test_a_dry_run_writes_nothing_and_foresees_the_disk(bert, data):
     assert 0 < embedcache.info("shards")["spaces"][0]["bytes"] - dry["bytes_needed"] < 10000
 
 
-def test_several_devices_share_the_work_even_of_one_part(bert, data):
-    words = ["build", data, "--model", bert, "--json"]
-    first = cli(*words, "--part", "1/2").json
-    second = cli(*words, "--part", "2/2", "--device", "cpu,cpu").json
-    assert (first["encoded"] + second["encoded"], len(shard_files("shards"))) == (300, 1 + 2)
-    assert embedcache.verify("shards")["rows"] == 300
-    assert_equals_one_process(bert, TEXTS)
-
-
-def test_the_parent_of_several_devices_never_loads_the_model(bert, data):
+def test_several_devices_share_a_part_and_their_parent_never_loads_the_model(bert, data):
+    """One test for all this, since each worker takes seconds to import torch."""
     code = """
 from helpers import *
-print(cli("build", *sys.argv[1:], "--device", "cpu,cpu", "--json").json["encoded"])
-print("torch" in sys.modules)"""
-    assert python(code, data, "--model", bert).split() == ["300", "False"]
+import embedcache.encoders.progress
+embedcache.encoders.progress.LINE_SECONDS = 0
+result = cli(*sys.argv[1:], "--part", "2/2", "--device", "cpu,cpu")
+print(json.dumps([result.json["encoded"], result.err, "torch" in sys.modules]))"""
+    words = ["build", data, "--model", bert, "--json"]
+    encoded, said, has_torch = json.loads(python(code, *words))
+    assert re.search(PROGRESS, said) and not has_torch and len(shard_files("shards")) == 2
+    assert encoded + cli(*words, "--part", "1/2").json["encoded"] == 300
+    assert embedcache.verify("shards")["rows"] == 300
+    assert_equals_one_process(bert, TEXTS)
 
 
 @pytest.mark.ray
@@ -86,22 +86,32 @@ print(cli("build", "-", "--model", sys.argv[1], "--ray", "local", stdin=b"ban").
     assert Cache("shards").contains(["ban"]).all()
 
 
-@pytest.mark.parametrize("device", ["cpu", "cpu,cpu"])
-def test_a_build_with_no_terminal_logs_its_progress(bert, data, device, monkeypatch):
+def test_a_build_with_no_terminal_logs_its_progress(bert, data, monkeypatch):
     monkeypatch.setattr("embedcache.encoders.progress.LINE_SECONDS", 0)
-    said = cli("build", data, "--model", bert, "--device", device).err
-    assert re.search(r"\d+ texts encoded, [\d.,]+ a second; about \d+ to go, in \d\d:\d\d", said)
-    assert "\r" not in said
+    said = cli("build", data, "--model", bert, "--device", "cpu").err
+    assert re.search(PROGRESS, said) and "\r" not in said
 
 
 def test_the_time_left_counts_the_texts_that_are_not_yet_read(data, monkeypatch, capsys):
     monkeypatch.setattr("embedcache.encoders.progress.LINE_SECONDS", 0)
-    monkeypatch.setattr("embedcache.builds.stream._QUICK_SECONDS", 0)
+    monkeypatch.setattr("embedcache.builds.remaining._QUICK_SECONDS", 0)
     monkeypatch.setattr("embedcache.lookup.CHUNK_TEXTS", 50)
     counted = CountedTexts(Reader(), [data])
     assert wait_for(lambda: operator.length_hint(counted)) == 350
+    embedcache.build(TEXTS[:100], "shards", hasher())  # As a build that was stopped.
     embedcache.build(counted, "shards", hasher(), progress=True)
-    assert re.match("50 texts encoded, .* about 300 to go", capsys.readouterr().err)
+    # The last 50 are repeats, which cannot be known yet.
+    assert re.match("50 texts encoded, .* about 200 to go", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("container", [list, np.array])
+def test_the_count_to_go_is_exact_for_a_list(container, monkeypatch, capsys):
+    monkeypatch.setattr("embedcache.encoders.progress.LINE_SECONDS", 0)
+    monkeypatch.setattr("embedcache.lookup.CHUNK_TEXTS", 50)
+    embedcache.build(TEXTS[:40] + TEXTS[-30:], "shards", hasher())
+    embedcache.build(container(TEXTS * 2), "shards", hasher(), progress=True)
+    lines = re.findall(r"(\d+) texts encoded, .* about (\d+) to go", capsys.readouterr().err)
+    assert lines[0] == ("10", "220") and {int(done) + int(left) for done, left in lines} == {230}
 
 
 def test_a_long_build_says_once_what_would_be_faster(bert, data, monkeypatch):

@@ -15,6 +15,7 @@ from typing import Any
 
 from embedcache.builds import cluster
 from embedcache.builds import workers as processes
+from embedcache.builds.remaining import Workload
 from embedcache.builds.stream import Builder, BuildReport, PlacedChunk, sampled
 from embedcache.encoders.custom import CustomEncoder
 from embedcache.encoders.model import Model, ModelName
@@ -173,13 +174,17 @@ class _Job:
 
     def run(self, entries: Iterator[Entry], source: object, progress: bool) -> BuildReport:
         """`source` is what the entries are read from, which may tell their number."""
-        builder = Builder(self.root, self.spaces, self.writing, self.part)
-        chunks = builder.chunks(entries)
+        new_builder = partial(Builder, self.root, self.spaces, self.writing, self.part)
+        builder = new_builder()
+        workload = Workload(source, builder.report, self.part[1] if self.part else 1)
+        chunks = workload.watch(builder.chunks(entries))
         if self.dry_run:
             sum(1 for _ in chunks)
         elif (first := next(chunks, None)) is not None:
             devices = self._worker_devices()
-            with progress_of(partial(builder.expected, source), progress) as advance:
+            if progress:
+                workload.count(new_builder)
+            with progress_of(workload.total, progress) as advance:
                 if devices:
                     self._encode_in_workers(builder, chain([first], chunks), devices, advance)
                 else:
