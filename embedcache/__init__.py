@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from embedcache.spec import DEFAULT_MODEL
     from embedcache.store.catalog import Space
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DEFAULT_MODEL",
     "Cache",
