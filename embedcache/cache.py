@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from embedcache import lookup
-from embedcache.encoders.keywords import as_list, as_requested, check_keywords
+from embedcache.encoders.base import Encoded
+from embedcache.encoders.devices import pick_device
+from embedcache.encoders.keywords import (
+    as_list,
+    as_requested,
+    check_keywords,
+    check_others,
+    prompt_name_for,
+    the_texts,
+)
 from embedcache.encoders.loading import locate_exactly
 from embedcache.encoders.model import Model, ModelName
 from embedcache.encoders.remote import with_upstream
@@ -83,9 +93,10 @@ class Cache:
         self._model: Model | None = None
         self._stores: dict[Options, list[SpaceStore]] = {}
         self._resolving = threading.RLock()
+        self._on_device: dict[str, Cache] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        live = ("_model", "_stores", "_resolving")
+        live = ("_model", "_stores", "_resolving", "_on_device")
         return {name: value for name, value in vars(self).items() if name not in live}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -123,7 +134,7 @@ class Cache:
 
     def encode(
         self,
-        texts: Text | Iterable[Text],
+        texts: Text | Iterable[Text] | None = None,
         prompt_name: str | None = None,
         prompt: str | None = None,
         batch_size: int | None = None,
@@ -136,31 +147,70 @@ class Cache:
         output_value: str | None = "sentence_embedding",
         precision: str | None = "float32",
         keep: bool = True,
+        inputs: Text | Iterable[Text] | None = None,
+        sentences: Text | Iterable[Text] | None = None,
+        device: Any = None,
+        task: str | None = None,
+        pool: None = None,
+        chunk_size: int | None = None,
+        **unknown: Any,
     ) -> Any:
         """Return float32 (len(texts), dim) in input order, or (dim,) for one text.
 
         Only the misses are encoded, each once, and they are on disk when this returns. The
         keywords are `SentenceTransformer.encode`'s: one that changes the vectors selects its own
         space, and a cut or normalised vector is derived from a cached one where it can be.
-        `batch_size` has no effect, since batches are filled to a token budget.
+        `batch_size` and `chunk_size` have no effect, since batches are filled to a token budget.
+        `device` encodes the misses and holds the tensors, which are otherwise on the CPU.
         With `keep=False`, new vectors are not stored.
         """
+        texts = the_texts(texts, inputs, sentences)
         check_keywords(output_value, precision or "float32")
+        check_others(pool, unknown)
+        cache = self if device is None else self._moved_to(device)
         options = self._options
         if prompt is not None or prompt_name is not None:
             options = replace(options, prompt=prompt, prompt_name=prompt_name)
+        if task is not None:
+            name = prompt_name_for(task, cache.space.origin, options)
+            if name != options.prompt_name:
+                options = replace(options, prompt=None, prompt_name=name)
         if normalize_embeddings:
             options = replace(options, normalize=True)
         if truncate_dim is not None:
             options = replace(options, dim=truncate_dim)
         items = as_list(texts)
-        store = self._store(options, items, load=True)
-        [vectors] = lookup.vectors([store], items, self._model, keep, bool(show_progress_bar))
-        return as_requested(vectors, texts, convert_to_numpy, convert_to_tensor)
+        store = cache._store(options, items, load=True)
+        [vectors] = lookup.vectors([store], items, cache._model, keep, bool(show_progress_bar))
+        return as_requested(vectors, texts, convert_to_numpy, convert_to_tensor, device)
+
+    def _moved_to(self, device: Any) -> Cache:
+        """This cache, or a copy of it whose model is on another device."""
+        if isinstance(device, list | tuple):
+            raise UsageError("encode takes one device; for several, use embedcache.build.")
+        with self._resolving:
+            if (name := str(device)) not in self._on_device:
+                moved = self
+                if pick_device(name) != pick_device(self._device):
+                    moved = copy.copy(self)
+                    moved._device = name
+                self._on_device[name] = moved
+            return self._on_device[name]
+
+    @property
+    def device(self) -> Any:
+        """The `torch.device` on which misses are encoded."""
+        import torch
+
+        return torch.device(pick_device(self._device))
+
+    def eval(self) -> Self:
+        """Return the cache, as a torch module would. Its model is never in training mode."""
+        return self
 
     def encode_query(
         self,
-        texts: Text | Iterable[Text],
+        texts: Text | Iterable[Text] | None = None,
         prompt_name: str | None = None,
         prompt: str | None = None,
         **keywords: Any,
@@ -170,7 +220,7 @@ class Cache:
 
     def encode_document(
         self,
-        texts: Text | Iterable[Text],
+        texts: Text | Iterable[Text] | None = None,
         prompt_name: str | None = None,
         prompt: str | None = None,
         **keywords: Any,
@@ -283,10 +333,41 @@ class CacheGroup:
         self, texts: Iterable[Text], encode: bool = True, keep: bool = True, progress: bool = False
     ) -> list[np.ndarray]:
         """Return float32 (len(texts), dim) for each space. Without `encode`, a miss is an error."""
-        found: dict[Spec, np.ndarray] = {}
+        return self._vectors(as_list(texts), encode, keep, progress, lambda *_: None)
+
+    def read(
+        self, texts: Iterable[Text], encode: bool = True, keep: bool = True, progress: bool = False
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return `vectors`, and bool (len(texts),): which texts any of the spaces truncates."""
         items = as_list(texts)
+        newly_cut = set[tuple[Spec, bytes]]()  # Without `keep`, no shard will know of these.
+
+        def note(chunk: lookup.Chunk, part: Encoded) -> None:
+            keys = chunk.keys[part.spec.spans][part.indexes[part.truncated]]
+            newly_cut.update((part.spec, bytes(key)) for key in keys)
+
+        vectors = self._vectors(items, encode, keep, progress, note)
+        truncated = np.zeros(len(items), bool)
+        for store in (store for _, stores in self._groups.values() for store in stores):
+            keys = keys_of(items, store.spec.spans)
+            found = store.read(keys, vectors=False)
+            truncated |= found.hit & (found.records["truncated"] != 0)
+            for at in np.flatnonzero(~found.hit):
+                truncated[at] |= (store.spec, bytes(keys[at])) in newly_cut
+        return vectors, truncated
+
+    def _vectors(
+        self,
+        texts: list[Text],
+        encode: bool,
+        keep: bool,
+        progress: bool,
+        on_encoded: Callable[[lookup.Chunk, Encoded], None],
+    ) -> list[np.ndarray]:
+        found: dict[Spec, np.ndarray] = {}
         for model, stores in self._groups.values():
-            tables = lookup.vectors(stores, items, model if encode else None, keep, progress)
+            source = model if encode else None
+            tables = lookup.vectors(stores, texts, source, keep, progress, on_encoded)
             found.update(zip((store.spec for store in stores), tables, strict=True))
         return [found[space.spec] for space in self.spaces]
 

@@ -260,6 +260,7 @@ def vectors(
     model: Model | None,
     keep: bool = True,
     progress: bool = False,
+    on_encoded: Callable[[Chunk, Encoded], None] = lambda *_: None,
 ) -> list[np.ndarray]:
     """Return each store's vectors. The stores share `model`; without one, a miss is an error."""
     keys = {spans: keys_of(texts, spans) for spans in {store.spec.spans for store in stores}}
@@ -280,6 +281,7 @@ def vectors(
         with model.turn, bar as advance, closing(fill(chunks, model, keep)) as parts:
             for chunk, part in parts:
                 advance(len(part.indexes))
+                on_encoded(chunk, part)
                 if not keep:
                     names = map(bytes, chunk.keys[part.spec.spans][part.indexes])
                     made[part.spec].update(zip(names, part.vectors, strict=True))

@@ -23,6 +23,7 @@ from embedcache import (
     Span,
     UsageError,
 )
+from embedcache.encoders.devices import pick_device
 from embedcache.keys import keys_of
 
 
@@ -270,15 +271,57 @@ def test_encode_is_called_as_sentence_transformers_is(bert, by_space):
         {"truncate_dim": 8, "normalize_embeddings": True},
         {"prompt_name": "query"},
         {"prompt": "tut "},
+        {"task": "query", "device": "cpu", "chunk_size": 5},
     ):
         for inputs in (texts, tuple(texts), np.array(texts), texts[0]):
             ours, theirs = cache.encode(inputs, **keywords), true.encode(inputs, **keywords)
             assert ours.shape == theirs.shape and np.allclose(ours, theirs, atol=1e-5), keywords
     assert isinstance(cache.encode(texts, convert_to_tensor=True), torch.Tensor)
     assert np.array_equal(pickle.loads(pickle.dumps(cache)).get(texts), cache.get(texts))
-    for unsupported in ({"precision": "int8"}, {"output_value": "token_embeddings"}, {"pool": {}}):
-        with pytest.raises((UsageError, TypeError)):
+    for name in ("inputs", "sentences"):
+        assert np.array_equal(cache.encode(**{name: texts}), cache.get(texts))
+        assert np.allclose(cache.encode_query(**{name: texts}), true.encode_query(texts), atol=1e-5)
+    assert cache.eval() is cache and cache.device == torch.device(pick_device())
+    tensor = cache.encode(texts, device=cache.device, convert_to_tensor=True)
+    assert tensor.device.type == cache.device.type
+    for unsupported in (
+        {"precision": "int8"},
+        {"output_value": "token_embeddings"},
+        {"pool": {}},
+        {"inputs": texts},
+        {"device": ["cpu", "cpu"]},
+        {"device": "nowhere"},
+        {"normalise": True},
+    ):
+        with pytest.raises(UsageError):
             cache.encode(texts, **unsupported)
+
+
+def test_a_task_takes_its_route_without_its_prompt(bert):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    ways = [[modules.Transformer(bert), modules.Pooling(32, pool)] for pool in ("cls", "mean")]
+    true = SentenceTransformer(modules=[modules.Router.for_query_document(*ways)], device="cpu")
+    true.save("plain", create_model_card=False)
+    true.prompts["query"] = "ban: "
+    true.save("prompted", create_model_card=False)
+    for task in ("query", "document"):
+        ours = Cache("shards", "plain").encode("kol", task=task)
+        assert np.allclose(ours, true.encode("kol", task=task), atol=1e-5)
+    with pytest.raises(UsageError, match="encode_query"):
+        Cache("shards", "prompted").encode("kol", task="query")
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_a_group_tells_which_texts_are_truncated(bert, keep):
+    narrow, wide = Cache("shards", bert, max_tokens=8), Cache("shards", bert)
+    narrow.encode(["ban " * 10, "kol"]), wide.encode(["ban " * 10, "kol"])
+    texts = ["ban " * 10, "kol", "mis " * 40, "tut", "mis " * 40]
+    for spaces, first in (([wide.space, narrow.space], True), ([wide.space], False)):
+        vectors, truncated = embedcache.CacheGroup("shards", spaces).read(texts, keep=keep)
+        assert truncated.tolist() == [first, False, True, False, True]
+        assert np.allclose(vectors[0], wide.encode(texts, keep=False), atol=1e-5)
 
 
 def test_one_bad_vector_costs_only_itself():
@@ -311,7 +354,7 @@ def test_the_public_classes_promise_only_these_names():
     )
     with embedcache.Client() as client:
         for thing, names in (
-            (cache, f"contains encode get shards space {as_a_model}"),
+            (cache, f"contains device encode eval get shards space {as_a_model}"),
             (client, "close encode get"),
             (index, "duplicates search search_vectors update"),
             (index.search("a")[0][0], "ids key score text"),

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas
 import pytest
 import toy_models
 from helpers import hasher, numbered, related_pairs, true_vectors
@@ -33,6 +34,18 @@ def test_columns_of_texts_lie_side_by_side():
         transformer.fit_transform(table), true_vectors(numbered(0, 6)).reshape(3, 16)
     )
     assert len(transformer.get_feature_names_out()) == 16
+
+
+def test_the_transformer_refuses_other_columns_than_it_was_fitted_to():
+    frame = pandas.DataFrame({"a": numbered(0, 3), "b": numbered(3, 6)})
+    transformer = CacheTransformer("shards", hasher()).fit(frame)
+    assert list(transformer.feature_names_in_) == ["a", "b"] and transformer.n_features_in_ == 2
+    assert transformer.transform(frame).shape == (3, 16)
+    for other in (frame[["b", "a"]], frame[["a"]], frame.rename(columns={"b": "c"})):
+        with pytest.raises(ValueError, match="feature names should match"):
+            transformer.transform(other)
+    with pytest.raises(ValueError, match="expecting 1 features"):
+        transformer.fit(frame["a"]).transform(frame.to_numpy())
 
 
 def test_langchain_uses_the_models_query_and_passage_prompts(prompted):

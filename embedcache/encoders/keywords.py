@@ -9,6 +9,7 @@ import numpy as np
 
 from embedcache.errors import UsageError
 from embedcache.keys import Span, Text, as_texts
+from embedcache.spec import Options, Origin
 
 
 def as_list(texts: Text | Iterable[Text]) -> list[Text]:
@@ -25,8 +26,46 @@ def check_keywords(output_value: str | None, precision: str) -> None:
         )
 
 
+def the_texts(*aliases: Any) -> Any:
+    """sentence-transformers calls the first argument `inputs`, and has called it `sentences`."""
+    given = [each for each in aliases if each is not None]
+    if len(given) != 1:
+        raise UsageError("give the texts once: as the first argument, `inputs` or `sentences`.")
+    return given[0]
+
+
+def check_others(pool: object, unknown: Iterable[str]) -> None:
+    if pool is not None:
+        raise UsageError("a cache takes no pool; use embedcache.build(device='cuda:0,cuda:1').")
+    if names := ", ".join(unknown):
+        raise UsageError(f"encode takes no keyword {names}; drop it.")
+
+
+def prompt_name_for(task: str, origin: Origin, options: Options) -> str | None:
+    """A task picks a route or a token limit but no prompt, whereas a prompt's name picks all."""
+    special = {*(origin.routes or ()), *(getattr(origin, "limits", None) or ())}
+    # A record without token ids does not list routes either, and a Router has no layers.
+    unsure = origin.kind == "transformer" and not (origin.layers or origin.token_ids)
+    is_plain = task not in special and (not special or task in ("query", "document"))
+    if options.prompt_name == task or (is_plain and not unsure):
+        return options.prompt_name
+    asked = origin.default_prompt if options.prompt is None else options.prompt
+    if options.prompt_name is not None:
+        asked = origin.prompts.get(options.prompt_name, "")
+    if origin.prompts.get(task) != asked:
+        raise UsageError(
+            f"{origin.name} is cached for task={task!r} only with its own prompt of that name; "
+            "call encode_query or encode_document."
+        )
+    return task
+
+
 def as_requested(
-    vectors: np.ndarray, texts: object, to_numpy: bool = True, to_tensor: bool = False
+    vectors: np.ndarray,
+    texts: object,
+    to_numpy: bool = True,
+    to_tensor: bool = False,
+    device: Any = None,
 ) -> Any:
     """One text gives one vector, and tensors are given to those who ask."""
     single = isinstance(texts, str | Span)
@@ -34,5 +73,5 @@ def as_requested(
         return vectors[0] if single else vectors
     import torch
 
-    tensor = torch.from_numpy(vectors)
+    tensor = torch.from_numpy(vectors).to(device or "cpu")
     return tensor[0] if single else tensor if to_tensor else list(tensor)

@@ -1,1 +1,1 @@
-"""Plugs for other libraries. Each imports its library only when it is itself imported."""
+"""Integrations with other libraries. Each imports its library only when it is itself imported."""
