@@ -46,10 +46,9 @@ def test_a_generated_page_is_current(script, page):
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / target).exists(), target
-        assert (
-            not anchor
-            or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
-        )
+        if anchor:  # A heading's anchor leaves out its punctuation.
+            headings = re.findall(r"(?m)^#+ (.+)", (page.parent / target).read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def run_line(line, **keywords):
