@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Two workers with one thread each. A file's tests stay together, since they share fixtures.
+PYTEST := -m pytest --numprocesses 2 --dist loadfile
+test quick lowest: export OMP_NUM_THREADS = 1
 
 .PHONY: install demo test quick lint wheel lowest docs
 
@@ -18,10 +21,10 @@ demo: install
 	$(BIN)/embedcache evaluate demo/predictions.csv examples/test.csv
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python $(PYTEST)
 
 quick: install
-	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -m "not hub and not ray"
+	HF_HUB_OFFLINE=1 $(BIN)/python $(PYTEST) -m "not hub and not ray"
 
 lint: install
 	$(BIN)/ruff check .
@@ -35,7 +38,7 @@ wheel: install
 lowest:
 	$(PYTHON) -m venv build/lowest
 	build/lowest/bin/pip install --quiet --constraint .ci/lowest.txt --editable ".[all,dev]"
-	build/lowest/bin/python -m pytest -m "not hub and not ray"
+	build/lowest/bin/python $(PYTEST) -m "not hub and not ray"
 
 docs: install
 	$(BIN)/python docs/reference.py > docs/commands.md

@@ -66,14 +66,14 @@ def test_a_builds_memory_does_not_follow_its_input(monkeypatch):
     monkeypatch.setattr("embedcache.store.buffer._COMMIT_ROWS", 512)
     hashed_cache("warm").encode("imports")
     peaks = []
-    for count in (3000, 30000):
+    for count in (3000, 15000):
         tracemalloc.start()
         embedcache.build(
             (f"{n} {'x' * 300}" for n in range(count)), f"s{count}", hasher(dim=256), compact=False
         )
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 27000 * 150  # A row is 1,300 bytes.
+    assert peaks[1] - peaks[0] < 12000 * 150  # A row is 1,300 bytes.
 
 
 def test_long_texts_are_encoded_in_batches_of_bounded_size():

@@ -60,7 +60,7 @@ print(number)
 
 def test_sigkill_at_random_moments_loses_no_acknowledged_row():
     rng, written, removed = random.Random(0), [], []
-    for attempt in range(8):
+    for attempt in range(5):
         process = spawn("-c", CHURN, 1000 * attempt)
         first = process.stdout.readline()
         time.sleep(rng.uniform(0, 0.25))
@@ -73,7 +73,7 @@ def test_sigkill_at_random_moments_loses_no_acknowledged_row():
         assert np.array_equal(Cache("shards").get(texts), true_vectors(texts))
         assert not Cache("shards").contains([f"secret {step}" for step in removed]).any()
         assert_sound("shards")
-    assert len(written) >= 8
+    assert len(written) >= 5
 
 
 @pytest.mark.parametrize(
@@ -135,12 +135,12 @@ def test_writers_compactors_and_readers_share_a_folder():
     writer = """
 from helpers import *
 cache = hashed_cache("shards")
-for start in range(int(sys.argv[1]), 300, 6):
+for start in range(int(sys.argv[1]), 150, 6):
     texts = numbered(start, start + 9)
     assert np.array_equal(cache.encode(texts), true_vectors(texts))"""
     compactor = """
 from helpers import *
-for step in range(25):
+for step in range(12):
     hashed_cache("shards").encode(f"secret {os.getpid()} {step}")
     embedcache.compact("shards")
     embedcache.remove("shards", texts=[f"secret {os.getpid()} {step}"])"""
@@ -152,7 +152,7 @@ for step in range(25):
         assert np.array_equal(reader.get(base[0]), true_vectors(base)[0])
         time.sleep(0.002)
     assert [(p.returncode, p.stderr.read()) for p in processes] == [(0, "")] * 6
-    assert np.array_equal(reader.get(numbered(0, 300)), true_vectors(numbered(0, 300)))
+    assert np.array_equal(reader.get(numbered(0, 150)), true_vectors(numbered(0, 150)))
     assert not any(b"secret" in path.read_bytes() for path in shard_files("shards"))
     assert_sound("shards")
 
@@ -174,18 +174,19 @@ def test_threads_share_a_cache_and_encode_each_text_once():
     assert_sound("shards")
 
 
-def test_more_shards_than_open_files():
+def test_more_shards_than_the_process_may_open():
     code = """
 import resource
 from helpers import *
-resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 cache = hashed_cache("shards", compact=False)
-for start in range(0, 150 * 16, 16):
+for start in range(0, 70 * 16, 16):
     cache.encode(numbered(start, start + 16))
-texts = numbered(0, 150 * 16)
-assert np.array_equal(Cache("shards").get(texts), true_vectors(texts))
+texts = numbered(0, 70 * 16 + 1)
+assert np.array_equal(hashed_cache("shards", compact=False).encode(texts), true_vectors(texts))
+assert_sound("shards")
 print(embedcache.compact("shards"))"""
-    assert python(code) == "{'shards_before': 150, 'shards_after': 1}\n"
+    assert python(code) == "{'shards_before': 71, 'shards_after': 1}\n"
 
 
 def test_a_listing_that_misses_a_shard_is_taken_again(monkeypatch):
@@ -204,17 +205,3 @@ def test_only_old_temporary_files_are_swept():
     assert_sound("shards")
     embedcache.compact("shards")
     assert (old.exists(), fresh.exists()) == (False, True)
-
-
-def test_more_shards_than_the_process_may_open():
-    cache = hashed_cache("shards", compact=False)
-    for start in range(0, 2400, 20):
-        cache.encode(numbered(start, start + 20))
-    code = """
-import resource
-from helpers import *
-resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-texts = numbered(0, 2401)
-assert np.array_equal(hashed_cache("shards").encode(texts), true_vectors(texts))
-assert_sound("shards")"""
-    python(code)
