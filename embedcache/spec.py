@@ -21,7 +21,7 @@ RULES = 1
 INT8_RECIPE = "int8-2"
 INT8_RECIPES = (INT8_RECIPE, "int8-1")  # The first is at least as exact, so it adds to them all.
 # Left out of the JSON while unset, so that a spec that does not use them keeps its id.
-_OPTIONAL_FIELDS = ("route", "routes", "token_ids")
+_OPTIONAL_FIELDS = ("route", "routes", "token_ids", "limits", "template")
 
 
 def as_json(record: Any) -> dict[str, Any]:
@@ -50,6 +50,7 @@ class Spec:
     store_dtype: str
     rules: int = RULES
     route: str | None = None  # query or document, in a model that has other modules for it
+    template: bool = False  # Whether `long` leaves room for the model's chat template.
 
     def canonical(self) -> str:
         return json.dumps(as_json(self), sort_keys=True, separators=(",", ":"))
@@ -84,6 +85,20 @@ class Origin:
     # The width of each prompt name that takes another way through the model than the default.
     routes: dict[str, int] | None = field(default=None, hash=False)
     token_ids: str | None = None  # The hash of the probe texts' token ids.
+    # The token limit of each prompt name that has its own: `query_length`, `document_length`.
+    limits: dict[str, int] | None = field(default=None, hash=False)
+    template: bool = False  # Whether the model wraps each text in a chat template.
+
+    @property
+    def detail(self) -> tuple[object, ...]:
+        """Orders the records of one model. A later release finds out more about it."""
+        routes = len(self.routes or ())
+        return self.token_ids or "", bool(self.limits), self.template, routes, self.positions or 0
+
+    def updated(self, loaded: Origin) -> Origin:
+        """This record, with all that loading the model has just told."""
+        names = ("token_ids", "routes", "limits", "template", "positions")
+        return replace(self, **{name: getattr(loaded, name) for name in names})
 
     def check_same(self, other: Origin) -> None:
         """Refuse to mix vectors of one model's files that were tokenised in two ways."""
@@ -165,13 +180,14 @@ def make_spec(origin: Origin, options: Options) -> Spec:
         pool=pool,
         layer=_layer(origin, options.layer),
         prompt=_prompt(origin, options),
-        max_tokens=_max_tokens(origin, options.max_tokens),
+        max_tokens=_max_tokens(origin, options),
         long="truncate" if pool == "span" and long == "chunk" else long,
         normalize=normalize,
         dim=dim,
         precision=INT8_RECIPE if precision == "int8" else precision,
         store_dtype=options.store_dtype or "fp32",
         route=route,
+        template=origin.template and pool == "model" and long != "truncate",
     )
 
 
@@ -193,9 +209,9 @@ def _layer(origin: Origin, layer: int | None) -> int | None:
     return int(layer) % (origin.layers + 1)
 
 
-def _max_tokens(origin: Origin, limit: int | None) -> int | None:
-    if limit is None:
-        return origin.max_tokens
+def _max_tokens(origin: Origin, options: Options) -> int | None:
+    if (limit := options.max_tokens) is None:
+        return (origin.limits or {}).get(options.prompt_name or "", origin.max_tokens)
     if limit < 4 or (origin.positions is not None and limit > origin.positions):
         raise UsageError(
             f"the token limit is {limit}, but {origin.name} takes 4 to "
@@ -258,12 +274,15 @@ def can_derive(spec: Spec, source: Spec, origin: Origin) -> bool:
 
 
 def prompt_roles(spec: Spec, origin: Origin) -> list[str]:
-    """Which of `query` and `document` have a prompt or a route that the spec leaves open."""
+    """Which of `query` and `document` have a prompt, route or limit that the spec leaves open."""
     roles = ["query", "document"] if spec.prompt == origin.default_prompt else ["query"]
-    return [role for role in roles if origin.prompts.get(role) or role in (origin.routes or ())]
+    special = {*(origin.routes or ()), *(origin.limits or ())}
+    return [role for role in roles if origin.prompts.get(role) or role in special]
 
 
 def with_prompt_name(spec: Spec, origin: Origin, name: str) -> Spec:
     """The spec that differs from `spec` only by one of the model's named prompts."""
     options = replace(options_of(spec, origin), prompt=None, prompt_name=name)
+    if spec.max_tokens == (origin.limits or {}).get("document"):  # The model's choice, too.
+        options = replace(options, max_tokens=None)
     return replace(make_spec(origin, options), precision=spec.precision, rules=spec.rules)

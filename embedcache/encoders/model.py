@@ -138,7 +138,7 @@ class Model:
             ]
             # An API may serve a model under its hub name, and then the name alone means our own.
             origins = [origin for origin in origins if origin.kind != "upstream"] or origins
-        origins.sort(key=lambda origin: origin.token_ids or "")  # The fullest record wins.
+        origins.sort(key=lambda origin: origin.detail)  # The fullest record wins.
         return list({origin.fingerprint: origin for origin in origins}.values())
 
     def pin(self, origin: Origin) -> None:

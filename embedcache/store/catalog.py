@@ -86,7 +86,7 @@ def catalog(root: Path) -> list[Space]:
         for header in (shard.header for shard in shards):
             spaces.update({Space(header.spec, origin): None for origin in header.origins})
     # Of two records of one name, the one that knows the model's token ids is the fuller.
-    ordered = sorted(spaces, key=lambda s: (s.id, s.origin.name, s.origin.token_ids or ""))
+    ordered = sorted(spaces, key=lambda s: (s.id, s.origin.name, s.origin.detail))
     return list(
         {(s.id, s.origin.name, s.origin.source, s.origin.commit): s for s in ordered}.values()
     )

@@ -253,7 +253,7 @@ class SpaceStore:
         for shard in self.listing.recent():
             for recorded in shard.header.origins:
                 recorded.check_same(origin)
-        self.origin = replace(self.origin, token_ids=origin.token_ids, routes=origin.routes)
+        self.origin = self.origin.updated(origin)
 
     def accept_probe(self, probe: np.ndarray) -> None:
         """Check an API's probe against all the model's spaces. The next write records it."""

@@ -76,6 +76,20 @@ def test_remote_code_is_refused_unless_transformers_has_ported_it(bert):
     assert np.allclose(Cache("shards", "model").encode(TEXTS), Cache("b", bert).encode(TEXTS))
 
 
+def test_a_model_whose_code_is_not_installed_is_told_so(prompted):
+    shutil.copytree(prompted, "model")
+    edit("model/config.json", model_type="new")
+    assert_refused("model", "has no model type 'new', which .* needs; upgrade it")
+    edit("model/config.json", auto_map={"AutoConfig": "a/b--c.New", "AutoModel": "a/b--m.New"})
+    assert_refused(
+        "model", "needs its own remote code .* no model type 'new'. Remote code is never"
+    )
+    shutil.copytree(prompted, "custom")
+    first, *rest = json.loads(Path("custom/modules.json").read_text())
+    Path("custom/modules.json").write_text(json.dumps([first | {"type": "own.Module"}, *rest]))
+    assert_refused("custom", "needs its own remote code for its module own.Module")
+
+
 @pytest.mark.parametrize("pooling", ["mean", "max"], ids=["packed", "reference"])
 def test_padding_on_the_left_changes_no_vector(bert, pooling, caplog):
     model = toy_models.save_stack("model", bert, pooling)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from embedcache.encoders.fingerprint import read_json
+from embedcache.encoders.fingerprint import files_of, read_json
 from embedcache.errors import ModelError
 
 _KINDS = {"CrossEncoder": "a cross-encoder", "SparseEncoder": "a sparse encoder"}
@@ -30,6 +30,22 @@ def check_kind(folder: Path, name: str) -> None:
         )
 
 
+def check_known(folder: Path, name: str) -> None:
+    """After a load has failed: say so if the installed libraries lack the model's code."""
+    from transformers import CONFIG_MAPPING, __version__
+
+    for module in read_json(folder / "modules.json", list):
+        if not module.get("type", "").startswith("sentence_transformers."):
+            raise _needs_remote_code(name, f"for its module {module.get('type')}")
+    for path in files_of(folder).values():
+        config = read_json(path, dict) if path.name == "config.json" else {}
+        if (kind := config.get("model_type")) and kind not in CONFIG_MAPPING:
+            lack = f"transformers {__version__} has no model type {kind!r}"
+            if config.get("auto_map"):
+                raise _needs_remote_code(name, f"(auto_map), since {lack}")
+            raise ModelError(f"{lack}, which {name} needs; upgrade it, or use another model.")
+
+
 def check_loaded(model: Any, name: str) -> None:
     """Each transformer in the model must be the authors' architecture, with all their weights."""
     for module in model.modules():
@@ -43,11 +59,15 @@ def _check_code(config: Any, name: str) -> None:
     remote = getattr(config, "auto_map", None) or {}
     ported = remote.get("AutoConfig", "").rpartition(".")[2] == type(config).__name__
     if {"AutoConfig", "AutoModel"} & {*remote} and not ported:
-        raise ModelError(
-            f"{name} needs its own remote code (auto_map), and would load as a plain "
-            f"{config.model_type} model without it. Remote code is never run; use another model, "
-            "or load it yourself and wrap it in a CustomEncoder."
-        )
+        plain = f"would load as a plain {config.model_type} model without it"
+        raise _needs_remote_code(name, f"(auto_map), and {plain}")
+
+
+def _needs_remote_code(name: str, why: str) -> ModelError:
+    return ModelError(
+        f"{name} needs its own remote code {why}. Remote code is never run; use another model, "
+        "or load it yourself and wrap it in a CustomEncoder."
+    )
 
 
 def _check_weights(module: Any, name: str) -> None:

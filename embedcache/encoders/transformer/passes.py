@@ -105,11 +105,12 @@ class Planner:
         order = np.flatnonzero(is_used)[np.argsort(-batch.lengths[is_used], kind="stable")]
         places = np.empty(len(batch), np.int64)
         places[order] = np.arange(len(order))
-        tokens, demands = cutter.tokens.lengths[rows].astype(np.uint32), []
+        demands = []
         for spec, windows in cuts.items():
             pool = self.pooling if spec.pool == "model" else spec.pool
             ranges = _pooled(pool, batch.lengths[windows.numbers], windows.targets)
             picks = np.column_stack([places[windows.numbers], *ranges])
+            tokens = cutter.counts(spec)[rows].astype(np.uint32)
             demands.append(_Demand(spec, self.view_of(spec), windows, picks, tokens))
         return Pass(batch.take(order), demands)
 

@@ -41,7 +41,7 @@ def load(name: str, located: Located, fingerprint: str) -> PackedPath | Referenc
 
 def _prove(name: str, located: Located, fingerprint: str) -> PackedPath | ReferencePath:
     stack = Stack(load_model(located))
-    tokeniser = Tokeniser(stack.tokenizer)
+    tokeniser = Tokeniser(stack.tokenizer, stack.template)
     origin = stack.origin(name, located, fingerprint)
     origin = replace(origin, token_ids=tokeniser.digest(probes.ALL))
     reference, true = _prove_reference(ReferencePath(origin, tokeniser, stack.model, stack.pooling))

@@ -33,7 +33,7 @@ from embedcache.encoders.transformer.windows import Tokeniser
 from embedcache.files import Output, user_cache
 from embedcache.spec import RULES, Origin, as_json
 
-_FORMAT = 1
+_FORMAT = 2
 _LIBRARIES = ("sentence-transformers", "transformers", "tokenizers", "torch")
 _OLD_NAMES = {"gamma": "weight", "beta": "bias"}
 

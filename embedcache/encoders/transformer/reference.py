@@ -19,7 +19,9 @@ from embedcache.encoders.transformer.numerics import default_numerics
 from embedcache.encoders.transformer.packed import Dense, Head
 from embedcache.encoders.transformer.weights import Affine
 from embedcache.errors import ModelError, first_line
-from embedcache.spec import Origin
+from embedcache.spec import Origin, Spec
+
+_TASKS = ("query", "document")
 
 
 @contextmanager
@@ -54,6 +56,7 @@ def load_model(located: Located) -> Any:
                 model_kwargs={"dtype": torch.float32},
             )
     except Exception as error:  # A damaged model fails in any of several libraries.
+        checks.check_known(folder, located.source)
         raise ModelError(
             f"cannot load the model in {folder} ({first_line(error)}); give --model a "
             "sentence-transformers model, a Hugging Face encoder, or word vectors."
@@ -72,6 +75,11 @@ def position_limit(transformer: Any) -> int | None:
     return limit if pad_id is None else limit - pad_id - 1
 
 
+def _is_rotary(config: Any) -> bool:
+    kind = getattr(config, "position_embedding_type", None)
+    return kind == "rotary" or bool(getattr(config, "rope_parameters", None))
+
+
 def has_family(transformer: Any) -> bool:
     """Whether the packed path knows this architecture, as it is configured."""
     kind = type(transformer)
@@ -81,6 +89,25 @@ def has_family(transformer: Any) -> bool:
         and not getattr(transformer, "_hf_peft_config_loaded", False)
         and FAMILIES[kind.__name__].matches(transformer.config.to_dict())
     )
+
+
+class ChatTemplate:
+    """Counts the tokens of texts as the model sees them, inside its chat template."""
+
+    def __init__(self, module: Any) -> None:
+        # With a tokenizer of its own, since the model's is in use on another thread.
+        self._module = copy.copy(module)
+        self._module.processor = copy.deepcopy(module.processor)
+
+    def __call__(self, texts: list[str], spec: Spec) -> np.ndarray:
+        whole = {
+            "text": {"truncation": False, "max_length": None, "padding": False, "verbose": False},
+            "common": {"return_tensors": None},
+        }
+        features = self._module.preprocess(
+            texts, prompt=spec.prompt, task=spec.route, processing_kwargs=whole
+        )
+        return np.array(list(map(len, features["input_ids"])))
 
 
 class Stack:
@@ -102,6 +129,9 @@ class Stack:
         for router in self.routers:
             if router.default_route is None and "document" in router.sub_modules:
                 router.default_route = "document"  # As `Router.for_query_document` has it.
+        self.template = None
+        if self.transformer is not None and "message" in first.modality_config:
+            self.template = ChatTemplate(first)
         self.pooling = None
         if (
             self.transformer is not None
@@ -120,7 +150,8 @@ class Stack:
 
     @property
     def packable(self) -> bool:
-        return self.pooling is not None and has_family(self.transformer)
+        expands = getattr(self.model[0], "query_expansion", None)
+        return self.pooling is not None and has_family(self.transformer) and not expands
 
     def origin(self, name: str, located: Located, fingerprint: str) -> Origin:
         model, transformer = self.model, self.transformer
@@ -131,6 +162,9 @@ class Stack:
             positions = position_limit(transformer)
             # A tokenizer with no limit gives a huge number in its place.
             limit = min(model.max_seq_length or 1 << 30, positions or 1 << 30)
+            if positions and _is_rotary(transformer.config):  # No table of positions runs out.
+                positions = max(positions, min(model.max_seq_length or 0, 1 << 30))
+        limits = self._take_limits(positions)
         prompts = {key: text or "" for key, text in model.prompts.items()}
         # sentence-transformers adds an empty `document` prompt, which would hide these.
         stand_in = prompts.get("passage") or prompts.get("corpus") or ""
@@ -151,14 +185,28 @@ class Stack:
             prompts=prompts,
             default_prompt=prompts.get(model.default_prompt_name, ""),
             routes=self._routes(),
+            limits=limits,
+            template=self.template is not None,
         )
+
+    def _take_limits(self, positions: int | None) -> dict[str, int] | None:
+        """Move `query_length` and `document_length` out of the model, so that a spec decides.
+
+        A Router's routes apply them by themselves.
+        """
+        limits = {}
+        for task in _TASKS if self.transformer is not None and not self.routers else ():
+            if length := getattr(self.model[0], f"{task}_length", None):
+                limits[task] = min(length, positions or length)
+                setattr(self.model[0], f"{task}_length", None)
+        return limits or None
 
     def _routes(self) -> dict[str, int] | None:
         """The width of queries and of documents, if they do not take the default route."""
-        if not self.routers:
+        if not (self.routers or self.template or getattr(self.model[0], "query_expansion", None)):
             return None
         routes, plain = {}, self.model.encode(probes.AWKWARD, show_progress_bar=False)
-        for task in ("query", "document"):
+        for task in _TASKS:
             with suppress(ValueError):  # Its routes are for other tasks.
                 vectors = self.model.encode(probes.AWKWARD, task=task, show_progress_bar=False)
                 if not np.array_equal(vectors, plain):

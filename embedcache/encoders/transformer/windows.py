@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from bisect import bisect_left
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from operator import attrgetter
@@ -61,8 +61,14 @@ class Tokenised:
 
 
 class Tokeniser:
-    def __init__(self, tokenizer: Any) -> None:
-        """Takes a `tokenizers.Tokenizer` of its own, a slow Transformers one, or None for words."""
+    def __init__(
+        self, tokenizer: Any, template: Callable[[list[str], Spec], np.ndarray] | None = None
+    ) -> None:
+        """Takes a `tokenizers.Tokenizer` of its own, a slow Transformers one, or None for words.
+
+        `template` counts the tokens of texts inside the model's chat template, if it has one.
+        """
+        self.template = template
         self.has_offsets = hasattr(tokenizer, "encode_batch")
         if self.has_offsets:
             tokenizer.no_truncation()
@@ -99,6 +105,17 @@ class Cutter:
         self.tokens = tokeniser(strings, specs[0].prompt, offsets)
         self._tokeniser, self._strings = tokeniser, strings
         self._parts: dict[Hashable, tuple[int, Window]] = {}
+        self._counts: dict[str | None, np.ndarray] = {}  # Inside the chat template, by route.
+
+    def counts(self, spec: Spec) -> np.ndarray:
+        """Each string's tokens. Only the model's own pooling puts it in a chat template."""
+        template = self._tokeniser.template
+        # A space of chunks that left no room for the template must go on in the same way.
+        if not template or spec.pool != "model" or (spec.long == "chunk" and not spec.template):
+            return self.tokens.lengths
+        if spec.route not in self._counts:
+            self._counts[spec.route] = template(self._strings, spec)
+        return self._counts[spec.route]
 
     def cut(
         self, spec: Spec, texts: Sequence[Text], indexes: np.ndarray, rows: np.ndarray, alone: bool
@@ -107,7 +124,8 @@ class Cutter:
 
         With `alone`, a chunk gets the tokens that its string has alone, as a text of its own would.
         """
-        lengths = self.tokens.lengths[rows]
+        counts = self.counts(spec)
+        lengths = counts[rows]
         fits = lengths <= (spec.max_tokens or np.inf)
         if spec.long == "error" and not fits.all():
             raise TextError(
@@ -120,7 +138,8 @@ class Cutter:
         table[:, 0], table[:, 1], table[:, 4] = rows[plain], indexes[plain], 1
         others = []
         for index, row, is_whole in np.column_stack([indexes, rows, fits])[~plain].tolist():
-            for window in _cut_one(spec, texts[index], self.tokens, row):
+            reserved = int(counts[row] - self.tokens.lengths[row]) if spec.long == "chunk" else 0
+            for window in _cut_one(spec, texts[index], self.tokens, row, reserved):
                 number = row if is_whole else self._number(spec, window, alone)
                 others.append((number, index, *window.target, window.weight))
         table = np.concatenate([table, np.array(others, np.int64).reshape(-1, 5)])
@@ -144,7 +163,10 @@ class Cutter:
         return self._parts.setdefault((window.ids, window.text), new)[0]
 
 
-def _cut_one(spec: Spec, text: Text, tokens: Tokenised, row: int) -> list[Window]:
+def _cut_one(
+    spec: Spec, text: Text, tokens: Tokenised, row: int, reserved: int = 0
+) -> list[Window]:
+    """`reserved` tokens of each window are left for a chat template."""
     ids, plain, shift = tokens.ids(row), text_of(text), len(spec.prompt)
     offsets, head, end = tokens.layout(row, shift)
     first = last = 0
@@ -155,11 +177,12 @@ def _cut_one(spec: Spec, text: Text, tokens: Tokenised, row: int) -> list[Window
             bisect_left(offsets, text.start + shift + 1, head, end, key=_token_end), end - 1
         )
         last = max(bisect_left(offsets, text.end + shift, head, end, key=_token_start), first + 1)
-    if spec.max_tokens is None or len(ids) <= spec.max_tokens:
+    if spec.max_tokens is None or len(ids) + reserved <= spec.max_tokens:
         return [Window(ids, plain, (first, last))]
-    room = spec.max_tokens - head - (len(ids) - end)
+    room = spec.max_tokens - reserved - head - (len(ids) - end)
     if room < 1:
-        raise UsageError(f"the prompt fills all {spec.max_tokens} tokens; raise --max-tokens.")
+        filler = "chat template" if reserved else "prompt"
+        raise UsageError(f"the {filler} fills all {spec.max_tokens} tokens; raise --max-tokens.")
 
     def window(start: int) -> Ids:
         return ids[:head] + ids[start : min(start + room, end)] + ids[end:]
