@@ -12,7 +12,7 @@ from toy_models import FAMILIES, TEXTS, gap, vectors
 import embedcache
 from embedcache import Cache, ModelError, Span
 from embedcache.encoders.loading import load_encoder
-from embedcache.encoders.transformer import int8, linear, probes
+from embedcache.encoders.transformer import int8, linear, packed, probes
 from embedcache.store.catalog import Space
 
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="no int8 kernels for this CPU")
@@ -61,12 +61,46 @@ def test_layers_that_int8_would_spoil_stay_in_floating_point(bert, monkeypatch, 
     monkeypatch.setattr(int8, "_weight_levels", lambda: 1)
     encoder = load_encoder(bert, device="cpu")
     assert probes.centred_cosine(vectors(encoder), vectors(encoder, precision="int8")) > 0.999
-    assert "outliers" not in caplog.text
-    vectors(encoder, [Span("ban kol", 0, 3)], pool="span", precision="int8")
-    assert "a few target words may be far off" in caplog.text
+    spans = [Span("ban kol", 0, 3)]
+    true, rough = (vectors(encoder, spans, pool="span", precision=p) for p in ("fp32", "int8"))
+    assert gap(true, rough) < 0.05 and not caplog.text
     monkeypatch.setattr(int8, "_MAX_ERROR", np.inf)
     with pytest.raises(ModelError, match=r"centred cosine of 0\.\d+ .* in int8"):
         Cache("shards", bert, precision="int8").encode("ban")
+
+
+@needs_int8
+def test_target_words_are_refused_in_int8_if_one_token_is_far_off(bert, monkeypatch):
+    real = packed.Packed.states
+
+    def one_token_ruined(self, batch):
+        for layer, states in enumerate(real(self, batch)):
+            if layer == 3 and isinstance(self.linears[0][0], int8.Int8):
+                states[100:101] *= -1
+            yield states
+
+    monkeypatch.setattr(packed.Packed, "states", one_token_ruined)
+    encoder, spans = load_encoder(bert, device="cpu"), [Span("ban kol", 0, 3)]
+    assert np.isfinite(vectors(encoder, spans, precision="int8")).all()
+    assert np.isfinite(vectors(encoder, spans, pool="span", layer=2, precision="int8")).all()
+    with pytest.raises(ModelError, match=r"a token with a centred cosine of -0.* lower --layer"):
+        vectors(encoder, spans, pool="span", precision="int8")
+
+
+@needs_int8
+def test_target_words_are_refused_in_int8_above_a_layer_that_makes_some_tokens_huge(monkeypatch):
+    real = packed.Packed.states
+
+    def one_token_huge(self, batch):
+        for layer, states in enumerate(real(self, batch)):
+            yield states.index_fill(0, torch.tensor([3]), 1000) if layer == 2 else states
+
+    encoder = load_encoder(toy_models.save_encoder("model", "modernbert"), device="cpu")
+    monkeypatch.setattr(packed.Packed, "states", one_token_huge)
+    spans = [Span("ban kol", 0, 3)]
+    assert np.isfinite(vectors(encoder, spans, pool="span", layer=1, precision="int8")).all()
+    with pytest.raises(ModelError, match="huge from layer 2 on"):
+        vectors(encoder, spans, pool="span", layer=3, precision="int8")
 
 
 def test_a_space_of_the_first_int8_recipe_stays_in_use(bert):

@@ -5,8 +5,9 @@ import pytest
 import toy_models
 from helpers import ROOT, cli, python, read_csv
 
-from embedcache import Cache
-from embedcache.encoders.transformer import probes
+from embedcache import Cache, ModelError, Span
+from embedcache.encoders.loading import load_encoder
+from embedcache.encoders.transformer import int8, probes
 from embedcache.spec import DEFAULT_MODEL
 
 pytestmark = pytest.mark.hub
@@ -65,3 +66,16 @@ from helpers import *
 print(cli("build", "-", stdin=b"a text", code=1).err, "sentence_transformers" in sys.modules)"""
     out = python(code, env={"HF_HOME": "nowhere", "HF_HUB_OFFLINE": "1"})
     assert f"the model {DEFAULT_MODEL} is not on this machine" in out and out.endswith("False\n")
+
+
+@pytest.mark.skipif(not int8.is_available(), reason="no int8 kernels for this CPU")
+def test_modernberts_target_words_are_right_in_int8_or_refused(caplog):
+    encoder = load_encoder("answerdotai/ModernBERT-base", device="cpu")
+    spans = [Span(text, 0, 2) for text in probes.CALIBRATION]
+    true, rough = (
+        toy_models.vectors(encoder, spans, pool="span", layer=10, precision=precision)
+        for precision in ("fp32", "int8")
+    )
+    assert probes.centred_cosine(true, rough) > 0.99 and not caplog.text
+    with pytest.raises(ModelError, match="lower --layer"):
+        toy_models.vectors(encoder, spans, pool="span", precision="int8")

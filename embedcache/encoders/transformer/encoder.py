@@ -14,7 +14,7 @@ import torch
 from embedcache.encoders.base import Encoded, Wanted
 from embedcache.encoders.devices import pick_device
 from embedcache.encoders.hub import Located
-from embedcache.encoders.transformer import int8, linear, passes, probes, proof
+from embedcache.encoders.transformer import int8, linear, passes, probes, proof, tokens
 from embedcache.encoders.transformer.batch import Backend
 from embedcache.encoders.transformer.packed import Packed
 from embedcache.encoders.transformer.paths import CPU, PackedPath
@@ -112,34 +112,36 @@ class TransformerEncoder:
         chosen = dict.fromkeys(specs, precision)
         if (precision, self.device) == ("fp32", CPU):
             return chosen
+        token_faults = self._token_faults(specs, precision)
         for spec, cosine in zip(specs, self.agreement(specs, precision), strict=True):
-            if cosine >= (0.9999 if precision == "fp32" else probes.MIN_CENTRED_COSINE):
-                self._warn_of_outliers(spec, precision)
+            fault = token_faults.get(spec)
+            if np.isnan(cosine):
+                fault = "overflows"
+            elif cosine < (0.9999 if precision == "fp32" else probes.MIN_CENTRED_COSINE):
+                fault = f"has a centred cosine of {cosine:.4f} to its true vectors"
+            if fault is None:
                 continue
-            fault = f"has a centred cosine of {cosine:.4f} to its true vectors"
             what = (
-                f"{self.origin.name} (pool {spec.pool}, layer {spec.layer}) "
-                f"{'overflows' if np.isnan(cosine) else fault} in {precision}"
+                f"{self.origin.name} (pool {spec.pool}, layer {spec.layer}) {fault} in {precision}"
             )
             if precision == "fp32":
                 raise ModelError(f"{what} on {self.device}; use --device cpu.")
             if precision == "int8":
-                raise ModelError(f"{what}, which is too little; use --precision bf16 or fp32.")
+                remedy = "a lower --layer, or --precision" if spec.spans else "--precision bf16 or"
+                raise ModelError(f"{what}, so its vectors would be wrong; use {remedy} fp32.")
             log.warning("%s, so it is computed in fp32, which is slower.", what)
             chosen |= self._checked([spec], "fp32")
         return chosen
 
-    def _warn_of_outliers(self, spec: Spec, precision: str) -> None:
-        """Such a layer makes a few tokens huge, and rounding can change which, unseen by probes."""
-        backend = self.backend(precision)
-        below = backend.linears[: spec.layer] if isinstance(backend, Packed) else []
-        if precision == "int8" and spec.spans and int8.has_sensitive_layer(below):
-            log.warning(
-                "%s has outliers below layer %s, so a few target words may be far off in int8; "
-                "use a lower layer or --precision fp32.",
-                self.origin.name,
-                spec.layer,
-            )
+    def _token_faults(self, specs: list[Spec], precision: str) -> dict[Spec, str | None]:
+        layers = {spec: spec.layer or 0 for spec in specs if spec.spans}
+        if not layers or precision == "fp32" or not self.packed:
+            return {}
+        exact, rough = self._path.exact(), self.backend(precision)
+        assert isinstance(exact, Packed) and isinstance(rough, Packed)
+        batch = tokens.probe_batch(self._path.tokeniser, self.origin.max_tokens)
+        faults = tokens.faults(exact, rough, batch, max(layers.values()), precision == "int8")
+        return {spec: faults[layer] for spec, layer in layers.items()}
 
     def _release(self) -> None:
         """Free the copies of the model that were made only to be checked."""

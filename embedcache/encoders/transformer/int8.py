@@ -8,7 +8,7 @@ too far off on the calibration texts stays in floating point.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -95,10 +95,6 @@ class Int8:
         steps = tail[:, :1].clone()
         tail[:, 0] = 1
         return products, steps, tail
-
-
-def has_sensitive_layer(linears: Sequence[Sequence[Linear]]) -> bool:
-    return not all(isinstance(each, Int8) for layer in linears for each in layer)
 
 
 class Calibrating:
