@@ -152,7 +152,7 @@ def _for_encoding(
 ) -> list[Space]:
     """The stored spaces that differ only in precision, or else a new one."""
     load = purpose != "get"
-    origin, is_new = _origin(root, known, model, load, bool(options.prompt_name))
+    origin, is_new = _origin(root, known, model, load, options)
     new, stored = make_spec(origin, options), {space.spec for space in known}
     found = [Space(spec, origin) for spec in _joinable(new, options) if spec in stored]
     if purpose == "encode" and is_new:
@@ -174,7 +174,7 @@ def _joinable(spec: Spec, options: Options) -> list[Spec]:
 
 
 def _origin(
-    root: Path, known: list[Space], model: Model, load: bool, needs_routes: bool
+    root: Path, known: list[Space], model: Model, load: bool, options: Options
 ) -> tuple[Origin, bool]:
     """What the cache knows of the model, or else what loading it tells; and which of the two."""
     origins = model.recognise([space.origin for space in known])
@@ -189,7 +189,10 @@ def _origin(
         model.pin(origin)
         # A record without token ids does not list routes either, and a Router has no layers.
         unsure = origin.kind == "transformer" and not (origin.layers or origin.token_ids)
-        if not (unsure and needs_routes and load):
+        unsure = unsure and bool(options.prompt_name)
+        # Earlier records put a rotary model's highest limit too low.
+        unsure |= bool(origin.positions and (options.max_tokens or 0) > origin.positions)
+        if not (unsure and load):
             return origin, False
     return model.inspect().origin, True
 

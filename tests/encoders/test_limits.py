@@ -14,6 +14,7 @@ import embedcache
 from embedcache import Cache, InputError, UsageError
 from embedcache.spec import Options, make_spec, with_prompt_name
 from embedcache.store.catalog import Space
+from embedcache.store.space import SpaceStore
 
 TEMPLATE = "{% for m in messages %}<s> ban kol {{ m['content'] }} mis tur </s>{% endfor %}"
 
@@ -89,7 +90,9 @@ def test_a_rotary_model_may_go_past_its_positions_up_to_its_own_limit(pooling):
     model = toy_models.save_stack("model", toy_models.save_encoder("base", "qwen3"), pooling)
     configure(model, max_seq_length=100)
     text = " ".join(WORDS * 4)
-    assert Cache("shards", model).space.spec.max_tokens == 66  # As in the spaces that exist.
+    space = Cache("new", model).space
+    assert space.spec.max_tokens == 66  # As in the spaces that exist.
+    SpaceStore(Path("shards"), space.spec, replace(space.origin, positions=66)).record_origin()
     ours = Cache("shards", model, max_tokens=100).encode(text)
     assert gap(ours, toy_models.reference(model).encode(text)) < 1e-5
     with pytest.raises(UsageError, match="takes 4 to 100"):

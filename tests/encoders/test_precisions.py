@@ -18,6 +18,15 @@ from embedcache.store.catalog import Space
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="no int8 kernels for this CPU")
 
 
+def is_in_int8(encoder, **options):
+    """Whether asking for int8 gives other vectors than the finer precisions do."""
+    spans = [Span("ban kol", 0, 3)]
+    rough, *finer = (
+        vectors(encoder, spans, precision=p, **options) for p in ("int8", "bf16", "fp32")
+    )
+    return all(gap(rough, each) > 0 for each in finer)
+
+
 @pytest.mark.skipif(
     not (linear.has_onednn() and torch.ops.mkldnn._is_mkldnn_bf16_supported()),
     reason="oneDNN has no bf16 for this CPU",
@@ -70,7 +79,7 @@ def test_layers_that_int8_would_spoil_stay_in_floating_point(bert, monkeypatch, 
 
 
 @needs_int8
-def test_target_words_are_refused_in_int8_if_one_token_is_far_off(bert, monkeypatch):
+def test_target_words_are_not_computed_in_int8_if_one_token_is_far_off(bert, monkeypatch, caplog):
     real = packed.Packed.states
 
     def one_token_ruined(self, batch):
@@ -80,15 +89,16 @@ def test_target_words_are_refused_in_int8_if_one_token_is_far_off(bert, monkeypa
             yield states
 
     monkeypatch.setattr(packed.Packed, "states", one_token_ruined)
-    encoder, spans = load_encoder(bert, device="cpu"), [Span("ban kol", 0, 3)]
-    assert np.isfinite(vectors(encoder, spans, precision="int8")).all()
-    assert np.isfinite(vectors(encoder, spans, pool="span", layer=2, precision="int8")).all()
-    with pytest.raises(ModelError, match=r"a token with a centred cosine of -0.* lower --layer"):
-        vectors(encoder, spans, pool="span", precision="int8")
+    caplog.set_level("INFO")
+    encoder = load_encoder(bert, device="cpu")
+    assert is_in_int8(encoder) and is_in_int8(encoder, pool="span", layer=2)
+    assert not is_in_int8(encoder, pool="span", layer=3)
+    assert "in int8, a token has a centred cosine of -" in caplog.text
+    assert "WARNING" not in caplog.text
 
 
 @needs_int8
-def test_target_words_are_refused_in_int8_above_a_layer_that_makes_some_tokens_huge(monkeypatch):
+def test_target_words_are_not_computed_in_int8_above_a_layer_that_makes_tokens_huge(monkeypatch):
     real = packed.Packed.states
 
     def one_token_huge(self, batch):
@@ -97,10 +107,7 @@ def test_target_words_are_refused_in_int8_above_a_layer_that_makes_some_tokens_h
 
     encoder = load_encoder(toy_models.save_encoder("model", "modernbert"), device="cpu")
     monkeypatch.setattr(packed.Packed, "states", one_token_huge)
-    spans = [Span("ban kol", 0, 3)]
-    assert np.isfinite(vectors(encoder, spans, pool="span", layer=1, precision="int8")).all()
-    with pytest.raises(ModelError, match="huge from layer 2 on"):
-        vectors(encoder, spans, pool="span", layer=3, precision="int8")
+    assert [is_in_int8(encoder, pool="span", layer=n) for n in (1, 2, 3)] == [True, False, False]
 
 
 def test_a_space_of_the_first_int8_recipe_stays_in_use(bert):

@@ -1,11 +1,14 @@
 """Real models from the hub."""
 
+import re
+
 import numpy as np
 import pytest
 import toy_models
 from helpers import ROOT, cli, python, read_csv
 
-from embedcache import Cache, ModelError, Span
+from embedcache import Cache, Span
+from embedcache.encoders.base import unit
 from embedcache.encoders.loading import load_encoder
 from embedcache.encoders.transformer import int8, probes
 from embedcache.spec import DEFAULT_MODEL
@@ -69,13 +72,13 @@ print(cli("build", "-", stdin=b"a text", code=1).err, "sentence_transformers" in
 
 
 @pytest.mark.skipif(not int8.is_available(), reason="no int8 kernels for this CPU")
-def test_modernberts_target_words_are_right_in_int8_or_refused(caplog):
+def test_every_target_word_of_modernbert_is_right_in_an_int8_space(caplog):
     encoder = load_encoder("answerdotai/ModernBERT-base", device="cpu")
-    spans = [Span(text, 0, 2) for text in probes.CALIBRATION]
+    spans = [Span(t, *w.span()) for t in probes.CALIBRATION for w in re.finditer(r"\w+|\S", t)]
     true, rough = (
-        toy_models.vectors(encoder, spans, pool="span", layer=10, precision=precision)
+        toy_models.vectors(encoder, spans, pool="span", precision=precision)
         for precision in ("fp32", "int8")
     )
-    assert probes.centred_cosine(true, rough) > 0.99 and not caplog.text
-    with pytest.raises(ModelError, match="lower --layer"):
-        toy_models.vectors(encoder, spans, pool="span", precision="int8")
+    centre = np.median(true, axis=0)
+    assert (unit(true - centre) * unit(rough - centre)).sum(axis=1).min() > 0.9
+    assert not caplog.text

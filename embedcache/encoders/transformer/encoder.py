@@ -97,51 +97,57 @@ class TransformerEncoder:
     def _choose(self, spec: Spec) -> str:
         """A space's precision is the lowest that its vectors may be computed in."""
         self._check_support(spec)
-        if spec.precision in INT8_RECIPES:
-            precision, is_fast = "int8", int8.is_available()
-        else:
-            precision = spec.precision
-            on_cpu = precision == "bf16" and self.packed and linear.has_bf16()
-            is_fast = self.device != CPU or on_cpu
+        precision = "int8" if spec.precision in INT8_RECIPES else spec.precision
+        is_fast = self._is_fast(precision)
         if not is_fast and precision != "fp32":
             log.info("This CPU has no fast %s for this model, so fp32 is used.", precision)
         return precision if is_fast else "fp32"
 
+    def _is_fast(self, precision: str) -> bool:
+        if precision == "int8":
+            return int8.is_available()
+        return self.device != CPU or (precision == "bf16" and self.packed and linear.has_bf16())
+
     def _checked(self, specs: list[Spec], precision: str) -> dict[Spec, str]:
-        """Each spec's precision: this one if the probes agree in it, and else fp32."""
+        """Each spec's precision: this one if the probes agree in it, and else a finer one."""
         chosen = dict.fromkeys(specs, precision)
         if (precision, self.device) == ("fp32", CPU):
             return chosen
-        token_faults = self._token_faults(specs, precision)
+        if unsound := self._unsound_spans(specs, precision):
+            chosen |= self._checked(unsound, "fp32")
+            specs = [spec for spec in specs if spec not in unsound]
         for spec, cosine in zip(specs, self.agreement(specs, precision), strict=True):
-            fault = token_faults.get(spec)
-            if np.isnan(cosine):
-                fault = "overflows"
-            elif cosine < (0.9999 if precision == "fp32" else probes.MIN_CENTRED_COSINE):
-                fault = f"has a centred cosine of {cosine:.4f} to its true vectors"
-            if fault is None:
+            if cosine >= (0.9999 if precision == "fp32" else probes.MIN_CENTRED_COSINE):
                 continue
+            fault = f"has a centred cosine of {cosine:.4f} to its true vectors"
             what = (
-                f"{self.origin.name} (pool {spec.pool}, layer {spec.layer}) {fault} in {precision}"
+                f"{self.origin.name} (pool {spec.pool}, layer {spec.layer}) "
+                f"{'overflows' if np.isnan(cosine) else fault} in {precision}"
             )
             if precision == "fp32":
                 raise ModelError(f"{what} on {self.device}; use --device cpu.")
             if precision == "int8":
-                remedy = "a lower --layer, or --precision" if spec.spans else "--precision bf16 or"
-                raise ModelError(f"{what}, so its vectors would be wrong; use {remedy} fp32.")
+                raise ModelError(f"{what}, which is too little; use --precision bf16 or fp32.")
             log.warning("%s, so it is computed in fp32, which is slower.", what)
             chosen |= self._checked([spec], "fp32")
         return chosen
 
-    def _token_faults(self, specs: list[Spec], precision: str) -> dict[Spec, str | None]:
+    def _unsound_spans(self, specs: list[Spec], precision: str) -> list[Spec]:
+        """The span specs at whose layer this precision may ruin a single token."""
         layers = {spec: spec.layer or 0 for spec in specs if spec.spans}
         if not layers or precision == "fp32" or not self.packed:
-            return {}
+            return []
         exact, rough = self._path.exact(), self.backend(precision)
         assert isinstance(exact, Packed) and isinstance(rough, Packed)
         batch = tokens.probe_batch(self._path.tokeniser, self.origin.max_tokens)
-        faults = tokens.faults(exact, rough, batch, max(layers.values()), precision == "int8")
-        return {spec: faults[layer] for spec, layer in layers.items()}
+        if not (fault := tokens.first_fault(exact, rough, precision, batch, max(layers.values()))):
+            return []
+        lowest, reason = fault
+        log.info(
+            "From layer %d up, the target words of %s are computed in fp32: in %s, %s.",
+            *(lowest, self.origin.name, precision, reason),
+        )
+        return [spec for spec, layer in layers.items() if layer >= lowest]
 
     def _release(self) -> None:
         """Free the copies of the model that were made only to be checked."""

@@ -16,7 +16,8 @@ from embedcache.encoders.transformer.numerics import default_numerics
 from embedcache.encoders.transformer.packed import Packed
 from embedcache.encoders.transformer.windows import Tokeniser
 
-MIN_TOKEN_COSINE = 0.9
+# About four times the error of a sound model's worst token.
+_MIN_COSINE = {"int8": 0.9, "bf16": 0.995, "fp16": 0.999}
 _MAX_GROWTH = 20
 
 
@@ -26,25 +27,24 @@ def probe_batch(tokeniser: Tokeniser, limit: int | None) -> Batch:
     return Batch.of([tokens.ids(row)[:most] for row in range(len(tokens.batch))])
 
 
-def faults(exact: Packed, rough: Packed, batch: Batch, top: int, strict: bool) -> list[str | None]:
-    """For each layer up to `top`, why its tokens cannot be trusted in `rough`, if they cannot.
+def first_fault(
+    exact: Packed, rough: Packed, precision: str, batch: Batch, top: int
+) -> tuple[int, str] | None:
+    """The lowest layer, up to `top`, whose tokens cannot be trusted in `rough`, and why.
 
     Some models make the states of a few ordinary tokens huge, and coarse rounding changes which.
-    That ruins one token in some hundreds, which the probes may miss, so `strict` looks for the
-    huge states themselves.
+    That ruins one token in some hundreds, which the probes may miss, so huge states count too.
     """
-    found: list[str | None] = []
-    fault = None
     with torch.inference_mode(), default_numerics(rough.device.type):
         states = zip(range(top + 1), _inner(exact, batch), _inner(rough, batch), strict=False)
         for layer, true, rounded in states:
             centre, sizes = true.median(dim=0).values, true.norm(dim=1)
             worst = float(torch.cosine_similarity(true - centre, rounded - centre).min())
-            if strict and not fault and sizes.max() > _MAX_GROWTH * sizes.median():
-                fault = f"makes some tokens' states huge from layer {layer} on, and they shift"
-            far = f"has a token with a centred cosine of {worst:.2f} to its true state"
-            found.append(fault if worst >= MIN_TOKEN_COSINE else far)
-    return found
+            if not worst >= _MIN_COSINE[precision]:
+                return layer, f"a token has a centred cosine of {worst:.3f} to its true state"
+            if precision != "fp16" and sizes.max() > _MAX_GROWTH * sizes.median():
+                return layer, "rounding can change which tokens' states become huge"
+    return None
 
 
 def _inner(backend: Packed, batch: Batch) -> Iterator[torch.Tensor]:
