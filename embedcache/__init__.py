@@ -20,11 +20,12 @@ if TYPE_CHECKING:
     from embedcache.admin.maintenance import compact, info, merge, remove, verify
     from embedcache.admin.pruning import prune
     from embedcache.builds.build import build
-    from embedcache.cache import Cache, CacheGroup
+    from embedcache.cache import Cache
     from embedcache.encoders.custom import CustomEncoder
     from embedcache.encoders.remote import Upstream
     from embedcache.encoders.word_training import train_word_vectors
     from embedcache.encoders.words import WordVectors
+    from embedcache.group import CacheGroup
     from embedcache.keys import Span
     from embedcache.search.index import Index
     from embedcache.selection import spaces
@@ -67,7 +68,7 @@ __all__ = [
 _HOMES = {
     "DEFAULT_MODEL": "spec",
     "Cache": "cache",
-    "CacheGroup": "cache",
+    "CacheGroup": "group",
     "Client": "service.client",
     "CustomEncoder": "encoders.custom",
     "Index": "search.index",

@@ -43,7 +43,7 @@ def check_others(pool: object, unknown: Iterable[str]) -> None:
 
 def prompt_name_for(task: str, origin: Origin, options: Options) -> str | None:
     """A task picks a route or a token limit but no prompt, whereas a prompt's name picks all."""
-    special = {*(origin.routes or ()), *(getattr(origin, "limits", None) or ())}
+    special = {*(origin.routes or ()), *(origin.limits or ())}
     # A record without token ids does not list routes either, and a Router has no layers.
     unsure = origin.kind == "transformer" and not (origin.layers or origin.token_ids)
     is_plain = task not in special and (not special or task in ("query", "document"))

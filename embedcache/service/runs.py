@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from embedcache.cache import CacheGroup
 from embedcache.errors import TextError
+from embedcache.group import CacheGroup
 from embedcache.keys import Text
 from embedcache.service.lanes import Lane
 from embedcache.service.limits import Refusal
