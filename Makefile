@@ -5,11 +5,11 @@ INSTALLED := .venv/.installed
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 test quick lowest: export OMP_NUM_THREADS = 1
 
-.PHONY: install demo test quick lint wheel lowest docs
+.PHONY: install demo test quick lint kernels wheel lowest docs
 
 install: $(INSTALLED)
 
-$(INSTALLED): setup.cfg constraints.txt
+$(INSTALLED): setup.cfg setup.py constraints.txt $(wildcard embedcache/encoders/transformer/kernels/*.[ch])
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
 	touch $@
@@ -31,6 +31,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+kernels: install
+	bash .ci/check-kernels
 
 wheel: install
 	bash .ci/check-wheel

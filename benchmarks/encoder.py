@@ -1,133 +1,193 @@
-"""Encoding speed on a CPU, against sentence-transformers, ONNX Runtime and OpenVINO."""
+"""Encoding speed on a CPU, against sentence-transformers, ONNX Runtime and OpenVINO.
+
+Each model, workload and precision is one piece. Its result is kept under --work, and a piece that
+has one is not measured again without --again. The tables show all the results that are there.
+"""
 
 import copy
+import json
 import random
+import statistics
 import tempfile
+import time
+from functools import partial
+from itertools import count, product
 
 import numpy as np
 import peers
-from common import parser, race, semrel, show, texts_of
+import torch
+from common import parser, seconds, semrel, show, texts_of
 
-from embedcache import Cache, Span
+from embedcache import DEFAULT_MODEL, Cache
 from embedcache.encoders.base import unit
 from embedcache.encoders.hub import locate
-from embedcache.encoders.loading import load_encoder
-from embedcache.encoders.transformer.linear import has_bf16
+from embedcache.encoders.transformer import cpu, int8, kernels, linear
 from embedcache.encoders.transformer.probes import centred_cosine
 from embedcache.encoders.transformer.reference import load_model
-from embedcache.keys import text_of
-from embedcache.spec import DEFAULT_MODEL, Options, make_spec
+from embedcache.encoders.transformer.weights import Affine
 from trainers import read_pairs
-from trainers.evaluation.metrics import spearman
 
-LIMIT = 128
-DEFAULT = "sentence-transformers"
+LIMIT = 512
+PAUSE_SECONDS = 0.3  # A runtime's threads go on spinning after its turn, and would slow the next.
+PEER_BATCH = {"short": 16, "long": 4, "single": 1}
+STATIC = "static"
+OURS, STORING, LIBRARY = "embedcache", "embedcache, storing", "sentence-transformers"
 
 
-def ours(encoder, *options):
-    specs = [make_spec(encoder.origin, Options(max_tokens=LIMIT, **each)) for each in options]
-    encoder.prepare(specs)
+def texts_for(workload, sentences, tokenizer, arguments):
+    if workload != "long":
+        return sentences[: getattr(arguments, workload)]
+    texts, unused = [], iter(sentences)
+    for tokens in np.linspace(256, LIMIT - 32, arguments.long):
+        texts.append(next(unused))
+        while len(tokenizer(texts[-1], verbose=False)["input_ids"]) < tokens:
+            texts[-1] += " " + next(unused)
+    return texts
+
+
+def in_turns(encoders, texts, rounds):
+    """Each encoder's median texts a second, and its vectors."""
+    vectors = {name: encode(texts) for name, encode in encoders.items()}  # Also warms them up.
+    rates = {name: [] for name in encoders}
+    for _, (name, encode) in product(range(rounds), encoders.items()):
+        time.sleep(PAUSE_SECONDS)
+        rates[name].append(len(texts) / seconds(partial(encode, texts)))
+    return {name: statistics.median(each) for name, each in rates.items()}, vectors
+
+
+def one_by_one(encode):
+    return lambda texts: np.concatenate([encode([text]) for text in texts])
+
+
+def storing(cache):
+    """`Cache.encode` at its defaults. Trailing spaces make the texts new, with the same tokens."""
+    turns = count(1)
 
     def encode(texts):
-        vectors = np.empty((len(texts), specs[0].dim), np.float32)
-        for part in encoder.encode(texts, dict.fromkeys(specs, range(len(texts)))):
-            vectors[part.indexes] = part.vectors
-        return vectors
+        spaces = " " * next(turns)
+        return np.stack([cache.encode(text + spaces) for text in texts])
 
     return encode
 
 
-def speed(name, samples, arguments):
-    encoder, model = load_encoder(name, device="cpu"), load_model(locate(name))
+def product_rate(precision):
+    """Operations a second of one large product by oneDNN, with nothing around it."""
+    rows, weight = torch.randn(2048, 768), torch.randn(3072, 768)
+    if precision == "int8":
+        packed = int8.prepack(weight.mul(10).to(torch.int8))
+        multiply = partial(int8.product, rows.abs().mul(40).byte(), packed, torch.ones(3072))
+    else:
+        dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        multiply = partial(linear.Prepacked(Affine(weight, None), dtype), rows.to(dtype))
+    return 2 * len(rows) * weight.numel() / statistics.median(seconds(multiply) for _ in range(15))
+
+
+def operations(model, texts):
+    """Those of the linear layers' and attention's products."""
+    transformer = model[0].auto_model
+    lengths = np.array(list(map(len, model.tokenizer(texts, truncation=True)["input_ids"])))
+    weights = sum(w.numel() for w in transformer.encoder.layer.parameters() if w.dim() == 2)
+    mixing = 2 * transformer.config.hidden_size * transformer.config.num_hidden_layers
+    return 2.0 * (weights * lengths.sum() + mixing * (lengths**2).sum())
+
+
+def transformer_pieces(name, wanted, sentences, arguments):
+    """Yield each (workload, precision) with its result."""
+    model = load_model(locate(name))
     model.max_seq_length = LIMIT
-    encoders = {
-        DEFAULT: model.encode,
-        **{
-            f"{DEFAULT}, batches of {n}": lambda t, n=n: model.encode(t, batch_size=n)
-            for n in arguments.batch_sizes
-        },
-        "embedcache": ours(encoder, {}),
-        "embedcache int8": ours(encoder, {"precision": "int8"}),
-    }
-    if has_bf16():  # Elsewhere bf16 is slower than fp32, for everyone.
-        half = copy.deepcopy(model).bfloat16()
-        encoders[f"{DEFAULT} bf16"] = lambda t: half.encode(t).astype(np.float32)
-        encoders["embedcache bf16"] = ours(encoder, {"precision": "bf16"})
-    if not arguments.no_runtimes:
-        encoders |= peers.runtimes(model, arguments.work / name, samples["SemRel"][:32])
-    for data, texts in samples.items():
-        results = {}
-        contenders = {
-            key: lambda k=key, t=texts, r=results: r.update({k: encoders[k](t)}) for key in encoders
+    peers.export(model, arguments.work / name, sentences[-32:])
+    for precision in dict.fromkeys(precision for _, precision in wanted):
+        makers = peers.runtimes(model, arguments.work / name, precision)
+        if precision != "int8":
+            own = model if precision == "fp32" else copy.deepcopy(model).bfloat16()
+            makers[LIBRARY] = lambda size, own=own: partial(own.encode, batch_size=size)
+        with tempfile.TemporaryDirectory(dir=arguments.work) as shards:
+            cache = Cache(shards, name, precision=precision, max_tokens=LIMIT, device="cpu")
+            for workload in (workload for workload, each in wanted if each == precision):
+                texts = texts_for(workload, sentences, model.tokenizer, arguments)
+                encoders = {peer: make(PEER_BATCH[workload]) for peer, make in makers.items()}
+                encoders[OURS] = partial(cache.encode, keep=False)
+                if workload == "single":
+                    encoders = {key: one_by_one(encode) for key, encode in encoders.items()}
+                    encoders[STORING] = storing(cache)
+                rates, vectors = in_turns(encoders, texts, arguments.rounds)
+                checked = slice(3 if workload == "long" else 32)
+                true = unit(model.encode(texts[checked]))
+                cosines = {k: centred_cosine(true, unit(v[checked])) for k, v in vectors.items()}
+                done = rates[OURS] * operations(model, texts) / len(texts)
+                share = done / product_rate(precision)
+                yield (workload, precision), {"rates": rates, "cosines": cosines, "share": share}
+
+
+def static_pieces(name, wanted, sentences, arguments):
+    """all-MiniLM-L6-v2's tokenizer over random vectors, whose values do not bear on the speed."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+
+    tokenizer = load_model(locate("all-MiniLM-L6-v2")).tokenizer
+    model = SentenceTransformer(modules=[StaticEmbedding(tokenizer, embedding_dim=256)])
+    with tempfile.TemporaryDirectory(dir=arguments.work) as folder:
+        model.save(f"{folder}/model", create_model_card=False)
+        cache, turns = Cache(f"{folder}/shards", f"{folder}/model", device="cpu"), count(1)
+
+        def store(texts):
+            spaces = " " * next(turns)
+            return cache.encode([text + spaces for text in texts])
+
+        encoders = {
+            LIBRARY: model.encode,
+            f"{LIBRARY}, batches of 1,024": partial(model.encode, batch_size=1024),
+            OURS: partial(cache.encode, keep=False),
+            STORING: store,
         }
-        for encode in encoders.values():
-            encode(texts[:2])
-        times = race(contenders, arguments.rounds)
-        tokens = sum(
-            map(len, model.tokenizer(texts, truncation=True, max_length=LIMIT)["input_ids"])
-        )
-        rows = [
-            [
-                key,
-                f"{len(texts) / t:.1f}",
-                f"{times[DEFAULT] / t:.2f}",
-                centred_cosine(unit(results[DEFAULT]), unit(results[key])),
-                f"{np.abs(unit(results[DEFAULT]) - unit(results[key])).max():.0e}",
-            ]
-            for key, t in times.items()
+        rates, vectors = in_turns(encoders, sentences, arguments.rounds)
+    cosines = {key: centred_cosine(vectors[LIBRARY], each) for key, each in vectors.items()}
+    yield wanted[0], {"rates": rates, "cosines": cosines, "share": None}
+
+
+def show_results(title, results):
+    rows = []
+    for piece, result in sorted(results.items()):
+        rates, cosines, share = result["rates"], result["cosines"], result["share"]
+        peer = max((name for name in rates if not name.startswith(OURS)), key=rates.get)
+        leads = [
+            f"{rates[key] / rates[peer]:.2f}" if key in rates else "" for key in (OURS, STORING)
         ]
-        show(
-            f"{name}, {len(texts)} {data} texts, {tokens} tokens",
-            ["", "texts/s", "ratio", "centred cosine", "largest difference"],
-            rows,
-        )
+        rows.append([piece, f"{rates[OURS]:,.1f}", peer, f"{rates[peer]:,.1f}", *leads])
+        rows[-1] += [f"{share:.0%}" if share else "", cosines[OURS], cosines[peer]]
+    header = ["", "texts/s", "fastest peer", "its texts/s", "our lead", "with storing"]
+    show(title, [*header, "share of the product rate", "centred cosine", "the peer's"], rows)
 
 
-def shared_passes(name, texts):
-    encoder = load_encoder(name, device="cpu")
-    layers = encoder.origin.layers
-    spans = [Span(text, 0, 1) for text in texts[:64]]
-    options = [{"pool": pool, "layer": layers - n} for pool in ("mean", "span") for n in range(4)]
-    one, eight = ours(encoder, options[0]), ours(encoder, *options)
-    times = race({"one": lambda: one(spans), "eight": lambda: eight(spans)}, 5)
-    print(f"Four layers, two poolings: {times['eight'] / times['one']:.2f} times the cost of one.")
-
-
-def accuracy(name, pairs):
-    scores = []
-    for precision in ("fp32", "int8"):
-        with tempfile.TemporaryDirectory() as folder:
-            vectors = Cache(folder, name, precision=precision, normalize=True).encode(
-                texts_of(pairs)
-            )
-        scores.append(spearman((vectors[::2] * vectors[1::2]).sum(axis=1), pairs.labels))
-    print(
-        f"{name}: Spearman on SemRel English dev is {scores[0]:.4f}, and {scores[1]:.4f} in int8."
-    )
+def main(arguments):
+    sentences = sorted(set(texts_of(read_pairs(semrel(arguments.data)["train"]))))
+    random.Random(0).shuffle(sentences)
+    module = kernels.best()
+    machine = f"{module.__file__.split('/')[-1].split('.')[0][1:] if module else 'no'} kernels"
+    machine += f", {torch.get_num_threads()} threads"
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    file = arguments.work / f"{machine}.json"
+    results = json.loads(file.read_text()) if file.exists() else {}
+    # Without its instructions, bf16 is slower than fp32 for everyone.
+    precisions = [each for each in arguments.precision if each != "bf16" or cpu.has_bf16()]
+    for name in arguments.model:
+        pieces = [("short", "fp32")] if name == STATIC else product(arguments.workload, precisions)
+        wanted = [p for p in pieces if arguments.again or " ".join([name, *p]) not in results]
+        measure = static_pieces if name == STATIC else transformer_pieces
+        for piece, result in measure(name, wanted, sentences, arguments) if wanted else ():
+            results[" ".join([name, *piece])] = result
+            file.write_text(json.dumps(results, indent=1))
+    show_results(machine, results)
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--model", nargs="+", default=[DEFAULT_MODEL, "all-MiniLM-L6-v2"])
-    options.add_argument(
-        "--texts", type=int, nargs=2, default=[400, 400], help="of SemRel and CoMeDi"
-    )
+    options.add_argument("--model", nargs="+", default=[DEFAULT_MODEL, "all-MiniLM-L6-v2", STATIC])
+    options.add_argument("--workload", nargs="+", choices=PEER_BATCH, default=list(PEER_BATCH))
+    options.add_argument("--precision", nargs="+", default=["fp32", "bf16", "int8"])
+    options.add_argument("--short", type=int, default=256, help="how many sentences")
+    options.add_argument("--long", type=int, default=8, help="how many texts of 256 to 512 tokens")
+    options.add_argument("--single", type=int, default=48, help="how many texts, one at a time")
     options.add_argument("--rounds", type=int, default=3)
-    options.add_argument("--batch-sizes", type=int, nargs="*", default=[8, 16])
-    options.add_argument("--no-runtimes", action="store_true")
-    options.add_argument("--speed-only", action="store_true")
-    arguments = options.parse_args()
-    sources = {
-        "SemRel": semrel(arguments.data)["train"],
-        "CoMeDi": arguments.data / "comedi/subtask1/dev",
-    }
-    samples = {
-        data: random.Random(0).sample(sorted(set(map(text_of, texts_of(read_pairs(path))))), count)
-        for (data, path), count in zip(sources.items(), arguments.texts, strict=True)
-        if count
-    }
-    for name in arguments.model:
-        speed(name, samples, arguments)
-        if not arguments.speed_only:
-            shared_passes(name, samples["SemRel"])
-            accuracy(name, read_pairs(semrel(arguments.data)["dev"]))
+    options.add_argument("--again", action="store_true")
+    main(options.parse_args())

@@ -34,10 +34,10 @@ class FreeTokenizer:
     def __init__(self, real):
         self._real, self._answers, self.seconds = real, {}, 0.0
 
-    def encode_batch_fast(self, texts):
+    def encode_batch_fast(self, texts, **keywords):
         if texts[0] not in self._answers:
             started = time.perf_counter()
-            self._answers[texts[0]] = self._real.encode_batch_fast(texts)
+            self._answers[texts[0]] = self._real.encode_batch_fast(texts, **keywords)
             self.seconds += time.perf_counter() - started
         return self._answers[texts[0]]
 

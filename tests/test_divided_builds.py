@@ -115,7 +115,7 @@ def test_the_count_to_go_is_exact_for_a_list(container, monkeypatch, capsys):
 
 
 def test_a_long_build_says_once_what_would_be_faster(bert, data, monkeypatch):
-    monkeypatch.setattr("embedcache.encoders.transformer.linear.has_bf16", lambda: True)
+    monkeypatch.setattr("embedcache.encoders.transformer.cpu.has_bf16", lambda: True)
     assert "--precision" not in cli("build", data, "--model", bert, "--shards", "quick").err
     monkeypatch.setattr("embedcache.builds.build._LONG_SECONDS", 0)
     said = cli("build", data, "--model", bert, "--device", "cpu").err

@@ -37,6 +37,13 @@ def cards() -> list[str]:
     return [f"cuda:{number}" for number in range(torch.cuda.device_count())]
 
 
+def card_has_bf16(card: str) -> bool:
+    """Cards before Ampere, such as the T4, only emulate it, more slowly than they run fp32."""
+    import torch
+
+    return torch.cuda.get_device_capability(card) >= (8, 0)
+
+
 def usable(devices: list[str]) -> list[str]:
     return [device for device in devices if _works(device)]
 

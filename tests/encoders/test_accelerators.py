@@ -9,11 +9,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from toy_models import FAMILIES, TEXTS, gap, vectors
 
+from embedcache import Span
 from embedcache.encoders import devices
 from embedcache.encoders.loading import load_encoder
-from embedcache.encoders.transformer import attention, packed, passes, probes
+from embedcache.encoders.transformer import attention, kernels, packed, passes, probes
 from embedcache.encoders.transformer.batch import Batch, View
-from embedcache.encoders.transformer.paths import CPU, PackedPath, ReferencePath
+from embedcache.encoders.transformer.paths import CPU, DTYPES, PackedPath, ReferencePath
+from embedcache.encoders.transformer.tunable import Tunable
+from embedcache.encoders.transformer.weights import LiveParameters
 
 META = torch.device("meta")
 WORD_VECTORS = "embeddings.word_embeddings.weight"
@@ -23,12 +26,11 @@ DEVICES = [
         "mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS")
     ),
 ]
-needs_varlen = pytest.mark.skipif(not attention.HAS_VARLEN, reason="torch is too old")
 
 
 @pytest.fixture
 def flash_calls():
-    """A plain CPU kernel behind torch's own `varlen_attn`."""
+    """A plain CPU kernel behind FlashAttention's operator."""
     calls = []
 
     def kernel(q, k, v, bounds, key_bounds, longest, _, dropout, is_causal, *rest, **keywords):
@@ -54,18 +56,19 @@ def flash_calls():
 @pytest.fixture
 def on_a_card(monkeypatch):
     """Load a model that takes its device for CUDA, though its tensors stay on the CPU."""
-    monkeypatch.setattr(attention, "choose", lambda *_: attention.padded)
-    for path in (PackedPath, ReferencePath):
-        monkeypatch.setattr(
-            path,
-            "backend",
-            lambda self, _, precision, real=path.backend: real(self, CPU, precision),
-        )
 
-    def load(model):
-        encoder = load_encoder(model, device="cpu")
-        encoder.device = torch.device("cuda")
-        return encoder
+    def packed_backend(path, _, precision):
+        dtype = DTYPES[precision]
+        return packed.Packed(path.read(CPU, dtype), path.head, CPU, dtype, attend=attention.padded)
+
+    real = ReferencePath.backend
+    monkeypatch.setattr(ReferencePath, "backend", lambda path, _, kind: real(path, CPU, kind))
+    monkeypatch.setattr(PackedPath, "backend", packed_backend)
+    monkeypatch.setattr("embedcache.encoders.transformer.encoder.pick_device", lambda _: "cuda")
+
+    def load(model, capability=(8, 0)):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        return load_encoder(model)
 
     return load
 
@@ -79,17 +82,17 @@ class OneDevice(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-@needs_varlen
 @pytest.mark.parametrize("kind", [kind for kind in FAMILIES if kind != "mpnet"])
 def test_flash_attention_over_packed_tokens_equals_the_reference(kind, flash_calls, monkeypatch):
     monkeypatch.setattr(attention, "choose", lambda *_: attention.variable_length)
+    monkeypatch.setattr(kernels, "best", lambda: None)
     model = toy_models.save_encoder("model", kind)
     encoder = load_encoder(model, device="cpu")
     assert gap(vectors(encoder), toy_models.reference(model).encode(TEXTS)) < 1e-5
     assert encoder.packed and max(flash_calls) > 20
 
 
-@pytest.mark.parametrize("flash", [False, pytest.param(True, marks=needs_varlen)])
+@pytest.mark.parametrize("flash", [False, True])
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_no_tensor_is_left_on_the_wrong_device(kind, flash, monkeypatch):
     model = toy_models.save_stack("model", toy_models.save_encoder("base", kind), dense=True)
@@ -125,10 +128,43 @@ def test_rows_that_overflow_in_half_precision_are_redone_together(kind, on_a_car
 def test_a_model_that_overflows_in_fp16_takes_bf16(kind, on_a_card, caplog):
     model = toy_models.save_encoder("model", kind)
     toy_models.scale_weight(model, WORD_VECTORS, 0, 1e6)  # The first token of every text.
+    assert on_a_card(model, capability=(7, 5)).default_precision() == "fp32"  # It emulates bf16.
     encoder = on_a_card(model)
     assert encoder.default_precision() == "bf16"
     assert gap(vectors(encoder, precision="fp16"), vectors(encoder)) == 0
     assert "overflows in fp16, so it is computed in fp32" in caplog.text
+
+
+def test_a_later_load_on_a_card_computes_and_holds_nothing_in_fp32(bert, on_a_card, monkeypatch):
+    def use():
+        encoder, spans = on_a_card(bert), [Span("ban kol", 0, 3)]
+        precision = encoder.default_precision()
+        return encoder, vectors(encoder, spans, pool="span", precision=precision)
+
+    first, true = use()
+    assert "weights" not in vars(first._path)
+    monkeypatch.setattr(PackedPath, "weights", None)
+    assert gap(use()[1], true) == 0
+
+
+@pytest.mark.parametrize("kind", ["bert", "qwen3"])
+def test_fine_tuning_on_a_card_attends_in_bf16_without_padding(kind, monkeypatch):
+    model = Tunable(toy_models.save_encoder("model", kind), 32, None, "cpu")
+    windows, seen = model.windows(TEXTS[:3]), []
+    model.device, model._parameters = META, LiveParameters(model.transformer.to(META))
+    monkeypatch.setattr(attention, "has_flash", lambda _: True)
+
+    class Watch(OneDevice):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            if "attention" in str(function):
+                seen.append((str(function), args[0].dtype, len(args[0])))
+            return super().__torch_dispatch__(function, types, args, kwargs)
+
+    with Watch():
+        torch.cat(model.upper(windows, None, "bf16", dropout=0.1)).sum().backward()
+    tokens = sum(len(window.ids) for window in windows)
+    names = [f"aten._flash_attention_{way}.default" for way in ("forward", "backward")]
+    assert seen == [(name, torch.bfloat16, tokens) for name in names for _ in range(3)]
 
 
 def test_half_precision_leaves_rotary_frequencies_exact():

@@ -5,16 +5,18 @@ from toy_models import FAMILIES, TEXTS, gap, vectors
 
 from embedcache import Cache, ModelError
 from embedcache.encoders.loading import load_encoder
-from embedcache.encoders.transformer import attention, packed, reference
+from embedcache.encoders.transformer import attention, kernels, packed, paths, reference
 from embedcache.encoders.transformer.batch import Batch
 
 pytestmark = pytest.mark.usefixtures("no_records")
 
 
-@pytest.mark.parametrize("form", [attention.by_length, attention.padded])
+@pytest.mark.parametrize("form", [None, attention.by_length, attention.padded])
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_the_packed_path_equals_the_reference(kind, form, monkeypatch):
-    monkeypatch.setattr(attention, "choose", lambda *_: form)
+    if form:
+        monkeypatch.setattr(attention, "choose", lambda *_: form)
+        monkeypatch.setattr(kernels, "best", lambda: None)
     model = toy_models.save_encoder("model", kind)
     encoder = load_encoder(model, device="cpu")
     assert encoder.packed
@@ -43,13 +45,21 @@ def test_module_stacks_equal_the_reference(kind, stack, is_packed):
     )
 
 
-def test_a_model_with_no_transformer_goes_through_sentence_transformers():
+@pytest.mark.parametrize("truncate_dim", [None, 3], ids=["static", "reference"])
+def test_a_static_model_equals_the_reference(truncate_dim):
     from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+    from sentence_transformers.sentence_transformer import modules
 
-    true = SentenceTransformer(modules=[StaticEmbedding(toy_models.tokenizer(32), embedding_dim=6)])
+    table = modules.StaticEmbedding(toy_models.tokenizer(32), embedding_dim=6)
+    table.tokenizer.enable_truncation(20)
+    stack = [table, modules.Dense(6, 4), modules.Normalize()]
+    true = SentenceTransformer(modules=stack, truncate_dim=truncate_dim)
     true.save("model", create_model_card=False)
-    assert gap(Cache("shards", "model").encode(TEXTS), true.encode(TEXTS)) < 1e-5
+    cache, true = Cache("shards", "model"), toy_models.reference("model")
+    assert gap(cache.encode(TEXTS), true.encode(TEXTS)) < 1e-5
+    assert gap(cache.encode(TEXTS, prompt="ban "), true.encode(TEXTS, prompt="ban ")) < 1e-5
+    is_static = isinstance(load_encoder("model")._path, paths.StaticPath)
+    assert is_static == (true.truncate_dim is None)
 
 
 def test_a_packed_path_that_differs_is_not_used(bert, monkeypatch, caplog):

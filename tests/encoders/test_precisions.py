@@ -12,9 +12,10 @@ from toy_models import FAMILIES, TEXTS, gap, vectors
 import embedcache
 from embedcache import Cache, ModelError, Span
 from embedcache.encoders.loading import load_encoder
-from embedcache.encoders.transformer import int8, linear, packed, probes
+from embedcache.encoders.transformer import cpu, int8, packed, probes
 from embedcache.store.catalog import Space
 
+pytestmark = pytest.mark.usefixtures("no_records")
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="no int8 kernels for this CPU")
 
 
@@ -28,14 +29,14 @@ def is_in_int8(encoder, **options):
 
 
 @pytest.mark.skipif(
-    not (linear.has_onednn() and torch.ops.mkldnn._is_mkldnn_bf16_supported()),
+    not (cpu.has_onednn() and torch.ops.mkldnn._is_mkldnn_bf16_supported()),
     reason="oneDNN has no bf16 for this CPU",
 )
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_bf16_is_computed_in_bf16_only_where_the_cpu_is_fast_at_it(kind, monkeypatch):
     model = toy_models.save_encoder("model", kind)
     for is_fast in (False, True):
-        monkeypatch.setattr(linear, "has_bf16", lambda answer=is_fast: answer)
+        monkeypatch.setattr(cpu, "has_bf16", lambda answer=is_fast: answer)
         encoder = load_encoder(model, device="cpu")
         true, rough = vectors(encoder), vectors(encoder, precision="bf16")
         assert (gap(true, rough) > 1e-4) == is_fast
@@ -67,12 +68,12 @@ print(gap(true, rough) > 1e-4, probes.centred_cosine(true, rough) > 0.997)"""
 
 @needs_int8
 def test_layers_that_int8_would_spoil_stay_in_floating_point(bert, monkeypatch, caplog):
-    monkeypatch.setattr(int8, "_weight_levels", lambda: 1)
+    monkeypatch.setattr(int8, "quantise", lambda a, b, _, real=int8.quantise: real(a, b, 1))
     encoder = load_encoder(bert, device="cpu")
     assert probes.centred_cosine(vectors(encoder), vectors(encoder, precision="int8")) > 0.999
     spans = [Span("ban kol", 0, 3)]
     true, rough = (vectors(encoder, spans, pool="span", precision=p) for p in ("fp32", "int8"))
-    assert gap(true, rough) < 0.05 and not caplog.text
+    assert gap(true, rough) < 0.05 and "WARNING" not in caplog.text
     monkeypatch.setattr(int8, "_MAX_ERROR", np.inf)
     with pytest.raises(ModelError, match=r"centred cosine of 0\.\d+ .* in int8"):
         Cache("shards", bert, precision="int8").encode("ban")
@@ -84,13 +85,13 @@ def test_target_words_are_not_computed_in_int8_if_one_token_is_far_off(bert, mon
 
     def one_token_ruined(self, batch):
         for layer, states in enumerate(real(self, batch)):
-            if layer == 3 and isinstance(self.linears[0][0], int8.Int8):
+            if layer == 3 and self is encoder._backends.get("int8"):
                 states[100:101] *= -1
             yield states
 
+    encoder = load_encoder(bert, device="cpu")
     monkeypatch.setattr(packed.Packed, "states", one_token_ruined)
     caplog.set_level("INFO")
-    encoder = load_encoder(bert, device="cpu")
     assert is_in_int8(encoder) and is_in_int8(encoder, pool="span", layer=2)
     assert not is_in_int8(encoder, pool="span", layer=3)
     assert "in int8, a token has a centred cosine of -" in caplog.text

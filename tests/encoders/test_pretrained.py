@@ -81,4 +81,4 @@ def test_every_target_word_of_modernbert_is_right_in_an_int8_space(caplog):
     )
     centre = np.median(true, axis=0)
     assert (unit(true - centre) * unit(rough - centre)).sum(axis=1).min() > 0.9
-    assert not caplog.text
+    assert "WARNING" not in caplog.text

@@ -14,8 +14,6 @@ from torch.nn.functional import scaled_dot_product_attention
 from embedcache.encoders.transformer.batch import Batch, send
 from embedcache.encoders.transformer.weights import CAUSAL, Reach, Weights
 
-HAS_VARLEN = torch.__version__ >= "2.11"  # For `varlen_attn` with a window.
-
 # Queries, keys and values, each (tokens, heads, head width), to the shape of the queries.
 Attend = Callable[[Tensor, Tensor, Tensor, Reach], Tensor]
 # From a batch, its device, and the model's relative position bias there, if it has one.
@@ -23,8 +21,13 @@ Attention = Callable[[Batch, torch.device, Tensor | None], Attend]
 
 
 def choose(weights: Weights, device: torch.device, dtype: torch.dtype) -> Attention:
-    if device.type == "cpu":
-        return by_length
+    return by_length if device.type == "cpu" else with_dropout(weights, device, dtype)
+
+
+def with_dropout(
+    weights: Weights, device: torch.device, dtype: torch.dtype
+) -> Callable[..., Attend]:
+    """The best of the forms that take `dropout`, as fine-tuning needs."""
     fits = weights.relative_bias is None and weights.head_width in range(8, 257, 8)
     return variable_length if fits and dtype != torch.float32 and has_flash(device) else padded
 
@@ -32,7 +35,6 @@ def choose(weights: Weights, device: torch.device, dtype: torch.dtype) -> Attent
 def has_flash(device: torch.device) -> bool:
     return (
         device.type == "cuda"
-        and HAS_VARLEN
         and torch.backends.cuda.is_flash_attention_available()
         and torch.cuda.get_device_capability(device) >= (8, 0)
     )
@@ -91,7 +93,7 @@ def padded(batch: Batch, device: torch.device, bias: Tensor | None, dropout: flo
         within = _within(reach, longest, device)
         allowed = is_key if within is None else is_key & within
         added = torch.where(allowed, 0.0, -torch.inf).to(dtype)
-        return added if bias is None else added + bias[:, :longest, :longest]
+        return added if bias is None else added + bias[:, :longest, :longest].to(dtype)
 
     def attend(q: Tensor, k: Tensor, v: Tensor, reach: Reach) -> Tensor:
         q, k, v = (
@@ -104,16 +106,22 @@ def padded(batch: Batch, device: torch.device, bias: Tensor | None, dropout: flo
     return attend
 
 
-def variable_length(batch: Batch, device: torch.device, bias: Tensor | None) -> Attend:
-    """FlashAttention straight over the packed tokens."""
-    from torch.nn.attention.varlen import varlen_attn
+def variable_length(
+    batch: Batch, device: torch.device, bias: Tensor | None, dropout: float = 0
+) -> Attend:
+    """FlashAttention straight over the packed tokens.
 
+    Torch's `varlen_attn` may take cuDNN in its place, which plans anew for each shape.
+    """
     bounds = send(batch.bounds.astype(np.int32), device)
     longest = int(batch.lengths.max())
 
     def attend(q: Tensor, k: Tensor, v: Tensor, reach: Reach) -> Tensor:
-        mixed = varlen_attn(q, k, v, bounds, bounds, longest, longest, window_size=reach)
-        assert isinstance(mixed, Tensor)
+        mixed: Tensor = torch.ops.aten._flash_attention_forward(
+            *(q, k, v, bounds, bounds, longest, longest, dropout, reach == CAUSAL, False),
+            window_size_left=reach[0],
+            window_size_right=reach[1],
+        )[0]
         return mixed
 
     return attend

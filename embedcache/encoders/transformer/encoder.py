@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import torch
 
 from embedcache.encoders.base import Encoded, Wanted
-from embedcache.encoders.devices import pick_device
+from embedcache.encoders.devices import card_has_bf16, pick_device
 from embedcache.encoders.hub import Located
-from embedcache.encoders.transformer import int8, linear, passes, probes, proof, tokens
+from embedcache.encoders.transformer import agreement, cpu, int8, kernels, passes, probes, proof
 from embedcache.encoders.transformer.batch import Backend
 from embedcache.encoders.transformer.packed import Packed
 from embedcache.encoders.transformer.paths import CPU, PackedPath
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class TransformerEncoder:
     def __init__(self, name: str, located: Located, fingerprint: str, device: str) -> None:
         self.device = torch.device(pick_device(device))
-        self._path = proof.load(name, located, fingerprint)
+        self._path = proof.load(name, located, fingerprint, self.device == CPU)
         self.origin = self._path.origin
         self._backends: dict[str, Backend] = {}
         self._computed_in: dict[Spec, str] = {}
@@ -44,7 +44,8 @@ class TransformerEncoder:
             for precision in dict.fromkeys(new.values()):
                 own = [spec for spec in new if new[spec] == precision]
                 self._computed_in |= self._checked(own, precision)
-            self._release()
+            if new:
+                self._release()
 
     def encode(self, texts: Sequence[Text], wanted: Wanted) -> Iterator[Encoded]:
         self.prepare(list(wanted))
@@ -58,16 +59,24 @@ class TransformerEncoder:
     def backend(self, precision: str) -> Backend:
         with self._lock:
             if precision not in self._backends:
-                self._backends[precision] = self._path.backend(self.device, precision)
+                self._backends[precision] = self._make_backend(precision)
             return self._backends[precision]
 
+    def _make_backend(self, precision: str) -> Backend:
+        path, backend = self._path, self._path.backend(self.device, precision)
+        is_compiled = self.device == CPU and precision == "fp32" and kernels.best() is not None
+        if is_compiled and isinstance(path, PackedPath) and not proof.kernels_agree(path, backend):
+            return path.backend(CPU, precision, compiled=False)
+        return backend
+
     def default_precision(self) -> str:
-        """On CUDA, fp16 if the model is sound in it, or else bf16, which cannot overflow."""
+        """On CUDA, fp16 if the model is sound in it, or else bf16 on a card that has it."""
         if self.origin.layers is None:
             return "fp32"
         specs = [make_spec(self.origin, Options())]
         with self._lock:
-            for precision in ("fp16", "bf16") if self.device.type == "cuda" else ():
+            halves = ("fp16", "bf16") if self.device.type == "cuda" else ()
+            for precision in filter(self._is_fast, halves):
                 if self.agreement(specs, precision)[0] >= probes.MIN_CENTRED_COSINE:
                     return precision
                 log.info("%s is not sound in %s.", self.origin.name, precision)
@@ -75,24 +84,27 @@ class TransformerEncoder:
         return "fp32"
 
     def advice(self, spec: Spec) -> str | None:
-        if self.device != CPU or not self.packed or spec.precision != "fp32":
+        if not self.packed or (self.device != CPU and spec.precision not in INT8_RECIPES):
             return None
-        gains = ["bf16 (about twice as fast)"] if linear.has_bf16() else []
+        advice = []
+        if kernels.best() is None and os.name == "posix":
+            advice.append(
+                "embedcache's compiled kernels are missing, so encoding is slower than it could "
+                "be; install a C compiler, and then install embedcache again."
+            )
+        gains = ["bf16 (nearly twice as fast)"] if cpu.has_bf16() else []
         if int8.is_fast():
-            gains.append("int8 (over twice as fast)")
-        if not gains:
-            return None
-        return f"On this CPU, a new space could be built with --precision {' or '.join(gains)}."
+            gains.append("int8 (about three times as fast)")
+        if gains and spec.precision == "fp32":
+            choices = " or ".join(gains)
+            advice.append(f"On this CPU, a new space could be built with --precision {choices}.")
+        return " ".join(advice) or None
 
     def agreement(self, specs: Sequence[Spec], precision: str) -> list[float]:
         """For each spec, the centred cosine to fp32 on the CPU; NaN where a probe overflows."""
         # Rounded positions and overflow may show only in a long text.
         most = 256 if self.device == CPU else 2048
-        specs = [replace(s, max_tokens=s.max_tokens and min(s.max_tokens, most)) for s in specs]
-        texts, planner = [*probes.SENTENCES, probes.LONG], self._path.planner
-        true = passes.vectors_of(texts, specs, planner, self._path.exact())
-        rough = passes.vectors_of(texts, specs, planner, self.backend(precision))
-        return list(map(probes.centred_cosine, true, rough))
+        return agreement.cosines(self._path, self.backend(precision), specs, most)
 
     def _choose(self, spec: Spec) -> str:
         """A space's precision is the lowest that its vectors may be computed in."""
@@ -100,13 +112,15 @@ class TransformerEncoder:
         precision = "int8" if spec.precision in INT8_RECIPES else spec.precision
         is_fast = self._is_fast(precision)
         if not is_fast and precision != "fp32":
-            log.info("This CPU has no fast %s for this model, so fp32 is used.", precision)
+            log.info("This device has no fast %s for this model, so fp32 is used.", precision)
         return precision if is_fast else "fp32"
 
     def _is_fast(self, precision: str) -> bool:
         if precision == "int8":
             return int8.is_available()
-        return self.device != CPU or (precision == "bf16" and self.packed and linear.has_bf16())
+        if self.device.type == "cuda" and precision == "bf16":
+            return card_has_bf16(str(self.device))
+        return self.device != CPU or (precision == "bf16" and self.packed and cpu.has_bf16())
 
     def _checked(self, specs: list[Spec], precision: str) -> dict[Spec, str]:
         """Each spec's precision: this one if the probes agree in it, and else a finer one."""
@@ -137,10 +151,9 @@ class TransformerEncoder:
         layers = {spec: spec.layer or 0 for spec in specs if spec.spans}
         if not layers or precision == "fp32" or not self.packed:
             return []
-        exact, rough = self._path.exact(), self.backend(precision)
-        assert isinstance(exact, Packed) and isinstance(rough, Packed)
-        batch = tokens.probe_batch(self._path.tokeniser, self.origin.max_tokens)
-        if not (fault := tokens.first_fault(exact, rough, precision, batch, max(layers.values()))):
+        rough = self.backend(precision)
+        assert isinstance(rough, Packed)
+        if not (fault := agreement.token_fault(self._path, rough, precision, max(layers.values()))):
             return []
         lowest, reason = fault
         log.info(
@@ -153,6 +166,8 @@ class TransformerEncoder:
         """Free the copies of the model that were made only to be checked."""
         for precision in {*self._backends} - {*self._computed_in.values()}:
             del self._backends[precision]
+        if self.device != CPU and isinstance(self._path, PackedPath):
+            self._path.drop_weights()
 
     def _check_support(self, spec: Spec) -> None:
         name = self.origin.name

@@ -10,12 +10,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from embedcache.encoders.transformer.linear import Linear, Plain, has_onednn
+from embedcache.encoders.transformer.cpu import has_onednn
+from embedcache.encoders.transformer.linear import Linear, Plain
 from embedcache.encoders.transformer.weights import Affine
 
 _SMOOTHING = 0.5
@@ -34,18 +36,22 @@ def is_available() -> bool:
 
 def is_fast() -> bool:
     """Whether the CPU has VNNI or AMX."""
-    return is_available() and _weight_levels() == 127
+    return is_available() and weight_levels() == 127
 
 
 @cache
-def _weight_levels() -> int:
+def weight_levels() -> int:
     """Without VNNI, x86 adds pairs of products in 16 bits, and eight-bit weights would saturate."""
-    weight = torch.ops.onednn.qlinear_prepack(torch.full((64, 64), 127, dtype=torch.int8), None)
-    products = _product(torch.full((64, 64), 255, dtype=torch.uint8), weight, torch.ones(64))
+    weight = prepack(torch.full((64, 64), 127, dtype=torch.int8))
+    products = product(torch.full((64, 64), 255, dtype=torch.uint8), weight, torch.ones(64))
     return 127 if (products == 64 * 255 * 127).all() else 63
 
 
-def _product(rows: Tensor, weight: Tensor, steps: Tensor) -> Tensor:
+def prepack(weight: Tensor) -> Tensor:
+    return torch.ops.onednn.qlinear_prepack(weight, None)
+
+
+def product(rows: Tensor, weight: Tensor, steps: Tensor) -> Tensor:
     """uint8 rows by prepacked int8 weights, in float32. Signed rows would take a slow kernel."""
     return torch.ops.onednn.qlinear_pointwise(
         *(rows, 1.0, 0),
@@ -55,25 +61,40 @@ def _product(rows: Tensor, weight: Tensor, steps: Tensor) -> Tensor:
     )
 
 
-class Int8:
-    def __init__(self, part: Affine, sample: Tensor) -> None:
-        """`sample` is (tokens, in): typical inputs."""
-        centre = sample.mean(dim=0)
-        spread = (sample - centre).abs_().amax(dim=0)
-        spread = spread.clamp(min=spread.median() + 1e-6)  # A quiet channel may wake elsewhere.
-        size = part.weight.square().mean(dim=0).sqrt()
-        size = size.clamp(min=size.median() / 16 + 1e-9)
-        factor = spread**_SMOOTHING / size ** (1 - _SMOOTHING)
-        self._gain, self._shift = 1 / factor, -centre / factor
+class Quantised(NamedTuple):
+    """A linear layer in int8. A row of `inputs * gain + shift` is `bytes * step + minimum`."""
 
-        weight = part.weight * factor
-        self._steps = weight.abs().amax(dim=1) / _weight_levels() + 1e-12
-        weight.div_(self._steps[:, None]).round_()
+    gain: Tensor  # (in,)
+    shift: Tensor  # (in,)
+    weight: Tensor  # int8 (out, in)
+    steps: Tensor  # (out,): what one level of each row of the weight stands for.
+    offsets: Tensor  # (2, out): the bias, and what a row's minimum adds.
+
+
+def quantise(part: Affine, sample: Tensor, levels: int) -> Quantised:
+    """`sample` is (tokens, in): typical inputs. The weights come to lie within ±`levels`."""
+    centre = sample.mean(dim=0)
+    spread = (sample - centre).abs_().amax(dim=0)
+    spread = spread.clamp(min=spread.median() + 1e-6)  # A quiet channel may wake elsewhere.
+    size = part.weight.square().mean(dim=0).sqrt()
+    size = size.clamp(min=size.median() / 16 + 1e-9)
+    factor = spread**_SMOOTHING / size ** (1 - _SMOOTHING)
+
+    weight = part.weight * factor
+    steps = weight.abs().amax(dim=1) / levels + 1e-12
+    weight.div_(steps[:, None]).round_()
+    bias = part.weight @ centre + (0 if part.bias is None else part.bias)
+    offsets = torch.stack([bias, weight.sum(dim=1) * steps])
+    return Quantised(1 / factor, -centre / factor, weight.to(torch.int8), steps, offsets)
+
+
+class Int8:
+    """In torch's own operators."""
+
+    def __init__(self, layer: Quantised) -> None:
+        self._gain, self._shift, _, self._steps, self._offsets = layer
         # Zero weights meet each row's tail, so the rows are multiplied as they lie.
-        padded = pad(weight.to(torch.int8), (0, _ROW_TAIL))
-        self._weight = torch.ops.onednn.qlinear_prepack(padded, None)
-        bias = part.weight @ centre + (0 if part.bias is None else part.bias)
-        self._offsets = torch.stack([bias, weight.sum(dim=1) * self._steps])
+        self._weight = prepack(pad(layer.weight, (0, _ROW_TAIL)))
 
     def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
         products, steps, minima = self._multiply(torch.addcmul(self._shift, inputs, self._gain))
@@ -90,7 +111,7 @@ class Int8:
         """The output is `products * steps + minima @ offsets`; a row of minima is (1, min)."""
         # Made for embedding tables, this is torch's one fused row-by-row quantiser.
         rows = torch.ops.quantized.embedding_bag_byte_prepack(shaped)
-        products = _product(rows, self._weight, self._steps)
+        products = product(rows, self._weight, self._steps)
         tail = rows[:, -_ROW_TAIL:].clone(memory_format=torch.contiguous_format).view(torch.float32)
         steps = tail[:, :1].clone()
         tail[:, 0] = 1
@@ -100,13 +121,18 @@ class Int8:
 class Calibrating:
     """An exact linear layer that converts itself on the first inputs that it is given."""
 
-    def __init__(self, part: Affine, in_float: Callable[[Affine], Linear]) -> None:
-        self._part, self._in_float = part, in_float
+    def __init__(
+        self,
+        part: Affine,
+        in_int8: Callable[[Affine, Tensor], Linear],
+        in_float: Callable[[Affine], Linear],
+    ) -> None:
+        self._part, self._in_int8, self._in_float = part, in_int8, in_float
         self.converted: Linear
 
     def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
         exact = Plain(self._part, inputs.device, inputs.dtype)(inputs, gelu)
-        self.converted = Int8(self._part, inputs)
+        self.converted = self._in_int8(self._part, inputs)
         error = (self.converted(inputs, gelu) - exact).norm(dim=1)
         # Token by token and around the median, so that a few huge values hide nothing.
         size = (exact - exact.median(dim=0).values).norm(dim=1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 from typing import Protocol
 
 import torch
@@ -18,18 +17,6 @@ class Linear(Protocol):
 
     def add_to(self, residual: Tensor, inputs: Tensor) -> Tensor:
         """Return `residual + self(inputs)` in the residual's type. Both may be overwritten."""
-
-
-def has_onednn() -> bool:
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return is_x86 and torch.backends.mkldnn.is_available()
-
-
-def has_bf16() -> bool:
-    """Every CPU with AMX has these instructions too."""
-    if hasattr(torch.cpu, "get_capabilities"):
-        return has_onednn() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return has_onednn() and torch.cpu._is_avx512_bf16_supported()
 
 
 class Plain:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -45,8 +45,10 @@ class Packed:
         dtype: torch.dtype,
         make_linear: Callable[[Affine], Linear] | None = None,
         attend: attention.Attention | None = None,
+        norm: Callable[[Tensor, Affine, float, bool], Tensor] | None = None,
+        attention_dtype: torch.dtype | None = None,
     ) -> None:
-        """`dtype` is that of the residual stream, the norms and attention."""
+        """`dtype` is that of the residual stream, the norms and, by default, attention."""
 
         def move(tensor: Tensor | None) -> Tensor | None:
             return None if tensor is None else tensor.to(device, dtype)
@@ -69,8 +71,10 @@ class Packed:
             final_norm=move_norm(weights.final_norm),
             layers=list(map(with_norms_moved, weights.layers)),
         )
-        self._head = [dense and _dense_on(dense, device) for dense in head]
+        self._head = head_on(head, device)
         self._attention = attend or attention.choose(weights, device, dtype)
+        self._attention_dtype = attention_dtype or dtype
+        self._normalise = norm or torch_norm
         self.device, self._dtype = device, dtype
         tokens = _BUDGETS.get(device.type, 8192)
         if device.type == "cpu":
@@ -79,19 +83,19 @@ class Packed:
             tokens = min(tokens, max(512, _REUSED_BYTES * 4 // 5 // (4 * widest)))
         self.budget = Budget(tokens)
         self.padded = self._attention is attention.padded
+        # oneDNN compiles and keeps a kernel for each size of batch.
+        self.few_sizes = device.type == "cpu" and not self.padded
 
     @torch.inference_mode()
     def __call__(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
-        if self.device.type == "cpu" and not self.padded:
-            batch = batch.rounded_up()  # oneDNN compiles and keeps a kernel for each size.
+        if self.few_sizes:
+            batch = batch.rounded_up()
         results = {}
         for layer, hidden in enumerate(self.states(batch)):
             for view in picks:
                 if view.layer == layer:
                     pooled = average(hidden, batch, picks[view])
-                    for module in self._head if view.pool == "model" else ():
-                        pooled = module(pooled) if module else normalize(pooled)
-                    results[view] = pooled
+                    results[view] = self._head(pooled) if view.pool == "model" else pooled
             if len(results) == len(picks):
                 break
         return results
@@ -154,11 +158,14 @@ class Packed:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return the queries, keys and values, each (tokens, heads, head width)."""
         heads, key_heads = self._weights.heads, self._weights.key_heads
-        by_head = qkv.to(self._dtype).unflatten(1, (heads + 2 * key_heads, -1))
-        q, k, v = by_head.split([heads, key_heads, key_heads], dim=1)
-        q, k = self._norm(q, layer.query_norm), self._norm(k, layer.key_norm)
+        dtype = self._attention_dtype
+        by_head = qkv.to(dtype).view(qkv.shape[0], heads + 2 * key_heads, -1)
+        q, k, v = by_head.split_with_sizes([heads, key_heads, key_heads], 1)
+        if layer.query_norm is not None:
+            q = self._norm(q.to(self._dtype), layer.query_norm).to(dtype)
+            k = self._norm(k.to(self._dtype), layer.key_norm).to(dtype)
         if layer.rope_theta is not None:
-            q, k = (_rotate(each, *rotation(layer.rope_theta)) for each in (q, k))
+            q, k = (_rotate(each, *rotation(layer.rope_theta)).to(dtype) for each in (q, k))
         if key_heads != heads:
             k, v = (each.repeat_interleave(heads // key_heads, dim=1) for each in (k, v))
         return q, k, v
@@ -166,9 +173,13 @@ class Packed:
     def _norm(self, hidden: Tensor, norm: Affine | None) -> Tensor:
         if norm is None:
             return hidden
-        if self._weights.rms_norm:
-            return rms_norm(hidden, [hidden.shape[-1]], norm.weight, self._weights.eps)
-        return layer_norm(hidden, hidden.shape[-1:], norm.weight, norm.bias, self._weights.eps)
+        return self._normalise(hidden, norm, self._weights.eps, self._weights.rms_norm)
+
+
+def torch_norm(hidden: Tensor, norm: Affine, eps: float, rms: bool) -> Tensor:
+    if rms:
+        return rms_norm(hidden, [hidden.shape[-1]], norm.weight, eps)
+    return layer_norm(hidden, hidden.shape[-1:], norm.weight, norm.bias, eps)
 
 
 def _positions(batch: Batch, pad_id: int | None) -> np.ndarray:
@@ -198,6 +209,11 @@ def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     first.mul_(cos).addcmul_(second, sin, value=-1)
     torch.addcmul(carried, second, cos, out=second)
     return heads
+
+
+def head_on(head: Head, device: torch.device) -> Callable[[Tensor], Tensor]:
+    modules = [_dense_on(dense, device) if dense else normalize for dense in head]
+    return lambda pooled: reduce(lambda vectors, module: module(vectors), modules, pooled)
 
 
 def _dense_on(dense: Dense, device: torch.device) -> Callable[[Tensor], Tensor]:

@@ -1,24 +1,26 @@
-"""The two ways to run a model, behind one interface: packed, or through sentence-transformers."""
+"""The ways to run a model, behind one interface: packed, static, or by sentence-transformers."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any
 
 import torch
 
-from embedcache.encoders.transformer import int8, linear, probes
+from embedcache.encoders.transformer import cpu, kernels, on_cpu, probes
 from embedcache.encoders.transformer.batch import Backend, Batch, View
 from embedcache.encoders.transformer.numerics import default_numerics
+from embedcache.encoders.transformer.on_cpu import CPU
 from embedcache.encoders.transformer.packed import Head, Packed
 from embedcache.encoders.transformer.passes import Planner
 from embedcache.encoders.transformer.reference import Reference
+from embedcache.encoders.transformer.static import Static
 from embedcache.encoders.transformer.weights import Weights
 from embedcache.encoders.transformer.windows import Tokeniser
 from embedcache.spec import Origin, Spec
 
-CPU = torch.device("cpu")
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # The spaces of other architectures were begun on the reference path, and keep its chunks.
 _CHUNKED_BY_TOKENS = ("BertModel", "RobertaModel", "XLMRobertaModel", "MPNetModel")
@@ -29,9 +31,17 @@ class PackedPath:
     origin: Origin
     tokeniser: Tokeniser
     architecture: str
-    weights: Weights
+    read: Callable[[torch.device, torch.dtype], Weights]
     pooling: str
     head: Head
+
+    @cached_property
+    def weights(self) -> Weights:
+        """In fp32 on the CPU. A process that encodes on a GPU seldom needs them."""
+        return self.read(CPU, torch.float32)
+
+    def drop_weights(self) -> None:
+        vars(self).pop("weights", None)
 
     @property
     def planner(self) -> Planner:
@@ -47,12 +57,17 @@ class PackedPath:
         """fp32 on the CPU, with no copy of the weights."""
         return Packed(self.weights, self.head, CPU, torch.float32)
 
-    def backend(self, device: torch.device, precision: str) -> Backend:
+    def backend(self, device: torch.device, precision: str, compiled: bool = True) -> Backend:
+        on_host = device == CPU or precision == "int8"
+        weights = self.weights if on_host else self.read(device, DTYPES[precision])
         positions = self.origin.positions
-        return packed_backend(self.weights, self.head, self.tokeniser, positions, device, precision)
+        return packed_backend(
+            weights, self.head, self.tokeniser, positions, device, precision, compiled
+        )
 
 
 @default_numerics()
+@torch.no_grad()
 def packed_backend(
     weights: Weights,
     head: Head,
@@ -60,25 +75,37 @@ def packed_backend(
     positions: int | None,
     device: torch.device,
     precision: str,
+    compiled: bool = True,
 ) -> Packed:
+    """Without `compiled`, a CPU runs torch's operators alone."""
+    module = kernels.best() if compiled else None
     if precision == "int8":
         tokens = tokeniser(list(probes.CALIBRATION))
         sample = map(tokens.ids, range(len(probes.CALIBRATION)))
-        return _in_int8(weights, head, Batch.of([ids[:positions] for ids in sample]))
-    if device == CPU and precision != "fp16" and linear.has_onednn():
-        prepacked = partial(linear.Prepacked, dtype=DTYPES[precision])
-        return Packed(weights, head, CPU, torch.float32, prepacked)
+        return on_cpu.in_int8(weights, head, Batch.of([ids[:positions] for ids in sample]), module)
+    if device == CPU and (precision == "fp32" or (precision == "bf16" and cpu.has_onednn())):
+        return on_cpu.in_float(weights, head, DTYPES[precision], module)
     return Packed(weights, head, device, DTYPES[precision])
 
 
-@torch.inference_mode()
-def _in_int8(weights: Weights, head: Head, sample: Batch) -> Packed:
-    dtype = torch.bfloat16 if linear.has_bf16() else torch.float32
-    calibrating = partial(int8.Calibrating, in_float=partial(linear.Prepacked, dtype=dtype))
-    packed: Any = Packed(weights, head, CPU, torch.float32, calibrating)
-    list(packed.states(sample))
-    packed.linears = [[each.converted for each in layer] for layer in packed.linears]
-    return packed
+@dataclass(frozen=True)
+class StaticPath:
+    """A static embedding model: the mean of its tokens' vectors. A GPU would gain it nothing."""
+
+    origin: Origin
+    tokeniser: Tokeniser
+    table: torch.Tensor
+    head: Head
+
+    @property
+    def planner(self) -> Planner:
+        return Planner(self.tokeniser, lambda _: View("model", None), "mean", by_text=False)
+
+    def exact(self) -> Backend:
+        return Static(self.table, self.head)
+
+    def backend(self, device: torch.device, precision: str) -> Backend:
+        return self.exact()
 
 
 @dataclass(frozen=True)
@@ -107,3 +134,6 @@ class ReferencePath:
         if as_it_comes and spec.long != "chunk" and (spec.normalize or not origin.normalizes):
             return View("model", spec.layer)
         return View(spec.pool, spec.layer, spec.route)
+
+
+ModelPath = PackedPath | StaticPath | ReferencePath

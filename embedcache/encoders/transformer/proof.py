@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from embedcache.encoders.hub import Located
-from embedcache.encoders.transformer import probes, record
+from embedcache.encoders.transformer import agreement, probes, record
+from embedcache.encoders.transformer.batch import Backend
 from embedcache.encoders.transformer.families import FAMILIES
 from embedcache.encoders.transformer.numerics import default_numerics
 from embedcache.encoders.transformer.passes import vectors_of
-from embedcache.encoders.transformer.paths import PackedPath, ReferencePath
+from embedcache.encoders.transformer.paths import ModelPath, PackedPath, ReferencePath, StaticPath
 from embedcache.encoders.transformer.reference import Stack, load_model
-from embedcache.encoders.transformer.weights import Parameters
+from embedcache.encoders.transformer.weights import Parameters, Weights
 from embedcache.encoders.transformer.windows import Tokeniser
 from embedcache.errors import ModelError
 from embedcache.spec import Options, Origin, Spec, make_spec
@@ -26,51 +29,82 @@ _TOLERANCE = 1e-4
 
 
 @default_numerics()
-def load(name: str, located: Located, fingerprint: str) -> PackedPath | ReferencePath:
-    """From the record of an earlier proof where that still holds, and else in full."""
+def load(name: str, located: Located, fingerprint: str, on_cpu: bool) -> ModelPath:
+    """From the record of an earlier proof where that still holds, and else in full.
+
+    For another device, no weights are read yet. Its own vectors are checked before they are used.
+    """
     try:
         if recalled := record.recall(name, located, fingerprint):
             path, answers = recalled
-            if _gap([answers], _answers(path)) <= _TOLERANCE:
+            if not on_cpu or _gap([answers], _answers(path)) <= _TOLERANCE:
                 return path
             log.info("%s no longer gives the recorded vectors, so it is proved again.", name)
     except Exception as error:  # Whatever is wrong with a record, the full load is right.
         log.info("The record of %s is of no use (%s), so it is proved again.", name, error)
-    return _prove(name, located, fingerprint)
+    proved = _prove(name, located, fingerprint)
+    if not on_cpu and isinstance(proved, PackedPath):
+        with suppress(ValueError):  # The record's path holds no copy of the model.
+            return (record.recall(name, located, fingerprint) or [proved])[0]
+    return proved
 
 
-def _prove(name: str, located: Located, fingerprint: str) -> PackedPath | ReferencePath:
+def kernels_agree(path: PackedPath, backend: Backend) -> bool:
+    """Whether a backend in fp32 gives the vectors of torch's own operators."""
+    specs = _probe_specs(path.origin)
+    true = agreement.true_vectors(path, probes.AWKWARD, specs)
+    gap = _gap(true, vectors_of(probes.AWKWARD, specs, path.planner, backend))
+    return _is_close(gap, path.origin, "The compiled kernels differ from torch", "torch")
+
+
+def _prove(name: str, located: Located, fingerprint: str) -> ModelPath:
     stack = Stack(load_model(located))
     tokeniser = Tokeniser(stack.tokenizer, stack.template)
     origin = stack.origin(name, located, fingerprint)
     origin = replace(origin, token_ids=tokeniser.digest(probes.ALL))
     reference, true = _prove_reference(ReferencePath(origin, tokeniser, stack.model, stack.pooling))
+    if stack.static is not None:
+        table, own = stack.static.embedding.weight.detach(), stack.static.tokenizer
+        static = StaticPath(origin, Tokeniser(own, static=True), table, stack.head())
+        return static if _is_close(_gap(true, _answers(static)), origin) else reference
     if not stack.packable:
         return reference
 
     architecture, config = type(stack.transformer).__name__, stack.transformer.config.to_dict()
-    tensors = stack.transformer.state_dict()
-    parameters = Parameters({*tensors}, tensors.__getitem__)
-    weights = FAMILIES[architecture].read(config, parameters)
-    path = PackedPath(origin, tokeniser, architecture, weights, str(stack.pooling), stack.head())
+    tensors, used = stack.transformer.state_dict(), set()
+
+    def read(device: torch.device, dtype: torch.dtype) -> Weights:
+        parameters = Parameters({*tensors}, tensors.__getitem__, device, dtype)
+        weights: Weights = FAMILIES[architecture].read(config, parameters)
+        used.update(parameters.used)
+        return weights
+
+    path = PackedPath(origin, tokeniser, architecture, read, str(stack.pooling), stack.head())
     found = _answers(path)
-    if local := max(layer.reach[0] for layer in weights.layers) + 1:
+    if local := max(layer.reach[0] for layer in path.weights.layers) + 1:
         # Local attention shows only in a text that is longer than its window.
         limit = min(2 * local, origin.max_tokens or 2 * local)
         specs = [make_spec(origin, Options(max_tokens=limit))]
         true += vectors_of([probes.LONG], specs, reference.planner, reference.exact())
         found += vectors_of([probes.LONG], specs, path.planner, path.exact())
-    if not (gap := _gap(true, found)) <= _TOLERANCE:
-        log.warning(
-            "The packed path differs from sentence-transformers by %.1e on %s, "
-            "so the slower reference path is used.",
-            gap,
-            name,
-        )
+    if not _is_close(_gap(true, found), origin):
         return reference
-    used = {key: tensors[key] for key in parameters.used}
-    record.remember(path, located, config, stack.tokenizer.to_str(), used, true[0])
+    parameters = {key: tensors[key] for key in used}
+    record.remember(path, located, config, stack.tokenizer.to_str(), parameters, true[0])
     return path
+
+
+def _is_close(
+    gap: float,
+    origin: Origin,
+    fault: str = "The packed path differs from sentence-transformers",
+    instead: str = "reference",
+) -> bool:
+    if not (is_close := gap <= _TOLERANCE):
+        log.warning(
+            "%s by %.1e on %s, so the slower %s path is used.", fault, gap, origin.name, instead
+        )
+    return is_close
 
 
 def _prove_reference(path: ReferencePath) -> tuple[ReferencePath, list[np.ndarray]]:
@@ -87,9 +121,7 @@ def _prove_reference(path: ReferencePath) -> tuple[ReferencePath, list[np.ndarra
     )
 
 
-def _answers(
-    path: PackedPath | ReferencePath, texts: Sequence[str] = probes.AWKWARD
-) -> list[np.ndarray]:
+def _answers(path: ModelPath, texts: Sequence[str] = probes.AWKWARD) -> list[np.ndarray]:
     return vectors_of(texts, _probe_specs(path.origin), path.planner, path.exact())
 
 

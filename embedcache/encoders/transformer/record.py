@@ -22,14 +22,15 @@ from torch import Tensor
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
 import embedcache
-from embedcache.encoders.fingerprint import files_of
+from embedcache.encoders.fingerprint import files_of, fingerprint_files
 from embedcache.encoders.hub import Located
 from embedcache.encoders.transformer import probes
 from embedcache.encoders.transformer.families import FAMILIES
 from embedcache.encoders.transformer.packed import Dense
 from embedcache.encoders.transformer.paths import PackedPath
-from embedcache.encoders.transformer.weights import Affine, Parameters
+from embedcache.encoders.transformer.weights import Affine, Parameters, Weights
 from embedcache.encoders.transformer.windows import Tokeniser
+from embedcache.errors import ModelError
 from embedcache.files import Output, user_cache
 from embedcache.spec import RULES, Origin, as_json
 
@@ -65,20 +66,26 @@ def remember(
     for number, dense in enumerate(path.head):
         parts = {**dense.linear._asdict(), "residual": dense.residual} if dense else {}
         tensors |= {f"{number}.{k}": v.clone() for k, v in parts.items() if v is not None}
-    data = safetensors.torch.save(tensors)
-    record = Output(_file(path.origin.fingerprint), disposable=True)
-    with suppress(OSError), record.writing() as draft:
-        draft.write_bytes(xxh3_64_digest(data) + data)
+    _write(_file(path.origin.fingerprint), safetensors.torch.save(tensors))
+
+
+def finding(origin: Origin, question: object) -> bytes | None:
+    """What `note` was told of this model under these versions, in any process."""
+    with suppress(OSError, ValueError):
+        return _read(_finding_file(origin, question))
+    return None
+
+
+def note(origin: Origin, question: object, answer: bytes) -> None:
+    """Keep what it took a pass in fp32 on the CPU to find. `repr(question)` names it."""
+    _write(_finding_file(origin, question), answer)
 
 
 def recall(name: str, located: Located, fingerprint: str) -> tuple[PackedPath, np.ndarray] | None:
     """The model and the probes' true vectors, or None. A damaged record may raise anything."""
     if not (file := _file(fingerprint)).exists():
         return None
-    stored = file.read_bytes()
-    if xxh3_64_digest(data := stored[8:]) != stored[:8]:
-        raise ValueError("its checksum is wrong")
-    tensors = safetensors.torch.load(data)
+    tensors = safetensors.torch.load(_read(file))
     facts = json.loads(tensors["facts"].numpy().tobytes())
     origin = replace(
         Origin(**facts["origin"]), name=name, source=located.source, commit=located.commit
@@ -87,22 +94,27 @@ def recall(name: str, located: Located, fingerprint: str) -> tuple[PackedPath, n
     if (origin.fingerprint, origin.token_ids) != (fingerprint, tokeniser.digest(probes.ALL)):
         raise ValueError("it is of another model or tokenizer")
 
-    names = {file for file, _ in facts["places"].values()}
-    files = {file: _open(located.path / file)[1] for file in names}
+    def read(device: torch.device, dtype: torch.dtype) -> Weights:
+        names = {file for file, _ in facts["places"].values()}
+        files = {file: _open(located.path / file)[1] for file in names}
 
-    def read(parameter: str) -> Tensor:
-        file, key = facts["places"][parameter]
-        # The hub's files never change, but a folder's may be saved over while they are mapped.
-        return files[file](key) if located.commit else files[file](key).clone()
+        def read_one(parameter: str) -> Tensor:
+            file, key = facts["places"][parameter]
+            # The hub's files never change, but a folder's may be saved over while they are mapped.
+            return files[file](key) if located.commit else files[file](key).clone()
+
+        parameters = Parameters({*facts["places"]}, read_one, device, dtype)
+        weights: Weights = FAMILIES[facts["architecture"]].read(facts["config"], parameters)
+        if not located.commit and fingerprint_files(files_of(located.path)) != fingerprint:
+            raise ModelError(f"the files of {name} changed while it was in use; run again.")
+        return weights
 
     def dense(number: int, activation: str) -> Dense:
         linear = Affine(tensors[f"{number}.weight"], tensors.get(f"{number}.bias"))
         return Dense(linear, activation, tensors.get(f"{number}.residual"))
 
-    family = FAMILIES[facts["architecture"]]
-    weights = family.read(facts["config"], Parameters({*facts["places"]}, read))
     head = [dense(n, kind) if kind else None for n, kind in enumerate(facts["head"])]
-    path = PackedPath(origin, tokeniser, facts["architecture"], weights, facts["pooling"], head)
+    path = PackedPath(origin, tokeniser, facts["architecture"], read, facts["pooling"], head)
     return path, tensors["answers"].numpy()
 
 
@@ -110,6 +122,24 @@ def _file(fingerprint: str) -> Path:
     """Another version of any library that had a hand in the proof gives another name."""
     versions = [_FORMAT, RULES, embedcache.__version__, *map(version, _LIBRARIES)]
     return user_cache() / "proofs" / f"{fingerprint}-{xxh3_64_hexdigest(str(versions).encode())}"
+
+
+def _finding_file(origin: Origin, question: object) -> Path:
+    asked = xxh3_64_hexdigest(repr((question, probes.SENTENCES, probes.LONG)).encode())
+    return user_cache() / "findings" / _file(origin.fingerprint).name / asked
+
+
+def _write(file: Path, data: bytes) -> None:
+    record = Output(file, disposable=True)
+    with suppress(OSError), record.writing() as draft:
+        draft.write_bytes(xxh3_64_digest(data) + data)
+
+
+def _read(file: Path) -> bytes:
+    stored = file.read_bytes()
+    if xxh3_64_digest(data := stored[8:]) != stored[:8]:
+        raise ValueError("its checksum is wrong")
+    return data
 
 
 def _find(parameters: dict[str, Tensor], folder: Path) -> dict[str, tuple[str, str]] | None:

@@ -124,7 +124,11 @@ class Stack:
         if hasattr(self.tokenizer, "encode_batch"):
             # A copy, since Transformers keeps changing the original's truncation and padding.
             self.tokenizer = type(self.tokenizer).from_str(self.tokenizer.to_str())
-        self._head = rest[1:]
+        self._head = rest if _is(first, "StaticEmbedding") else rest[1:]
+        has_plain_head = not model.truncate_dim and all(
+            _is(module, "Dense", "Normalize") for module in self._head
+        )
+        self.static = first if _is(first, "StaticEmbedding") and has_plain_head else None
         self.routers = [module for module in model.modules() if _is(module, "Router")]
         for router in self.routers:
             if router.default_route is None and "document" in router.sub_modules:
@@ -139,12 +143,11 @@ class Stack:
             and list(getattr(first, "modality_config", ["text"])) == ["text"]
             and not getattr(first, "processing_kwargs", None)
             and getattr(tokenizer, "truncation_side", None) == "right"
-            and not model.truncate_dim
+            and has_plain_head
             and rest
             and _is(rest[0], "Pooling")
             and rest[0].include_prompt
             and rest[0].pooling_mode in ("mean", "cls", "lasttoken")
-            and all(_is(module, "Dense", "Normalize") for module in self._head)
         ):
             self.pooling = rest[0].pooling_mode
 

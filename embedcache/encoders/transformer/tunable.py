@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from embedcache.encoders.devices import pick_device
+from embedcache.encoders.devices import card_has_bf16, pick_device
 from embedcache.encoders.hub import locate
-from embedcache.encoders.transformer import attention, int8, linear, probes
+from embedcache.encoders.transformer import attention, cpu, int8, linear, probes
 from embedcache.encoders.transformer.batch import Batch, runs, send
 from embedcache.encoders.transformer.families import FAMILIES
 from embedcache.encoders.transformer.packed import Packed
@@ -107,9 +107,9 @@ class Tunable:
     def precisions(self, asked: str) -> tuple[str, str]:
         """Those of the frozen layers and of the trained ones, as this device can have them."""
         if self.device.type == "cuda":
-            has_bf16 = torch.cuda.get_device_capability(self.device) >= (8, 0)
+            has_bf16 = card_has_bf16(str(self.device))
         else:
-            has_bf16 = self.device == CPU and linear.has_bf16()
+            has_bf16 = self.device == CPU and cpu.has_bf16()
         trained = "bf16" if has_bf16 and asked != "fp32" else "fp32"
         if asked == "int8" and self.frozen and self.device == CPU and int8.is_available():
             return "int8", trained
@@ -132,10 +132,8 @@ class Tunable:
                 self.device,
                 precision,
             )
-        batch = Batch.of(windows)
-        states = self._backends[precision].states(
-            batch.rounded_up() if self.device == CPU else batch
-        )
+        backend, batch = self._backends[precision], Batch.of(windows)
+        states = backend.states(batch.rounded_up() if backend.few_sizes else batch)
         return next(islice(states, self.frozen, None))[: len(batch.ids)]
 
     def upper(
@@ -155,8 +153,13 @@ class Tunable:
         self, batch: Batch, lower: Tensor | None, wanted: Tensor, precision: str, dropout: float
     ) -> Tensor:
         make_linear = partial(linear.Differentiable, dtype=DTYPES[precision], dropout=dropout)
-        attend = partial(attention.padded, dropout=dropout)
-        packed = Packed(self._weights(), (), self.device, torch.float32, make_linear, attend)
+        weights = self._weights()
+        # A CPU's attention is no faster in bf16, once it has dropout.
+        dtype = DTYPES[precision] if self.device.type != "cpu" else torch.float32
+        attend = partial(attention.with_dropout(weights, self.device, dtype), dropout=dropout)
+        packed = Packed(
+            weights, (), self.device, torch.float32, make_linear, attend, attention_dtype=dtype
+        )
         if lower is None:
             lower = nn.functional.dropout(next(packed.states(batch)), dropout)
         *_, last = packed.layers(batch, lower.float(), self.frozen, wanted)

@@ -58,15 +58,21 @@ class Weights:
 
 
 class Parameters:
-    """Reads a model's parameters in fp32, and remembers which were read."""
+    """Reads a model's parameters onto a device, one at a time, and remembers which were read."""
 
-    def __init__(self, names: set[str], read: Callable[[str], Tensor]) -> None:
-        self._names, self._read = names, read
+    def __init__(
+        self,
+        names: set[str],
+        read: Callable[[str], Tensor],
+        device: torch.device | str = "cpu",
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self._names, self._read, self._device, self._dtype = names, read, device, dtype
         self.used: set[str] = set()
 
     def __getitem__(self, name: str) -> Tensor:
         self.used.add(name)
-        return self._read(name).detach().float()
+        return self._read(name).detach().to(self._device).to(self._dtype)
 
     def affine(self, *modules: str) -> Affine:
         """One module's weight and bias, or those of several, stacked."""

@@ -62,15 +62,19 @@ class Tokenised:
 
 class Tokeniser:
     def __init__(
-        self, tokenizer: Any, template: Callable[[list[str], Spec], np.ndarray] | None = None
+        self,
+        tokenizer: Any,
+        template: Callable[[list[str], Spec], np.ndarray] | None = None,
+        static: bool = False,
     ) -> None:
         """Takes a `tokenizers.Tokenizer` of its own, a slow Transformers one, or None for words.
 
         `template` counts the tokens of texts inside the model's chat template, if it has one.
+        A `static` model adds no special tokens, and leaves any truncation to its tokenizer.
         """
-        self.template = template
+        self.template, self._static = template, static
         self.has_offsets = hasattr(tokenizer, "encode_batch")
-        if self.has_offsets:
+        if self.has_offsets and not static:
             tokenizer.no_truncation()
             tokenizer.no_padding()
         self._tokenizer = tokenizer
@@ -80,7 +84,7 @@ class Tokeniser:
         whole = [prompt + text for text in texts] if prompt else texts
         if self.has_offsets:
             encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast
-            encodings = encode(whole)
+            encodings = encode(whole, add_special_tokens=not self._static)
             return Tokenised(Batch.of(encodings, attrgetter("ids")), encodings)
         if self._tokenizer is None:
             return Tokenised(Batch.of([list(map(hash, text.split())) for text in whole]))

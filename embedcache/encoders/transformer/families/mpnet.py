@@ -33,9 +33,9 @@ def read(config: dict[str, Any], parameters: Parameters) -> Weights:
         words=parameters["embeddings.word_embeddings.weight"],
         positions=positions,
         pad_id=1,
-        relative_bias=parameters["encoder.relative_attention_bias.weight"].T[
-            :, _buckets(len(positions))
-        ],
+        relative_bias=parameters["encoder.relative_attention_bias.weight"]
+        .T[:, _buckets(len(positions))]
+        .contiguous(),
         embedding_norm=parameters.affine("embeddings.LayerNorm"),
         layers=[layer(f"encoder.layer.{n}") for n in range(config["num_hidden_layers"])],
         heads=config["num_attention_heads"],

@@ -1,0 +1,77 @@
+"""The packed path on a CPU: whose product each precision takes, and what runs between them."""
+
+from __future__ import annotations
+
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from embedcache.encoders.transformer import cpu, fused, int8, linear
+from embedcache.encoders.transformer.batch import Batch
+from embedcache.encoders.transformer.packed import Head, Packed
+from embedcache.encoders.transformer.weights import Affine, Weights
+
+CPU = torch.device("cpu")
+
+
+def in_float(
+    weights: Weights, head: Head, dtype: torch.dtype, kernels: ModuleType | None
+) -> Packed:
+    """The linear layers are in `dtype`, and the residual stream in fp32."""
+    return _packed(weights, head, dtype, kernels, partial(_float_linear, kernels, dtype))
+
+
+@torch.inference_mode()
+def in_int8(weights: Weights, head: Head, sample: Batch, kernels: ModuleType | None) -> Packed:
+    dtype = torch.bfloat16 if cpu.has_bf16() else torch.float32
+    calibrating = partial(
+        int8.Calibrating,
+        in_int8=partial(_int8_linear, kernels),
+        in_float=partial(_float_linear, kernels, dtype),
+    )
+    exact: Any = Packed(weights, head, CPU, torch.float32, calibrating)
+    list(exact.states(sample))
+    converted = (each.converted for layer in exact.linears for each in layer)
+    return _packed(weights, head, torch.int8, kernels, lambda _: next(converted))
+
+
+def _packed(
+    weights: Weights, head: Head, dtype: torch.dtype, kernels: ModuleType | None, make_linear: Any
+) -> Packed:
+    attend = norm = None
+    if kernels is not None:
+        is_rough = dtype != torch.float32 and kernels.HAS_BF16
+        attend = fused.attention(kernels, torch.bfloat16 if is_rough else torch.float32)
+        norm = partial(fused.norm, kernels)
+    packed = Packed(weights, head, CPU, torch.float32, make_linear, attend, norm)
+    packed.few_sizes = not _own_product(kernels, dtype)
+    return packed
+
+
+def _own_product(kernels: ModuleType | None, dtype: torch.dtype) -> bool:
+    """Torch's products are faster on ARM, and where they have instructions that ours lack."""
+    if kernels is None or "avx2" not in cpu.features():
+        return False
+    if dtype == torch.float32:
+        return True
+    if "amx_tile" in cpu.features():
+        return False
+    if dtype == torch.bfloat16:
+        return bool(kernels.HAS_BF16)
+    return bool(kernels.WEIGHT_LEVELS == 127 or int8.weight_levels() < 127)
+
+
+def _float_linear(kernels: ModuleType | None, dtype: torch.dtype, part: Affine) -> linear.Linear:
+    if kernels is not None and _own_product(kernels, dtype):
+        return fused.OwnProduct(kernels, part._replace(weight=part.weight.to(dtype)))
+    return linear.Prepacked(part, dtype) if cpu.has_onednn() else linear.Plain(part, CPU, dtype)
+
+
+def _int8_linear(kernels: ModuleType | None, part: Affine, sample: Tensor) -> linear.Linear:
+    if kernels is not None and _own_product(kernels, torch.int8):
+        return fused.OwnProduct(kernels, int8.quantise(part, sample, kernels.WEIGHT_LEVELS))
+    layer = int8.quantise(part, sample, int8.weight_levels())
+    return int8.Int8(layer) if kernels is None else fused.AroundOneDnn(kernels, layer)
