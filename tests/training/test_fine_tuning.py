@@ -15,7 +15,7 @@ from helpers import WORDS, related_pairs
 
 import trainers
 from embedcache import Cache, InputError, Span, UsageError
-from embedcache.encoders.transformer import int8, linear
+from embedcache.encoders.transformer import cpu, int8
 from embedcache.encoders.transformer.tunable import Tunable
 from trainers import Pairs, Scorer
 from trainers.evaluation.metrics import spearman
@@ -227,7 +227,7 @@ def test_lower_precisions_learn_as_fp32_does(precision, bert, monkeypatch):
     monkeypatch.setattr(
         Tunable, "precisions", lambda _, asked: (asked, "fp32" if asked == "fp32" else "bf16")
     )
-    monkeypatch.setattr(linear, "has_onednn", lambda: False)  # Its bf16 kernels need AVX-512.
+    monkeypatch.setattr(cpu, "has_onednn", lambda: False)  # Its bf16 kernels need AVX-512.
     for each in ("fp32", precision):
         tune(bert, uses(100, 1), each, precision=each)
     exact, rough = (Scorer.load(run).score(uses(40, 2)) for run in ("fp32", precision))
