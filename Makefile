@@ -24,7 +24,7 @@ test: install
 	$(BIN)/python $(PYTEST)
 
 quick: install
-	HF_HUB_OFFLINE=1 $(BIN)/python $(PYTEST) -m "not hub and not ray"
+	HF_HUB_OFFLINE=1 $(BIN)/python $(PYTEST) -m "not hub and not ray and not slow"
 
 lint: install
 	$(BIN)/ruff check .
@@ -41,7 +41,7 @@ wheel: install
 lowest:
 	$(PYTHON) -m venv build/lowest
 	build/lowest/bin/pip install --quiet --constraint .ci/lowest.txt --editable ".[all,dev]"
-	build/lowest/bin/python $(PYTEST) -m "not hub and not ray"
+	build/lowest/bin/python $(PYTEST) -m "not hub and not ray and not slow"
 
 docs: install
 	$(BIN)/python docs/reference.py > docs/commands.md

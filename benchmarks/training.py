@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from common import parser, race, semrel, show
 from torch.utils.data import DataLoader, TensorDataset
+from trainers.features.sample import Sample
 
 from trainers import Pairs
 from trainers.data.scale import Scale
-from trainers.features.sample import Sample
 from trainers.models.base import Context
 from trainers.models.neural.mlp import MLP
 from trainers.models.settings import make_settings

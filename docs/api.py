@@ -12,14 +12,6 @@ MODULES = (
     "embedcache.integrations.langchain",
     "trainers",
 )
-# For a package that builds on the cache, as `trainers` does.
-EXTENDING = (
-    "embedcache.tables",
-    "embedcache.keys",
-    "embedcache.files",
-    "embedcache.encoders.model_files",
-    "embedcache.encoders.transformer.tunable",
-)
 
 
 def definition(thing):
@@ -34,6 +26,13 @@ def signature(name, node):
     arguments = ast.unparse(node.args).removeprefix("self").removeprefix("cls").lstrip(", ")
     returns = "" if node.name == "__init__" else f" -> {ast.unparse(node.returns)}"
     return f"{name}({arguments}){returns}"
+
+
+def verb_signature(name, verb):
+    """Its keywords are the fields of its options."""
+    whole = inspect.signature(verb)
+    bare = [each.replace(annotation=each.empty) for each in whole.parameters.values()]
+    return f"{name}{inspect.Signature(bare)} -> {whole.return_annotation}"
 
 
 def block(*lines):
@@ -66,7 +65,10 @@ def describe(module, name):
         yield from describe_class(name, definition(thing))
     elif inspect.isfunction(thing):
         node = definition(thing)
-        yield from (f"### {name}", block(signature(name, node)), ast.get_docstring(node))
+        line = (
+            verb_signature(name, thing) if "__signature__" in vars(thing) else signature(name, node)
+        )
+        yield from (f"### {name}", block(line), ast.get_docstring(node))
     elif isinstance(thing, str):
         yield from (f"### {name}", f"`{thing!r}`")
 
@@ -76,12 +78,7 @@ def reference():
     for module in map(importlib.import_module, MODULES):
         parts += [f"## {module.__name__}", module.__doc__]
         parts += [part for name in sorted(module.__all__) for part in describe(module, name)]
-    parts += ["## For other packages", "These are what `trainers` itself builds on."]
-    rows = ["| Module | For | Names |", "|---|---|---|"]
-    for module in map(importlib.import_module, EXTENDING):
-        names = ", ".join(f"`{name}`" for name in module.__all__)
-        rows.append(f"| `{module.__name__}` | {module.__doc__.splitlines()[0]} | {names} |")
-    return "\n\n".join([*filter(None, parts), "\n".join(rows)]) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 if __name__ == "__main__":

@@ -2,12 +2,12 @@
 
 import inspect
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Literal, get_args, get_origin, get_type_hints
 
-from trainers.models import TRAINERS, suits
-from trainers.models.base import ClassSettings, Settings
-from trainers.models.settings import trainer_class
+from trainers.models import TRAINERS, base, suits
+from trainers.models.settings import model_class
+from trainers.tasks.base import ClassSettings, Settings
 
 START = """# Settings
 
@@ -32,26 +32,26 @@ def meaning(kind, name):
 
 FOR_CLASSES = {k: v for k, v in asdict(ClassSettings()).items() if not hasattr(Settings, k)}
 TASKS = {
-    "classes": ("class", True),
-    "texts": ("score", False),
-    "classes of texts": ("class", False),
+    "classes": (base.CLASSED_PAIRS, {"class", "two classes"}, True),
+    "texts": (base.SCORED_TEXTS, {"score"}, False),
+    "classes of texts": (base.CLASSED_TEXTS, {"class"}, False),
 }
 
 
 def shown(name, value):
     if value is None:
-        return "`auto`" if name in ("penalty", "directed") else "`none`"
+        return "`auto`" if name in ("penalty", "directed", "holdout") else "`none`"
     text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
     return f"`{text.lower() if isinstance(value, bool) else text}`"
 
 
 def section(trainer):
-    kind = trainer_class(trainer)
+    kind = model_class(trainer)
     defaults = kind.defaults
     others = {
-        label: kind.defaults_for(task, paired)
-        for label, (task, paired) in TASKS.items()
-        if suits(trainer, task, 2, paired)
+        label: replace(defaults, **kind.other_defaults.get(case, {}))
+        for label, (case, kinds, paired) in TASKS.items()
+        if suits(trainer, kinds, paired)
     }
     lines = [f"## `{trainer}`\n", "| Setting | Default | Meaning |", "|---|---|---|"]
     for name in [name for name in asdict(defaults) if name not in FOR_CLASSES]:

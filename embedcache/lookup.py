@@ -17,6 +17,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from embedcache.encoders import model_files
 from embedcache.encoders.base import Encoded, finish
 from embedcache.encoders.model import Model
 from embedcache.encoders.progress import progress_of
@@ -26,7 +27,7 @@ from embedcache.errors import MissingVectors, StoreError, TextError
 from embedcache.files import PathLike
 from embedcache.keys import KeySet, Span, Text, comparable, hash_blobs, keys_of, serialise, text_of
 from embedcache.spec import Spec, can_derive
-from embedcache.store import layout
+from embedcache.store import layout, taught
 from embedcache.store.buffer import WriteBuffer
 from embedcache.store.catalog import Space, cache_root
 from embedcache.store.probes import OtherModel
@@ -57,6 +58,12 @@ def keeps_texts(shards: PathLike | None, space: Space, texts: Sequence[Text] = (
     store = Writing().open(cache_root(shards), space)
     keys = keys_of([text for text in texts if text != ""], space.spec.spans)
     return store.keeps_texts() and not store.withheld(keys).any()
+
+
+def taught_rows(shards: PathLike | None, space: Space) -> np.ndarray:
+    """The hashes of the rows that fine-tuned a space's model. An older space has none recorded."""
+    stored = Writing().open(cache_root(shards), space).taught_rows()
+    return stored if len(stored) else model_files.taught_rows(space.origin.source)
 
 
 def chunked(items: Iterable[T], text: Callable[[T], Text]) -> Iterator[list[T]]:
@@ -143,6 +150,7 @@ class Chunk:
                 part = _hits(spec, indexes, found)
                 derived.append(replace(part, vectors=finish(spec, part.vectors)))
                 self.stores[spec].accept_probes_of(source)
+                self.stores[spec].taught = taught.stored(source.folder)
                 self._withhold_as(source, spec, part.indexes)
                 indexes = indexes[~found.hit]
             if len(indexes):
@@ -152,6 +160,7 @@ class Chunk:
         encoder = model.load(list(wanted))
         for spec in wanted:
             self.stores[spec].accept(encoder.origin)
+            self.stores[spec].taught = model.taught_rows
             if isinstance(encoder, RemoteEncoder):
                 _accept_probe(self.stores[spec], encoder)
         with self._locating():

@@ -1,11 +1,15 @@
 """Small data sets for each task, and an encoder that is the sum of a text's words."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 from helpers import WORDS, related_pairs, true_vectors
 
 from embedcache import CustomEncoder
+from trainers import Pairs
+from trainers.dataset import Dataset
+from trainers.tasks import task_of
 
 TOPICS = {"billing": WORDS[:3], "delivery": WORDS[3:6], "returns": WORDS[6:9]}
 
@@ -51,3 +55,9 @@ def entailments(count, seed):
         first, second, label = (long, short, "entails") if number % 2 else (short, long, "neutral")
         rows.append({"premise": first, "hypothesis": second, "label": label})
     return rows
+
+
+def dataset(texts, labels, vectors):
+    """With one space, named "space", that has a vector for each distinct text in turn."""
+    rows = Pairs.of(texts, labels)
+    return Dataset.of(rows, replace(task_of(rows), groups=("",)), lambda _: {"space": vectors})

@@ -6,23 +6,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainers.auditing.rating import raters
-    from trainers.auditing.reviewing import review
-    from trainers.comparing import compare
-    from trainers.data.describing import stats
+    from trainers.api.comparing import compare
+    from trainers.api.estimators import Classifier, Regressor
+    from trainers.api.evaluating import evaluate
+    from trainers.api.predicting import bundle
+    from trainers.api.rating import raters
+    from trainers.api.reviewing import review
+    from trainers.api.training import train
+    from trainers.api.tuning import tune
+    from trainers.auditing.describing import stats
     from trainers.data.merging import merge
     from trainers.data.pairs import Pairs
     from trainers.data.reading import read_pairs
-    from trainers.estimators import Classifier, Regressor
-    from trainers.evaluation.evaluating import evaluate
-    from trainers.evaluation.submissions import write_predictions
-    from trainers.experiments.listing import list_runs
+    from trainers.data.splits import folds, leaks, split
+    from trainers.data.submissions import write_predictions
+    from trainers.reports.listing import list_runs
     from trainers.reports.reporting import report
-    from trainers.runs import bundle
-    from trainers.scoring import Scorer
-    from trainers.training import train
-    from trainers.tuning import tune
-    from trainers.validation import folds, leaks, split
+    from trainers.scorer import Scorer
 
 __all__ = ["Pairs", "Scorer", "bundle", "compare", "evaluate", "read_pairs", "train"]
 __all__ += ["folds", "leaks", "merge", "split", "stats", "write_predictions"]
@@ -31,23 +31,23 @@ __all__ += ["raters", "review"]
 __all__ += ["list_runs", "report", "tune"]
 
 _HOMES = {
-    **dict.fromkeys(("Classifier", "Regressor"), "estimators"),
-    "Scorer": "scoring",
-    "bundle": "runs",
-    "compare": "comparing",
-    "evaluate": "evaluation.evaluating",
+    **dict.fromkeys(("Classifier", "Regressor"), "api.estimators"),
+    "Scorer": "scorer",
+    "bundle": "api.predicting",
+    "compare": "api.comparing",
+    "evaluate": "api.evaluating",
     "merge": "data.merging",
-    "raters": "auditing.rating",
-    "review": "auditing.reviewing",
-    "stats": "data.describing",
-    "train": "training",
-    "tune": "tuning",
-    "list_runs": "experiments.listing",
+    "raters": "api.rating",
+    "review": "api.reviewing",
+    "stats": "auditing.describing",
+    "train": "api.training",
+    "tune": "api.tuning",
+    "list_runs": "reports.listing",
     "report": "reports.reporting",
-    "write_predictions": "evaluation.submissions",
+    "write_predictions": "data.submissions",
     "Pairs": "data.pairs",
     "read_pairs": "data.reading",
-    **dict.fromkeys(("folds", "leaks", "split"), "validation"),
+    **dict.fromkeys(("folds", "leaks", "split"), "data.splits"),
 }
 
 

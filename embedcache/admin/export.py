@@ -112,5 +112,5 @@ def _write_cache(root: Path, store: SpaceStore, entries: list[Entry], texts: boo
             if picks:
                 copy_rows(picks, root / store.spec.id, texts)
 
-    SpaceStore(root, store.spec, store.origin).copy_probes_of(store)
+    SpaceStore(root, store.spec, store.origin).copy_identity_of(store)
     store.with_shards(copy)

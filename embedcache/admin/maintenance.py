@@ -108,7 +108,7 @@ def merge(sources: PathLike | Sequence[PathLike], shards: PathLike | None = None
             target.accept(space.origin)
             texts = keeps_texts.setdefault(space.id, target.keeps_texts())
             other = SpaceStore(source, space.spec, space.origin)
-            target.copy_probes_of(other)
+            target.copy_identity_of(other)
             other.with_shards(partial(_absorb, target, texts, counts))
             compaction.compact_tiers(target.listing)
         for listing in (Listing(folder, quiet=True) for folder in space_folders(source)):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
-from operator import attrgetter, length_hint
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +19,6 @@ from embedcache.lookup import Chunk, Writing, chunked, fill
 from embedcache.store import layout
 from embedcache.store.catalog import Space
 from embedcache.store.space import SpaceStore
-
-_QUICK_SECONDS = 10.0
 
 
 @dataclass
@@ -68,12 +66,10 @@ class Builder:
         """Forget the texts and the counts, but keep the shards' keys loaded."""
         self._seen = {store.spec.spans: KeySet() for store in self._stores}
         self.report = BuildReport(spaces=[store.spec.id for store in self._stores])
-        self._read, self._has_ended, self._started = 0, False, time.perf_counter()
 
     def chunks(self, texts: Iterable[Entry]) -> Iterator[PlacedChunk]:
         """Count and look up the texts, and yield the chunks that leave something to write."""
         for entries in chunked(texts, attrgetter("text")):
-            self._read += len(entries)
             if self._part is not None:
                 entries = divide(entries, self._part[1])[self._part[0] % self._part[1]]
             chunk = PlacedChunk(self._stores, entries)
@@ -91,22 +87,12 @@ class Builder:
                     self.report.bytes_needed += int(sizes[indexes].sum()) + 8 * len(indexes)
             if len(chunk.unfinished()):
                 yield chunk
-        self._has_ended = True
 
     def first_missing(self, texts: Iterable[Text | Entry]) -> str | None:
         """Count all the texts, and return the place of the first that is not cached."""
         chunks = self.chunks(as_entries(texts))
         places = [chunk.entries[index].place for chunk in chunks for index in chunk.missing()[:1]]
         return places[0] if places else None
-
-    def expected(self, source: object) -> int | None:
-        """How many texts will have been missing, by the length of `source` if it tells one."""
-        if self._has_ended:
-            return self.report.missing
-        if time.perf_counter() - self._started < _QUICK_SECONDS:
-            return None  # Its length may cost a second reading.
-        length = length_hint(source)
-        return self.report.missing * length // self._read if length >= self._read else None
 
     def encode(
         self, chunks: Iterator[Chunk], model: Model, advance: Callable[[int], None] = lambda _: None

@@ -44,7 +44,6 @@ COMMANDS = {
     "serve": "embedcache.commands.serve:serve",
 }
 SCORER = "trainers:Scorer"
-SERVED_SCORER = "trainers.commands.runs:served_scorer"
 
 
 class _Table(click.Group):

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import pkgutil
-from functools import partial
 from typing import Any
 
 import click
 
 from embedcache.commands import flags as shared
-from embedcache.commands.main import SERVED_SCORER
+from embedcache.commands.main import SCORER
 from embedcache.errors import require
 from embedcache.service.limits import Limits
 
@@ -103,8 +102,8 @@ def serve(
     )
     served_run = None
     if run:
-        load = pkgutil.resolve_name(SERVED_SCORER)
-        served_run = ServedRun(partial(load, run, root, given["device"]))
+        load = pkgutil.resolve_name(SCORER).load
+        served_run = ServedRun(load(run, root, device=given["device"], mmap=False))
     service = Service(
         root,
         models=given["model"],

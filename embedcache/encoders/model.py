@@ -5,9 +5,13 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from embedcache.encoders import model_files
 from embedcache.encoders.base import Encoder, HasPrecisions
 from embedcache.encoders.custom import CustomEncoder, FunctionEncoder
 from embedcache.encoders.devices import cards
@@ -98,6 +102,10 @@ class Model:
             self._encoder.prepare(specs)
             self.load_seconds += time.perf_counter() - started
             return self._encoder
+
+    @cached_property
+    def taught_rows(self) -> np.ndarray:
+        return model_files.taught_rows(self.name)
 
     def inspect(self) -> Inspection:
         if self._inspection is None:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
 
 from embedcache.encoders import words
 from embedcache.encoders.custom import CustomEncoder
@@ -14,12 +18,21 @@ from embedcache.errors import UsageError
 from embedcache.files import PathLike
 from embedcache.spec import Origin
 
-__all__ = ["content_of", "copy_model", "load_words"]
+__all__ = ["content_of", "copy_model", "load_words", "taught_rows"]
 
 
 def load_words(origin: Origin, path: PathLike | None = None) -> words.WordVectors:
     """The very word vectors of a space; `path` says where they are, if they have moved."""
     return words.WordVectors(locate_exactly(str(path or origin.source), None, origin)[0].path)
+
+
+def taught_rows(model: PathLike) -> np.ndarray:
+    """The hashes of the rows that a model was fine-tuned on, if it is a run of `trainers`."""
+    if os.path.isfile(path := Path(model, "weights.safetensors").expanduser()):
+        with safe_open(path, "numpy") as file:
+            if "taught" in file.keys():  # noqa: SIM118
+                return np.asarray(file.get_tensor("taught"))
+    return np.empty(0, "<i8")
 
 
 def content_of(model: PathLike | CustomEncoder | Upstream) -> str:

@@ -107,7 +107,9 @@ async def score(service: Service, request: schemas.ScoreRequest) -> Reply:
         return Reply({"scores": outputs.tolist()}, truncated)
     body = {"predictions": run.task.decide(outputs), "classes": run.task.classes}
     body |= {"probabilities": outputs.tolist(), "threshold": run.task.threshold}
-    return Reply(body | ({"scores": outputs[:, 1].tolist()} if run.ranks else {}), truncated)
+    return Reply(
+        body | ({"scores": run.task.scores(outputs).tolist()} if run.ranks else {}), truncated
+    )
 
 
 async def predict(service: Service, request: schemas.PredictRequest) -> Reply:
@@ -125,7 +127,8 @@ async def predict(service: Service, request: schemas.PredictRequest) -> Reply:
         raise Refusal(400, f"inputs, entry {empty[0]}: it is empty.", "inputs")
     outputs, truncated = await run.outputs(inputs, request.group)
     _check_truncation(service, truncated, request.truncate, None, "inputs")
-    scores = run.task.logits(outputs.clip(1e-15, 1 - 1e-15)) if request.raw_scores else outputs
+    shares = outputs.clip(1e-15, 1 - 1e-15)
+    scores = run.task.link.logits(shares, 1 - shares) if request.raw_scores else outputs
     answers = [
         [{"label": run.task.classes[at], "score": float(row[at])} for at in order]
         for row, order in zip(scores, np.argsort(-scores, kind="stable"), strict=True)

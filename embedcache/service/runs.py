@@ -3,70 +3,54 @@
 from __future__ import annotations
 
 import asyncio
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from embedcache.errors import TextError
-from embedcache.group import CacheGroup
 from embedcache.keys import Text
 from embedcache.service.lanes import Lane
 from embedcache.service.limits import Refusal
 
-# Loads a `trainers.Scorer` that reads its vectors from the given object. It also returns the
-# `CacheGroup` which that object stands in for, the range of the run's scores, its task, and whether
-# it takes pairs.
-LoadScorer = Callable[[Any], tuple[Any, CacheGroup, tuple[float, float], Any, bool]]
-
 
 class ServedRun:
-    """`lanes` must be set to those of `group`'s spaces."""
+    """Of a `trainers.Scorer`. `lanes` must be set to those of `group`'s spaces."""
 
-    def __init__(self, load: LoadScorer) -> None:
-        self._scorer, self.group, self.score_range, self.task, self.paired = load(self)
+    def __init__(self, scorer: Any) -> None:
+        self._scorer, self.task, self.group = scorer, scorer.task, scorer.opened.cache
+        self.score_range, self.paired = scorer.opened.run.label_range, scorer.opened.run.paired
         # Whether an input has one score: on the labels' scale, or the positive class's probability.
-        self.ranks = (self.task.name, len(self.task.classes)) in (("score", 0), ("class", 2))
+        self.ranks = bool(self.task.positive or not self.task.classes)
         self.lanes: list[Lane] = []
         self._threads = ThreadPoolExecutor(4, "embedcache-scorer")
-        self._fetched = threading.local()
-
-    def vectors(self, texts: Sequence[Text], **_: Any) -> list[np.ndarray]:
-        """For the scorer: what was fetched for the request that this thread is scoring."""
-        rows = [self._fetched.rows[text] for text in texts]
-        return [table[rows] for table in self._fetched.tables]
-
-    async def outputs(
-        self, inputs: Sequence[Sequence[Text]], group: str | None
-    ) -> tuple[np.ndarray, int]:
-        """The scores or the classes' probabilities, and how many texts were truncated."""
-        method = self._scorer.probabilities if self.task.classes else self._scorer.score
-        return await self._ask(lambda: method(inputs, group), inputs)
 
     async def rank(self, query: str, texts: list[str], group: str | None) -> tuple[np.ndarray, int]:
-        pairs = [(query, text) for text in texts]
-        return await self._ask(lambda: self._scorer.score(pairs, group), pairs, unkept=[query])
+        outputs, truncated = await self.outputs([(query, text) for text in texts], group, [query])
+        return self.task.scores(outputs), truncated
 
-    async def _ask(
-        self, call: Callable[[], Any], inputs: Sequence[Sequence[Text]], unkept: Sequence[Text] = ()
-    ) -> tuple[Any, int]:
+    async def outputs(
+        self, inputs: Sequence[Sequence[Text]], group: str | None, unkept: Sequence[Text] = ()
+    ) -> tuple[np.ndarray, int]:
+        """The scores or the classes' probabilities, and how many texts were truncated."""
         kept = list(dict.fromkeys(text for each in inputs for text in each if text not in unkept))
         fetches = [self._fetch(kept, True, inputs), self._fetch(unkept, False, inputs)]
-        first, second = await asyncio.gather(*fetches)
-        answers = list(zip(first, second, strict=True))
+        answers = list(zip(*await asyncio.gather(*fetches), strict=True))
+        positions = {text: row for row, text in enumerate([*kept, *unkept])}
 
-        def in_thread() -> Any:
-            self._fetched.rows = {text: row for row, text in enumerate([*kept, *unkept])}
-            self._fetched.tables = [np.concatenate([a.vectors, b.vectors]) for a, b in answers]
-            try:
-                return call()
-            finally:
-                vars(self._fetched).clear()
+        def vectors(texts: list[Text]) -> dict[str, np.ndarray]:
+            rows = [positions[text] for text in texts]
+            return {
+                space.id: np.concatenate([first.vectors, second.vectors])[rows]
+                for space, (first, second) in zip(self.group.spaces, answers, strict=True)
+            }
 
-        result = await asyncio.get_running_loop().run_in_executor(self._threads, in_thread)
-        return result, max((a.truncated + b.truncated for a, b in answers), default=0)
+        loop = asyncio.get_running_loop()
+        outputs = await loop.run_in_executor(
+            self._threads, self._scorer.outputs, inputs, group, vectors
+        )
+        return outputs, max((a.truncated + b.truncated for a, b in answers), default=0)
 
     async def _fetch(
         self, texts: Sequence[Text], keep: bool, inputs: Sequence[Sequence[Text]]

@@ -12,7 +12,7 @@ import numpy as np
 
 from embedcache.errors import StoreError
 from embedcache.keys import Span, Text, comparable, deserialise, keys_of
-from embedcache.store import compaction, handles, layout, probes
+from embedcache.store import compaction, handles, layout, probes, taught
 from embedcache.store.audit import SET_ASIDE
 from embedcache.store.catalog import INDEX_FOLDER, TRIAL_MARK
 from embedcache.store.listing import Listing
@@ -22,7 +22,7 @@ from embedcache.store.shard import Shard
 log = logging.getLogger(__name__)
 
 _TEXT_ROWS = 1 << 15
-_OUR_ENDINGS = (layout.SUFFIX, layout.TEMPORARY, SET_ASIDE, ".merged", probes.SUFFIX)
+_OUR_ENDINGS = (layout.SUFFIX, layout.TEMPORARY, SET_ASIDE, ".merged", probes.SUFFIX, taught.SUFFIX)
 
 
 def sound_shards(folder: Path) -> list[Shard]:

@@ -15,7 +15,7 @@ import numpy as np
 from embedcache.errors import ModelError, StoreError
 from embedcache.keys import KEY_BYTES, comparable, prefixes
 from embedcache.spec import RULES, Origin, Spec
-from embedcache.store import compaction, layout, probes
+from embedcache.store import compaction, layout, probes, taught
 from embedcache.store.catalog import space_folders
 from embedcache.store.listing import Listing
 from embedcache.store.shard import Shard
@@ -103,6 +103,7 @@ class SpaceStore:
         self._compact = compact
         self._others: dict[Path, SpaceStore] = {}
         self._probe: np.ndarray | None = None  # That of the model whose vectors are being added.
+        self.taught = taught.NONE  # The rows that fine-tuned it, for the next write to record.
         self._may_be_mixed = origin.kind == "upstream"
 
     def relatives(self) -> list[SpaceStore]:
@@ -241,6 +242,7 @@ class SpaceStore:
         vectors = _as_stored(self.spec, rows.vectors)
         if self._probe is not None:
             probes.record(self.folder, self._probe)
+        taught.record(self.folder, self.taught)
         order = np.unique(comparable(rows.keys), return_index=True)[1]
         step = max(1, compaction.MAX_SHARD_BYTES // layout.row_bytes(self.spec))
         for start in range(0, max(1, len(order)), step):
@@ -267,12 +269,18 @@ class SpaceStore:
         for probe in probes.stored(source.folder):
             self.accept_probe(probe)
 
-    def copy_probes_of(self, source: SpaceStore) -> None:
-        """Check and record the probe of this space in another cache, before its rows are copied."""
+    def taught_rows(self) -> np.ndarray:
+        """The hashes of the rows that fine-tuned the model, as any of its spaces records them."""
+        stores = self, *self.relatives()
+        return np.unique(np.concatenate([taught.stored(store.folder) for store in stores]))
+
+    def copy_identity_of(self, source: SpaceStore) -> None:
+        """Check and record what another cache knows of the model, before its rows are copied."""
         probes.check_unmixed(source.folder)
         self.accept_probes_of(source)
         if self._probe is not None:
             probes.record(self.folder, self._probe)
+        taught.record(self.folder, source.taught_rows())
 
     def record_origin(self) -> None:
         """Commit a shard with no rows, so that the model's name resolves to this space."""

@@ -64,8 +64,9 @@ def to_rows(table: Table, columns: Columns, options: ReadOptions, reject: Reject
             record = record | {
                 name: None for name in (columns.rater, columns.label) if name in record
             }
+        code, scale = None if columns.graded else label, columns.scale
         yield Row(
-            texts, place, id, group, block, label, ratings, columns.scale, record, raters, records
+            texts, place, id, group, block, label, ratings, scale, record, raters, records, code
         )
 
 

@@ -32,6 +32,7 @@ ROLES = {
     "group": ("language", "lang", "group"),
     "block": ("lemma", "block"),
 }
+_SCORES = ("score", "rating", "similarity", "relatedness")
 # These name the label only where none of the usual names is there.
 _CLASS_LABELS = (
     *("labels", "hardlabel", "goldlabel", "class", "classes", "category", "categories"),
@@ -54,6 +55,7 @@ class Columns(NamedTuple):
     joined: bool  # SemRel keeps both texts of a pair in one cell.
     votes: str | None
     rater: str | None  # Of names: a list beside `votes`, or else one, whose vote is in `label`.
+    graded: bool  # Whether the label's name, or the layout, says that its numbers are scores.
     label: str | None = None
     id: str | None = None
     group: str | None = None
@@ -167,7 +169,9 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
         )
     other_labels = plain(roles["label"]) not in own if options.label else voted
     scale = layout.scale if layout and not other_labels else None
-    return Columns(texts, spans, raters, scale, joined, votes, rater, **roles)
+    name = plain(roles.get("label"))
+    graded = bool(layout and not other_labels) or name.endswith(_SCORES) or name == "gold"
+    return Columns(texts, spans, raters, scale, joined, votes, rater, graded, **roles)
 
 
 def _vote_columns(

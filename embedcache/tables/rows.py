@@ -70,6 +70,8 @@ class Row:
     raters: tuple[str, ...] | None = None  # Who gave each of `ratings`, where the data says.
     # With one vote a row: each vote's cells. In `cells`, those that belong to a vote are None.
     records: tuple[dict[str, Any], ...] = ()
+    # The label as written, where nothing says whether a whole number is a score or a class.
+    code: Any = None
 
 
 @dataclass(frozen=True)

@@ -47,19 +47,15 @@ def check_suffix(path: PathLike) -> str:
     return suffix
 
 
-def write_table(path: Output | PathLike, records: Records) -> None:
-    """Write records in the format that the path's ending names, whole or not at all.
-
-    An `Output` that was made before the work says what may be replaced. A bare path is replaced.
-    """
-    write_tables({path: records})
+def write_table(output: Output, records: Records) -> None:
+    """Write records in the format that the path's ending names, whole or not at all."""
+    write_tables({output: records})
 
 
-def write_tables(tables: Mapping[Any, Records], like: ReadOptions | None = None) -> None:
+def write_tables(tables: Mapping[Output, Records], like: ReadOptions | None = None) -> None:
     """Write every path's records, or none. The flags in `like` will read the files rightly."""
     with ExitStack() as stack:
-        for path, records in tables.items():
-            output = path if isinstance(path, Output) else Output(path, overwrite=True)
+        for output, records in tables.items():
             draft = stack.enter_context(output.writing())
             if changed := _write(draft, check_suffix(output.path), records, like or ReadOptions()):
                 log.warning(

@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from embedcache import InputError
+from embedcache.files import Output
 from embedcache.readers import Reader, ReadOptions
 from embedcache.tables import SUFFIXES, write_table
 from trainers import read_pairs
@@ -73,7 +74,10 @@ def test_any_delimited_form(
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_every_format_by_name_by_content_and_on_standard_input(suffix):
-    write_table(f"data{suffix}", [dict(zip(HEADER, row, strict=True)) for row in ROWS])
+    write_table(
+        Output(f"data{suffix}", overwrite=True),
+        [dict(zip(HEADER, row, strict=True)) for row in ROWS],
+    )
     data = Path(f"data{suffix}").read_bytes()
     Path("nameless").write_bytes(gzip.compress(data))
     assert read(f"data{suffix}") == read("nameless") == ROWS

@@ -14,6 +14,7 @@ from helpers import cli
 
 from embedcache import InputError, UsageError
 from embedcache.commands.flags import table
+from embedcache.files import Output
 from embedcache.readers import Reader, ReadOptions
 from embedcache.tables import write_table, write_tables
 from trainers import read_pairs
@@ -148,11 +149,13 @@ def test_an_accent_far_into_a_file(encoding):
 
 
 def test_what_is_written_reads_back():
-    write_table("a.csv", [ROW | {"text_a": "a\r=1+1"}])
+    write_table(Output("a.csv", overwrite=True), [ROW | {"text_a": "a\r=1+1"}])
     assert read("a.csv") == [("a\n=1+1", "q", 4)]
     write_tables({"a.tsv": [ROW | {"text_a": '"a"'}]}, ReadOptions(no_quoting=True))
     assert read("a.tsv", no_quoting=True) == [('"a"', "q", 4)]
-    write_table("a.xlsx", [ROW | {"text_a": "a\uffff", "id": 1234567890123456789}])
+    write_table(
+        Output("a.xlsx", overwrite=True), [ROW | {"text_a": "a\uffff", "id": 1234567890123456789}]
+    )
     [row] = read_pairs("a.xlsx").rows
     assert (row.texts[0], row.id) == ("a\uffff", "1234567890123456789")
 
@@ -160,7 +163,9 @@ def test_what_is_written_reads_back():
 @pytest.mark.parametrize(("rows", "columns"), [(1_048_576, 1), (1, 16_385)])
 def test_a_table_too_large_for_excel_is_refused(rows, columns):
     with pytest.raises(UsageError, match="a sheet holds"):
-        write_table("a.xlsx", [dict.fromkeys(map(str, range(columns)), 0)] * rows)
+        write_table(
+            Output("a.xlsx", overwrite=True), [dict.fromkeys(map(str, range(columns)), 0)] * rows
+        )
     assert not Path("a.xlsx").exists()
 
 

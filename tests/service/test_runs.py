@@ -4,7 +4,6 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import httpx
@@ -22,14 +21,13 @@ from embedcache.errors import StoreError
 from embedcache.service.runs import ServedRun
 from embedcache.store.space import SpaceStore
 from trainers import Scorer
-from trainers.commands.runs import served_scorer
 
 QUERY, TEXTS = "ban kol mis tut", ["sar ren", "ban kol mis", "ban sal"]
 
 
 @contextmanager
 def serving(run, models=(), **limits):
-    served = ServedRun(partial(served_scorer, run, "shards", "cpu"))
+    served = ServedRun(Scorer.load(run, "shards", device="cpu", mmap=False))
     with (
         in_thread(options={"run": served, "models": models}, **limits) as (url, service),
         httpx.Client(base_url=url, timeout=60) as http,

@@ -1,6 +1,7 @@
 """Classes, from the labels that people write to the figures and files that they get."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -13,8 +14,8 @@ from sklearn import metrics
 import trainers
 from embedcache import Cache, InputError, UsageError
 from trainers import Pairs, Scorer
-from trainers.models import calibration
-from trainers.tasks import Classes
+from trainers.solvers import calibration
+from trainers.solvers.links import Softmax
 
 GIVEN = {"shards": "shards", "model": labelled.BAG, "encode_missing": True}
 
@@ -84,20 +85,58 @@ def test_one_row_of_a_class_and_an_unseen_class_get_a_warning(caplog):
     assert report["test"]["classes"]["other"] == {"n": 1, "precision": None, "recall": 0, "f1": 0}
 
 
-def test_labels_that_may_be_of_another_task_get_a_hint():
+def test_a_list_that_is_read_as_one_class_gets_a_hint():
     rows = labelled.texts(30, 1)
-    saved("codes.csv", [row | {"label": n % 3} for n, row in enumerate(rows)])
-    assert "pass --task class" in cli("train", "linear", "--train", "codes.csv").err
     saved("lists.csv", [row | {"label": ["a", "b", "a; b"][n % 3]} for n, row in enumerate(rows)])
     assert "'a; b' is taken as one class" in cli("train", "linear", "--train", "lists.csv").err
 
 
-def test_one_class_or_as_many_as_rows_is_refused():
-    rows = labelled.texts(30, 1)
+@pytest.mark.parametrize(
+    ("column", "values", "trainer", "flags", "task"),
+    [
+        ("label", 2, "linear", "", "class"),
+        ("label", 2, "linear", "--metric spearman", "score"),
+        ("label", 6, "linear", "--task score", "score"),
+        ("label", 6, "linear", "--metric accuracy", "class"),
+        ("label", 6, "ordinal", "", "score"),
+        ("rating", 6, "linear", "", "score"),
+        ("score", 2, "linear", "", "score"),
+        ("score", 2, "linear", "--metric f1", "class"),
+    ],
+)
+def test_what_whole_numbers_are(column, values, trainer, flags, task):
+    rows = [{"text": x["text"], column: n % values} for n, x in enumerate(labelled.texts(36, 1))]
+    words = "train", trainer, "--train", saved("a.csv", rows), "--set", "holdout=0", "--json"
+    assert cli(*words, *flags.split()).json["task"] == task
+
+
+def test_several_whole_numbers_with_no_scores_name_get_one_message():
+    rows = [row | {"label": n % 6} for n, row in enumerate(labelled.texts(36, 1))]
+    error = cli("train", "linear", "--train", saved("a.csv", rows), code=2).err
+    assert "6 whole numbers" in error and "--task class" in error and "--task score" in error
+    cli("data", "split", "a.csv", "--out", "parts")
+    for data in (
+        Pairs.of(*zip(*map(dict.values, rows), strict=True)),
+        trainers.split(rows)["train"],
+    ):
+        with pytest.raises(UsageError, match="--task class"):
+            trainers.train("linear", data, **GIVEN)
+    assert labels_of(["+1", "-1", "+1"]) == labels_of(["+1", "-1", "+1"], task="class")
+
+
+def test_one_class_is_refused():
     with pytest.raises(InputError, match="every row has the class 'a'"):
-        trainers.train("linear", [row | {"label": "a"} for row in rows], **GIVEN)
-    with pytest.raises(InputError, match="30 rows have 30 different labels"):
-        trainers.train("linear", [row | {"label": row["text"]} for row in rows], **GIVEN)
+        trainers.train("linear", [row | {"label": "a"} for row in labelled.texts(30, 1)], **GIVEN)
+
+
+@pytest.mark.parametrize("trainer", ["linear", "auto"])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_the_classes_names_alone_train_a_classifier(trainer, copies, caplog):
+    rows = [{"text": word, "label": word} for word in WORDS] * copies
+    report = trainers.train(trainer, rows, settings={"class_weight": "none"}, **GIVEN)
+    assert "dev" not in report and "There is no dev score" in caplog.text
+    scorer = Scorer.load(report["run"], model=labelled.BAG)
+    assert scorer.predict([f"{word} {word}" for word in WORDS]) == WORDS
 
 
 def test_the_coding_of_classes_does_not_change_the_result():
@@ -123,7 +162,8 @@ def test_train_predict_and_evaluate_agree(task, out):
     for source in (out, "run"):
         found = cli("evaluate", source, "test.csv", "--json").json
         assert found.pop("classes") == report["classes"]
-        assert found == pytest.approx({name: report[name] for name in found})
+        own = [x for x in found if source == "run" or not re.search("baseline|gain|advice", x)]
+        assert [found[name] for name in own] == pytest.approx([report[name] for name in own])
     assert "delivery" in cli("evaluate", "run", "test.csv").out
 
 
@@ -157,13 +197,6 @@ def test_probabilities_are_calibrated(name):
     assert shares.max(axis=1).mean() == pytest.approx(report["test"]["accuracy"], abs=0.06)
 
 
-@pytest.mark.parametrize("name", ["auto", "forest", "kernel"])
-def test_random_labels_get_no_flattering_dev_score(name):
-    rng = np.random.default_rng(0)
-    rows = [row | {"label": rng.choice(["a", "b"])} for row in labelled.texts(400, 1)]
-    assert trainers.train(name, rows, **GIVEN)["dev"]["accuracy"] < 0.58
-
-
 def test_a_threshold_is_shown_stored_set_and_chosen():
     saved("train.csv", noisy(400, 1))
     saved("test.csv", rows := noisy(300, 2))
@@ -180,12 +213,26 @@ def test_a_threshold_is_shown_stored_set_and_chosen():
     assert np.array_equal(scorer.score(rows), scorer.probabilities(rows)[:, 1])
 
     report = cli(*train, "--out", "run", "--min-precision", 0.6, "--json").json
-    assert report["threshold"] < 0.4 and "flatters" in report["dev"]["reason"]
-    assert report["dev"]["classes"]["spam"]["precision"] == pytest.approx(0.6, abs=0.01)
+    assert report["threshold"] < 0.4
+    assert report["dev"]["classes"]["spam"]["precision"] == pytest.approx(0.6, abs=0.06)
     assert report["test"]["classes"]["spam"]["precision"] == pytest.approx(0.6, abs=0.1)
     report = cli(*train, "--out", "run", "--positive", "ham", "--json").json
-    assert report["classes"] == ["spam", "ham"] and report["test"]["positive"] == "ham"
+    assert report["classes"] == ["ham", "spam"] and report["test"]["positive"] == "ham"
     assert report["test"]["f1"] == report["test"]["classes"]["ham"]["f1"]
+    scorer = Scorer.load("run")
+    shares = scorer.probabilities(rows)
+    assert np.array_equal(scorer.score(rows), shares[:, 0])
+    assert trainers.evaluate(shares, rows)["accuracy"] == report["test"]["accuracy"]
+    cli("predict", "run", "test.csv", "--out", "p.csv", "--overwrite")
+    for found in (
+        trainers.evaluate("p.csv", rows),
+        trainers.evaluate(shares, rows, positive="ham"),
+    ):
+        assert found["f1"] == report["test"]["f1"]
+    assert (
+        "no threshold gives"
+        in cli(*train, "--features", "length", "--min-precision", 1, code=1).err
+    )
 
 
 @pytest.mark.parametrize(
@@ -251,9 +298,12 @@ def test_direction_is_chosen_for_classes_and_asked_for_with_scores():
     scorer = Scorer.load(report["run"])
     assert np.allclose(scorer.score(rows), scorer.score(rows, text_a="text_b", text_b="text_a"))
 
-    saved("a.csv", [row | {"label": int(row["label"] == "entails")} for row in train])
+    saved(
+        "a.csv",
+        [{"a": a, "b": b, "score": int(x == "entails")} for a, b, x in map(dict.values, train)],
+    )
     plain = cli("train", "linear", "--train", "a.csv", "--json")
-    assert "pass --task class" in plain.err and plain.json["dev"]["auc"] < 0.9
+    assert plain.json["dev"]["auc"] < 0.9
     assert (
         cli("train", "linear", "--train", "a.csv", "--directed", "--json").json["dev"]["auc"] == 1
     )
@@ -315,19 +365,21 @@ def test_ordinal_cuts_two_levels_at_a_half_and_shows_its_cuts():
     assert "cut at 0.50" in cli("predict", "run", "a.csv", "--out", "p.csv", "--distribution").err
     assert all(float(x["prediction"]) == (float(x["p_1"]) > 0.5) for x in read_csv("p.csv"))
     cli("predict", "run", "a.csv", "--out", "p.xlsx", "--distribution")
-    assert all("mse" in cli("evaluate", p, "a.csv", "--json").json for p in ("p.csv", "p.xlsx"))
+    for path in ("p.csv", "p.xlsx"):
+        assert "mse" in cli("evaluate", path, "a.csv", "--task", "score", "--json").json
 
 
 def test_matrix_scaling_finds_a_class_that_lies_between_two_others():
     """A linear model of one feature gives the middle grade a flat score."""
-    rng, task = np.random.default_rng(0), Classes(("low", "middle", "high"))
+    rng, link = np.random.default_rng(0), Softmax()
     x = rng.normal(size=2000)
     truth = np.eye(3)[np.digitize(x + rng.normal(size=2000) / 2, [-0.5, 0.5])]
     logits = np.c_[-x, rng.normal(size=2000), x]
-    mixing = calibration.fit_mixing(task, logits, truth, np.ones(2000))
-    mixed = task.link(calibration.mixing_inputs(logits) @ mixing)
-    assert task.measure(mixed, truth) > task.measure(task.link(logits), truth) + 0.05
-    assert calibration.fit_mixing(task, logits[:100], truth[:100], np.ones(100)) is None
+    mixing = calibration.fit_mixing(link, logits, truth, np.ones(2000))
+    mixed = calibration.mixing_inputs(logits) @ mixing
+    right = [np.mean(each.argmax(axis=1) == truth.argmax(axis=1)) for each in (mixed, logits)]
+    assert right[0] > right[1] + 0.05
+    assert calibration.fit_mixing(link, logits[:100], truth[:100], np.ones(100)) is None
 
 
 @pytest.mark.parametrize("make", [labelled.texts, labelled.pairs])

@@ -14,7 +14,8 @@ from helpers import cli, flip, hasher, python, read_csv, related_pairs, write_co
 import embedcache
 import trainers
 from embedcache import Cache
-from trainers import Pairs, Scorer, scoring
+from trainers import Pairs, Scorer
+from trainers.runs import loading
 
 ROWS = related_pairs(30, seed=9)
 
@@ -65,11 +66,10 @@ def test_leaks_are_found_warned_of_and_dropped():
         {"test": "test.csv line 2", "train": "train.csv line 22"}
     ]
     warned = cli("train", "overlap", *data)
-    assert "1 of the 10 test pairs are in the training data" in warned.err
-    assert (warned.json["pairs"], cli("train", "overlap", *data, "--drop-leaks").json["pairs"]) == (
-        21,
-        20,
-    )
+    assert "1 of the 10 test rows are in the training data; they are dropped" in warned.err
+    assert (warned.json["pairs"], warned.json["leaks"], warned.json["test"]["n"]) == (20, 1, 10)
+    kept = cli("train", "overlap", *data, "--keep-leaks").json
+    assert (kept["pairs"], kept["test"]["n"], kept["test"]["seen"]) == (21, 10, 1)
 
 
 def test_nothing_is_overwritten_unasked(run, corpus):
@@ -79,7 +79,7 @@ def test_nothing_is_overwritten_unasked(run, corpus):
     assert "run exists" in cli(*train, "run", code=2).err
     cli(*train, "run", "--overwrite")
     Path("mine").mkdir(), Path("mine/notes.txt").touch()
-    for precious, reason in (("mine", "other files"), (".", "other files"), ("data.csv", "input")):
+    for precious, reason in (("mine", "other files"), (".", "input"), ("data.csv", "input")):
         assert reason in cli(*train, precious, "--overwrite", code=2).err
     refused = cli("predict", "run", "data.csv", "--out", "data.csv", "--overwrite", code=2)
     assert "would replace all or part of the input data.csv" in refused.err
@@ -94,9 +94,9 @@ def test_predict_keeps_rows_and_columns_and_evaluate_joins_them(suffix, ids):
     rows = [(f"-{id}", f"={a}", b, score, "note") for id, a, b, score in ROWS]
     header = ("id" if ids else "ref", "text_a", "text_b", "score", "prediction")
     write_csv("data.csv", rows, header), write_csv("reversed.csv", rows[::-1], header)
-    trained = cli(
-        "train", "overlap", "--train", "data.csv", "--test", "data.csv", "--out", "run", "--json"
-    ).json
+    other = write_csv("train.csv", related_pairs(30, seed=8))
+    words = "train", "overlap", "--train", other, "--test", "data.csv", "--out", "run", "--json"
+    trained = cli(*words).json
     cli("predict", "run", "data.csv", "--out", f"out{suffix}")
     assert cli("evaluate", f"out{suffix}", "reversed.csv", "--json").json == pytest.approx(
         trained["test"]
@@ -175,7 +175,7 @@ def test_damaged_and_newer_runs_are_refused(run):
     shutil.copytree(run, "run")
     flip("run/weights.safetensors", os.path.getsize("run/weights.safetensors") - 3)
     assert "missing or damaged" in cli("predict", "run", "x", "--out", "o.csv", code=1).err
-    Path("run/run.json").write_text('{"format": 2}')
+    Path("run/run.json").write_text('{"format": 3}')
     assert "upgrade" in cli("predict", "run", "x", "--out", "o.csv", code=1).err
 
 
@@ -236,7 +236,7 @@ def test_with_one_group_its_name_does_not_change_a_score(corpus):
 
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".json", ".parquet"])
 def test_predict_takes_no_more_memory_for_more_pairs(suffix, monkeypatch):
-    monkeypatch.setattr(scoring, "_BLOCK_PAIRS", 100)
+    monkeypatch.setattr(loading, "BLOCK_ROWS", 100)
     monkeypatch.setattr("embedcache.tables.writing._PARQUET_BATCH_ROWS", 100)
     cli("train", "overlap", "--train", write_csv("train.csv", ROWS), "--out", "run")
     peaks = []

@@ -17,7 +17,7 @@ from helpers import related_pairs
 import trainers
 from embedcache import UsageError
 from trainers import Pairs, Scorer
-from trainers.evaluation.metrics import spearman
+from trainers.metrics import spearman
 from trainers.models import TRAINERS, suits
 
 TEST = related_pairs(60, seed=2)
@@ -157,7 +157,11 @@ CASES = {
     f"{name}-{task}-{make.__name__}": (name, make, task, metric)
     for make, task, classes, metric in TASKS
     for name in TRAINERS
-    if suits(name, task, classes, make is labelled.pairs)
+    if suits(
+        name,
+        {task, "two classes"} if (task, classes) == ("class", 2) else {task},
+        make is labelled.pairs,
+    )
 }
 
 

@@ -7,7 +7,7 @@ from helpers import cli, read_csv, write_comedi, write_csv
 import trainers
 from embedcache import InputError, UsageError
 from trainers import Pairs, read_pairs
-from trainers.validation import assign_folds
+from trainers.data.splits import assign_folds
 
 
 def test_stats_counts_chinese_by_character_and_gives_agreement():
@@ -152,7 +152,7 @@ def test_the_data_commands_have_python_forms():
     ]
     assert np.bincount(trainers.folds("a.csv", 4)).tolist() == [10] * 4
     assert trainers.evaluate(np.arange(40) % 5, "a.csv")["mse"] == 0
-    with pytest.raises(InputError, match="each of the 40 pairs"):
+    with pytest.raises(InputError, match="each of the 40 rows"):
         trainers.evaluate(np.zeros(3), "a.csv")
     with pytest.raises(UsageError, match="something to train on"):
         trainers.split("a.csv", dev=0.5, test=0.5)

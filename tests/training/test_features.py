@@ -2,14 +2,12 @@
 
 import numpy as np
 import pytest
+from labelled import dataset
 
-from trainers import Pairs
-from trainers.evaluation.metrics import spearman
 from trainers.features import lexical
 from trainers.features.extraction import Features
-from trainers.features.inputs import Inputs
-from trainers.features.sample import Sample
-from trainers.models import thresholds
+from trainers.metrics import spearman
+from trainers.solvers import thresholds
 
 
 def senses(count, seed):
@@ -22,30 +20,26 @@ def senses(count, seed):
     return texts, same * 1.0, np.float32(vectors @ rotation)
 
 
-def inputs(texts, labels, vectors):
-    return Inputs.of(Pairs.of(texts, labels), lambda _: [vectors])
-
-
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_projection_finds_the_directions_that_count(sign):
     texts, labels, vectors = senses(2000, 1)
-    features = Features(["standard", "learned", "projected"])
-    features.fit(inputs(texts, sign * labels, vectors), np.ones(2000), 0)
+    features = Features(["standard", "learned", "projected"], ["space"], {})
+    features.fit(dataset(texts, sign * labels, vectors), 0)
     new = senses(1000, 2)
-    plain, learned, projected = (spearman(x, new[1]) for x in features.transform(inputs(*new)).x.T)
+    plain, learned, projected = (spearman(x, new[1]) for x in features.transform(dataset(*new)).x.T)
     assert projected > 0.4 and projected > max(plain, abs(learned)) + 0.15
 
 
 def test_a_training_rows_projection_never_saw_its_label():
     texts, _, vectors = senses(300, 1)
-    noise, features = np.random.default_rng(5).random(300), Features(["projected"])
-    held_out = features.fit(inputs(texts, noise, vectors), np.ones(300), 0).x[:, 0]
-    seen = features.transform(inputs(texts, noise, vectors)).x[:, 0]
+    noise, features = np.random.default_rng(5).random(300), Features(["projected"], ["space"], {})
+    held_out = features.fit(dataset(texts, noise, vectors), 0).x[:, 0]
+    seen = features.transform(dataset(texts, noise, vectors)).x[:, 0]
     assert abs(spearman(held_out, noise)) < 0.15 < abs(spearman(seen, noise))
 
 
 def surface(name, first, second):
-    return lexical.overlaps([name], [first, second], np.array([[0, 1]]), {})[0][0]
+    return lexical.overlaps([name], [first, second], np.array([[0, 1]]), len)[0][0]
 
 
 def test_spelling_is_the_share_of_common_character_grams():
@@ -72,6 +66,5 @@ def test_a_groups_thresholds_lie_half_way_to_the_shared_ones():
     scores, groups = np.tile(np.linspace(0, 1, 500), 2), np.repeat([0, 1], 500)
     own = np.array([[0.2, 0.6], [0.4, 0.8]])
     labels = (scores[:, None] > own[groups]).sum(axis=1)
-    sample = Sample(scores[:, None], (), groups, Pairs.of([("a", "b")] * 1000, labels), 2)
-    *cuts, shared = thresholds.fit(scores, sample, np.arange(3))
+    *cuts, shared = thresholds.fit(scores, labels, groups, 2, np.arange(3))
     assert np.allclose(cuts, (own + shared) / 2, atol=0.011)

@@ -3,6 +3,7 @@
 import json
 import logging
 import pickle
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -13,14 +14,14 @@ import torch
 import toy_models
 from helpers import WORDS, related_pairs
 
+import embedcache
 import trainers
 from embedcache import Cache, InputError, Span, UsageError
 from embedcache.encoders.transformer import cpu, int8
 from embedcache.encoders.transformer.tunable import Tunable
 from trainers import Pairs, Scorer
-from trainers.evaluation.metrics import spearman
-from trainers.features.inputs import Inputs
-from trainers.models.neural import checkpoints
+from trainers.metrics import spearman
+from trainers.models.neural import loop
 from trainers.models.neural.heads import Head
 from trainers.models.neural.losses import LOSSES
 from trainers.models.neural.tower import Tower
@@ -72,28 +73,29 @@ def test_fine_tuning_with_alignment_learns_and_is_saved_whole(loss, corpus, bert
     assert np.square(errors).mean() == pytest.approx(test["mse"], rel=1e-4)
 
 
-def test_fine_tuning_resumes_and_gives_a_model_for_build(corpus, bert, monkeypatch):
+def test_fine_tuning_resumes_and_gives_a_model_for_build(corpus, bert, monkeypatch, caplog):
     def train(out):
-        settings = {"epochs": 3, "freeze": 1, "learning_rate": 1e-3, "loss": "rank"}
+        settings = {"epochs": 3, "freeze": 1, "learning_rate": 1e-3, "loss": "rank", "holdout": 0}
         return trainers.train(
             "siamese", corpus / "train.csv", out=out, model=bert, settings=settings
         )
 
-    real, stored = checkpoints.store, []
+    real, steps = loop._AdamW.step, []
 
-    def store_then_stop(*arguments):
-        real(*arguments)
-        stored.append(arguments[2]["step"])
-        if len(stored) == 1:
+    def step_or_stop(*arguments):
+        steps.append(1)
+        if len(steps) == 10:
             raise KeyboardInterrupt
+        return real(*arguments)
 
     train("whole")
-    monkeypatch.setattr(checkpoints, "store", store_then_stop)
+    monkeypatch.setattr(loop._AdamW, "step", step_or_stop)
     with pytest.raises(KeyboardInterrupt):
         train("resumed")
-    assert not Path("resumed").exists()
+    [checkpoint] = Path().glob("resumed*")
+    assert f"resumes from {checkpoint.resolve()}" in caplog.text
     train("resumed")
-    assert stored == [7, 14, 21] and not list(Path().glob(".*checkpoint"))
+    assert len(steps) == 3 * 8 + 1 and not checkpoint.exists()
     scores = Scorer.load("resumed").score(PAIRS)
     assert np.array_equal(scores, Scorer.load("whole").score(PAIRS))
 
@@ -122,7 +124,7 @@ def uses(count, seed, scale=(0, 1)):
     for _ in range(count):
         first, second = rng.integers(2, size=2)
         pairs.append((use(first), use(second)))
-        labels.append(scale[int(first == second)])
+        labels.append(float(scale[int(first == second)]))
     return Pairs.of(pairs, labels)
 
 
@@ -130,9 +132,8 @@ QUICK = {"learning_rate": 5e-3, "dropout": 0, "epochs": 6, "freeze": 1}
 
 
 def tune(bert, data, out="run", test=None, **settings):
-    return trainers.train(
-        "siamese", data, test=test, out=out, model=bert, settings=QUICK | settings
-    )
+    settings = QUICK | ({"holdout": 0} if test else {}) | settings
+    return trainers.train("siamese", data, test=test, out=out, model=bert, settings=settings)
 
 
 @pytest.fixture(scope="module")
@@ -151,10 +152,9 @@ def test_build_gives_the_span_vectors_that_were_taught(taught):
     cache = Cache("shards", taught["run"], pool="span", normalize=True)
     u, v = map(cache.encode, zip(*pairs, strict=True))
     scorer = Scorer.load(taught["run"])
-    raw = scorer._trainer.raw_scores(Inputs.of(Pairs.of(pairs), lambda _: []))
-    assert np.allclose(
-        np.polyval(scorer._trainer.arrays["line"], (u * v).sum(axis=1)), raw, atol=1e-4
-    )
+    model = scorer.opened.pipeline.model
+    raw = model.decision_function(scorer.opened.dataset(Pairs.of(pairs)))
+    assert np.allclose(np.polyval(model.arrays["line"], (u * v).sum(axis=1)), raw, atol=1e-4)
     assert cache.space.spec.layer == 2
 
 
@@ -163,20 +163,34 @@ def test_a_run_taught_on_target_words_refuses_texts_without_one(taught):
         Scorer.load(taught["run"]).score([("ban", "kol")])
 
 
-def test_rows_that_taught_an_encoder_get_a_warning_when_it_is_used_on_them(taught, caplog):
-    def warnings(trainer, train, test, model=taught["run"], **keywords):
-        caplog.clear()
-        trainers.train(trainer, train, test=test, model=model, **keywords)
-        return [line for line in caplog.messages if "was fine-tuned on" in line]
+def test_rows_that_tuned_an_encoder_count_as_seen_wherever_its_vectors_go(taught):
+    old, new = uses(200, 1).take(slice(30)), uses(40, 3)
+    shutil.copytree(taught["run"], "tuned")
+    trainers.train("siamese", uses(20, 5), model="tuned", out="again", settings={"epochs": 1})
+    for model in ("tuned", "again"):  # The second inherits them.
+        texts = [text for row in (old + new).rows for text in row.texts]
+        embedcache.build(texts, model + "-shards", model, pool="span")
+        shutil.rmtree(model)
+        embedcache.merge(model + "-shards", shards := model + "-laptop")
+        assert "dev" not in trainers.train("linear", old, shards=shards)
+        assert trainers.train("linear", old + new, shards=shards)["dev"]["n"] == 40
+        test = trainers.train(
+            "linear", new.take(slice(20)), test=old + new.take(slice(20, 40)), shards=shards
+        )["test"]
+        assert (test["n"], test["seen"]) == (20, 30)
+        with pytest.raises(InputError, match="all 30 rows of the test set had a part"):
+            trainers.train("linear", new, test=old, shards=shards)
 
-    frozen = {"pool": "span", "encode_missing": True}
-    assert not warnings("linear", uses(40, 3), uses(20, 4), **frozen)
-    [line] = warnings("linear", uses(40, 3), uses(200, 1), **frozen)
-    assert "180 of the 200 test rows" in line
-    [line] = warnings("siamese", uses(40, 1), None, out="again", settings={"epochs": 1})
-    assert "training rows" in line
-    [line] = warnings("linear", uses(40, 3), uses(200, 1), "again", **frozen)  # It is inherited.
-    assert "test rows" in line
+
+def test_the_encoders_flags_are_obeyed_or_refused(bert, corpus):
+    flags = {"max_tokens": 16, "precision": "fp32", "pool": "mean"}
+    trainers.train("siamese", uses(12, 1), model=bert, out="run", settings={"epochs": 1}, **flags)
+    assert json.loads(Path("run/run.json").read_text())["settings"].items() >= flags.items()
+    for trainer, model in (("siamese", bert), ("overlap", None), ("lstm", corpus / "words")):
+        with pytest.raises(UsageError, match="cannot obey --layer"):
+            trainers.train(trainer, uses(12, 1), model=model, layer=1)
+    with pytest.raises(UsageError, match=r"no keyword 'tset'; did you mean .*'test'"):
+        trainers.train("linear", uses(12, 1), tset=uses(12, 2))
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -237,7 +251,7 @@ def test_lower_precisions_learn_as_fp32_does(precision, bert, monkeypatch):
 def test_a_cross_encoder_learns_and_ignores_a_pairs_order_unless_directed(bert):
     rows = labelled.texts(400, 1)
     pairs = [(a["text"], b["text"]) for a, b in zip(rows, rows[::-1][1:], strict=False)]
-    labels = [sum(text.count(word) for text in pair for word in WORDS[:3]) for pair in pairs]
+    labels = [1.0 * sum(text.count(word) for text in pair for word in WORDS[:3]) for pair in pairs]
     data = Pairs.of(pairs, labels)
     assert tune(bert, data, cross=True)["dev"]["pearson"] > 0.8
     tune(bert, data.take(slice(40)), "directed", cross=True, directed=True)
@@ -279,7 +293,7 @@ def test_auto_stacks_a_fine_tuned_model_that_sees_what_the_frozen_vectors_do_not
     )
     frozen, tuned = report["tried"][-2:]
     assert (frozen["trainer"], tuned["trainer"]) == ("frozen", "siamese") and tuned["weight"] > 0.8
-    assert report["dev"]["n"] == 160 and not list(Path().glob(".*checkpoint*"))
+    assert report["dev"]["n"] == 48 and not list(Path().glob("*checkpoint*"))
     scorer = pickle.loads(pickle.dumps(Scorer.load("run", model=labelled.BAG)))
     assert np.corrcoef(scorer.score(uses(60, 2)), uses(60, 2).labels)[0, 1] > 0.9
 

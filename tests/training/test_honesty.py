@@ -1,78 +1,124 @@
-"""A dev score is near the score on new data, even where the labels can only be memorised."""
+"""The honesty suite: every trainer, `tune` and `compare`, for every task, at their defaults.
 
-import re
+It uses only the documented names, so it runs against any release. $HONESTY_SEEDS sets how many data
+sets each case gets.
+"""
 
+import os
+from functools import cache, partial
+
+import labelled
 import numpy as np
 import pytest
-from helpers import cli, true_vectors, write_csv
+from helpers import hasher
+from labelled import BAG
 
-import embedcache
 import trainers
-from embedcache.readers import Reader, ReadOptions
 
-HEADER = ("text_a", "text_b", "score", "block")
+pytestmark = pytest.mark.slow
+
+SEEDS = int(os.environ.get("HONESTY_SEEDS", 4))
+EVERY_TASK = [
+    (task, rows) for task in ("score", "class", "multilabel") for rows in ("texts", "pairs")
+]
+SCORED_PAIRS, SIMILARITIES = [("score", "pairs")], [("score", "pairs"), ("class", "pairs")]
+CASES = {
+    "cosine": SIMILARITIES,
+    "overlap": SIMILARITIES,
+    "lstm": SCORED_PAIRS,
+    "bilstm": SCORED_PAIRS,
+    "ordinal": EVERY_TASK[:2],
+    **dict.fromkeys(
+        ("linear", "kernel", "forest", "xgboost", "mlp", "siamese", "auto"), EVERY_TASK
+    ),
+    **dict.fromkeys(("tune", "compare"), EVERY_TASK),
+}
 
 
-def bag_of_words(texts):
-    words = [re.findall(r"\w+", text.lower()) for text in texts]
-    return np.array([true_vectors(each, 96).sum(axis=0) for each in words])
+def noise(rows, task, count, seed):
+    random = np.random.default_rng([seed, EVERY_TASK.index((task, rows))])
+    draw = {
+        "score": random.random,
+        "class": lambda: "ab"[random.integers(2)],
+        "multilabel": lambda: [name for name in "ab" if random.integers(2)],
+    }[task]
+    return [row | {"label": draw()} for row in getattr(labelled, rows)(count, seed)]
 
 
-def by_block(name, blocks, size, rng):
-    """The label is the block's own number, and a block's texts share a word."""
-    effects = rng.permutation(np.linspace(0, 5, blocks))
-    return [
-        (
-            f"{word} {word} a{word}x{n}",
-            f"{word} {word} b{word}x{n}",
-            effect + rng.normal() / 4,
-            word,
-        )
-        for number, effect in enumerate(effects)
-        for word in [f"{name}{number}"]
-        for n in range(size)
+def planted(rows, task, count, seed):
+    """A real signal, under which a third of the labels are those of other rows."""
+    made, random = getattr(labelled, rows)(count, seed, task), np.random.default_rng(seed)
+    labels = [
+        made[random.integers(count) if random.random() < 1 / 3 else at]["label"]
+        for at in range(count)
     ]
+    return [row | {"label": label} for row, label in zip(made, labels, strict=True)]
 
 
-def by_text(name, texts, rng):
-    """The label is the first text's own number, and that text is written in several ways."""
-    return [
-        (form, f"{name}{number}x{n}", effect + rng.normal() / 4, "")
-        for number, effect in enumerate(rng.uniform(0, 5, texts))
-        for word in [f"{name}{number}"]
-        for n, form in enumerate([word, word.upper(), f"{word}!", f"{word}?", f'"{word}"'])
-    ]
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory, bert, corpus):
+    """A function from a verb and a kind of data to the dev and test scores of all its cases."""
+    folder = tmp_path_factory.mktemp("honesty")
+    models = {
+        "lstm": corpus / "words",
+        "bilstm": corpus / "words",
+        "siamese": bert,
+        "overlap": None,
+    }
+
+    def scores(name, train, test, seed):
+        given = {"test": test, "shards": folder / "shards", "out": folder / name, "overwrite": True}
+        if name == "compare":
+            run = trainers.compare([BAG, hasher(dim=16), hasher(version="2")], [], train, **given)[
+                "run"
+            ]
+            return trainers.list_runs(run)[0]
+        verb = partial(trainers.tune, "kernel") if name == "tune" else partial(trainers.train, name)
+        return verb(train, model=models.get(name, BAG), encode_missing=True, seed=seed, **given)
+
+    @cache
+    def of(name, make, count, seeds):
+        return [
+            scores(name, make(rows, task, count, seed), make(rows, task, 500, 1000 + seed), seed)
+            for task, rows in CASES[name]
+            for seed in range(seeds)
+        ]
+
+    return of
 
 
-def train(trainer, rows, new, **keywords):
-    files = [write_csv(f"{name}.csv", part, HEADER) for name, part in (("a", rows), ("b", new))]
-    encoder = embedcache.CustomEncoder(bag_of_words, name="words", version="1", dim=96)
-    embedcache.build([text for row in rows + new for text in row[:2]], "shards", encoder)
-    reader = Reader(ReadOptions(block="block"))
-    settings = {"features": "cosine,topic,concat", **keywords}
-    return trainers.train(trainer, files[0], test=files[1], reader=reader, settings=settings)
+def on_noise(reports, name):
+    """Each dev score, with its interval, less chance. For micro-F1 that is the fresh test score."""
+    found = []
+    for report in reports(name, noise, 40, SEEDS):
+        dev, metric = report["dev"], report["dev"]["metric"]
+        chance = {"spearman": 0.0, "accuracy": 0.5}.get(metric, report["test"][metric])
+        values = dev[metric] or 0.0, dev["interval_low"], dev["interval_high"]
+        found.append(np.array(values, float) - chance)
+    return np.array(found)
 
 
-@pytest.mark.parametrize("trainer", ["linear", "xgboost"])
-@pytest.mark.parametrize("blocks", [2, 3, 4])
-def test_labels_that_depend_only_on_the_block(trainer, blocks):
-    rng = np.random.default_rng(blocks)
-    report = train(trainer, by_block("old", blocks, 150, rng), by_block("new", 150, 2, rng))
-    assert abs((report["dev"]["spearman"] or 0) - report["test"]["spearman"]) < 0.25
-    assert (report["dev"]["n"], report["dev"]["split_by"]) == (150, "block and text")
+def is_near_zero(gaps, slack):
+    """Within three standard errors, and a slack below: a model of fewer rows is a little worse."""
+    error = 3 * max(gaps.std(), 0.1) / len(gaps) ** 0.5
+    return -error - slack < gaps.mean() < error
 
 
-@pytest.mark.parametrize("trainer", ["linear", "xgboost", "auto"])
-def test_labels_that_depend_only_on_the_text(trainer):
-    rng = np.random.default_rng(0)
-    settings = {"budget": 0} if trainer == "auto" else {"holdout": 0.4}
-    report = train(trainer, by_text("old", 150, rng), by_text("new", 150, rng), **settings)
-    assert abs(report["dev"]["spearman"] - report["test"]["spearman"]) < 0.25
-    assert report["dev"]["split_by"] == "text"
+@pytest.mark.parametrize("name", CASES)
+def test_on_noise_the_mean_dev_score_is_at_chance(reports, name):
+    assert is_near_zero(on_noise(reports, name)[:, 0], 0.05)
 
 
-def test_where_all_texts_are_linked_the_dev_score_comes_with_a_warning():
-    write_csv("a.csv", [(n, f"t{n}", f"t{n + 1}", n % 7) for n in range(60)])
-    result = cli("train", "overlap", "--train", "a.csv")
-    assert "Results on new texts may be worse" in result.err
-    assert "dev: split by pair." in result.out
+def test_on_noise_about_one_interval_in_twenty_excludes_chance(reports):
+    gaps, lows, highs = np.vstack([on_noise(reports, name) for name in CASES]).T
+    above, below = np.mean(lows > 0), np.mean(highs < 0)
+    print(f"{len(gaps)} runs: {gaps.mean():+.3f} from chance; {above:.1%} above, {below:.1%} below")
+    assert np.isfinite(lows).mean() > 0.8 and gaps.mean() < 0.02
+    assert above < 0.05 and 0.01 < above + below < 0.1
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_on_a_planted_signal_the_dev_score_agrees_with_a_fresh_test_set(reports, name):
+    found = reports(name, planted, 150, max(1, SEEDS // 4))
+    dev, test = (np.array([x[part][x[part]["metric"]] for x in found]) for part in ("dev", "test"))
+    assert test.mean() > 0.35 and is_near_zero(dev - test, 0.03)

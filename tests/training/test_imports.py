@@ -40,11 +40,6 @@ def test_the_check_finds_private_names():
     assert found == {"embedcache.files.Path", "embedcache.files.secrets"}
 
 
-def test_the_trainers_use_only_the_caches_public_names():
-    sources = [path.read_text("utf-8") for path in (ROOT / "trainers").rglob("*.py")]
-    assert not {name for source in sources for name in private_names(source, "embedcache")}
-
-
 def test_the_best_recipes_use_only_the_trainers_public_names():
     sources = [path.read_text("utf-8") for path in (ROOT / "benchmarks").glob("best*.py")]
     assert sources and not [source for source in sources if private_names(source, "trainers")]

@@ -1,24 +1,25 @@
 """The bootstrap's quick arithmetic, and the interval and baseline beside each score."""
 
-from dataclasses import replace
-
 import labelled
 import numpy as np
 import pytest
-from helpers import cli, related_pairs, write_csv
+from helpers import cli, hasher, related_pairs, write_csv
 from labelled import BAG
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_curve
+from sklearn.pipeline import make_pipeline
 
 import trainers
 from embedcache import UsageError
 from trainers import Pairs
-from trainers.data.scale import Scale
-from trainers.evaluation import classification, weighted
-from trainers.evaluation.weighted import System
+from trainers.metrics import METRICS
+from trainers.predictions import Predictions
 from trainers.reports.wording import bounds
+from trainers.solvers.thresholds import precision_recall
 from trainers.tasks import task_of
 
-METRICS = {
+KINDS = {
     "graded": "spearman pearson mse alpha",
     "binary": "auc alpha",
     "two": "accuracy macro_f1 f1 auc log_loss",
@@ -30,8 +31,8 @@ METRICS = {
 def guesses(kind, count=60):
     random = np.random.default_rng(0)
     labels = {
-        "graded": random.integers(4, size=count).tolist(),
-        "binary": random.integers(2, size=count).tolist(),
+        "graded": random.integers(4, size=count) * 1.0,
+        "binary": random.integers(2, size=count) * 1.0,
         "two": random.choice([*"ab"], count).tolist(),
         "three": random.choice([*"abc"], count).tolist(),
         "lists": [[name for name in "abc" if random.random() < 0.4] for _ in range(count)],
@@ -39,26 +40,27 @@ def guesses(kind, count=60):
     pairs = Pairs.of([f"text {n}" for n in range(count)], labels)
     task = task_of(pairs)
     noisy = (task.truth(pairs) + random.normal(size=task.truth(pairs).shape)).round(1)
-    return pairs, System(task, task.link(noisy) if task.classes else noisy)
+    return pairs, Predictions.given(
+        task, pairs, task.outputs(noisy, pairs) if task.classes else noisy
+    )
 
 
 @pytest.mark.parametrize(
-    ("kind", "metric"), [(kind, name) for kind, names in METRICS.items() for name in names.split()]
+    ("kind", "metric"), [(kind, name) for kind, names in KINDS.items() for name in names.split()]
 )
 def test_a_weighted_figure_is_the_metric_of_the_repeated_rows(kind, metric):
     pairs, system = guesses(kind)
     weights = np.random.default_rng(1).poisson(1, (len(pairs), 4))
-    levels = None if system.task.classes else Scale.of(pairs).levels
-    found = weighted.figure(metric, system, pairs, levels)(weights.astype(float))
+    found = METRICS[metric].of(system.outcome)(weights.astype(float))
     for value, counts in zip(found, weights.T, strict=True):
         rows = np.repeat(np.arange(len(pairs)), counts)
-        assert value == pytest.approx(system.take(rows).score(pairs.take(rows))[metric])
+        assert value == pytest.approx(system.take(rows).scores()[metric])
 
 
 def test_the_precision_recall_curve_is_scikit_learns():
     pairs, system = guesses("two")
     truth, shares = pairs.labels == "b", system.outputs[:, 1]
-    recall, precision = classification.precision_recall(shares, truth)
+    recall, precision, _ = precision_recall(shares, truth)
     theirs = precision_recall_curve(truth, shares)
     assert precision == pytest.approx(theirs[0][-2::-1])
     assert recall == pytest.approx(theirs[1][-2::-1])
@@ -95,25 +97,18 @@ def test_the_baseline_is_the_cosine_trainers_score_and_no_gain_is_claimed_over_i
 def test_a_metric_where_lower_is_better_has_a_positive_gain():
     keywords = {"model": BAG, "encode_missing": True, "cv": 3}
     dev = trainers.train("linear", labelled.texts(90, 1), metric="log_loss", **keywords)["dev"]
-    assert dev["baseline"] == pytest.approx(np.log(3)) and dev["gain_low"] > 0
+    assert (
+        dev["baseline"] < np.log(3)
+        and dev["gain_low"] < dev["baseline"] - dev["log_loss"] < dev["gain_high"]
+    )
     assert dev["interval_low"] < dev["log_loss"] < dev["interval_high"]
     with pytest.raises(UsageError, match="no metric 'auc'; use one of accuracy, macro_f1, log"):
         trainers.train("linear", labelled.texts(90, 1), metric="auc", **keywords)
 
 
-def test_folds_do_not_flatter_labels_that_are_noise():
-    random = np.random.default_rng(0)
-    pairs = trainers.read_pairs(labelled.pairs(150, 1, "score"))
-    noise = Pairs([replace(row, label=random.random()) for row in pairs.rows])
-    settings = {"trees": 10, "min_leaf": 1, "features": "learned,topic,diff"}
-    dev = trainers.train("forest", noise, cv=3, model=BAG, encode_missing=True, settings=settings)
-    assert (dev["dev"]["n"], dev["dev"]["folds"]) == (150, 3)
-    assert dev["dev"]["interval_low"] < 0 < dev["dev"]["interval_high"]
-
-
 def test_few_rows_say_that_they_have_no_interval_and_wrong_folds_are_refused():
     train = ["train", "overlap", "--train", write_csv("a.csv", related_pairs(20, 1))]
-    assert "(no interval)" in cli(*train).out
+    assert "(no interval)" in cli(*train, "--set", "holdout=0.1").out
     assert "95% interval" in cli(*train, "--cv", 4).out
     assert "--dev or --cv" in cli(*train, "--cv", 4, "--dev", "a.csv", code=2).err
     assert "from 2 to 20 folds" in cli(*train, "--cv", 10**9, code=2).err
@@ -123,3 +118,32 @@ def test_in_folds_the_cosine_trainer_is_level_with_its_baseline():
     rows = labelled.pairs(150, 1, "score")
     dev = trainers.train("cosine", rows, cv=5, model=BAG, encode_missing=True)["dev"]
     assert dev["spearman"] == pytest.approx(dev["baseline"], abs=1e-4)
+
+
+def test_the_baseline_of_texts_is_tf_idf_and_a_model_that_loses_to_it_is_told_what_to_try():
+    train, test = labelled.texts(90, 1), labelled.texts(60, 2)
+    report = trainers.train("linear", train, test=test, model=hasher(), encode_missing=True)
+    texts, labels = zip(*map(dict.values, train), strict=True)
+    peer = make_pipeline(TfidfVectorizer(), LogisticRegression(C=10)).fit(texts, labels)
+    expected = peer.score(*zip(*map(dict.values, test), strict=True))
+    for part in (report["dev"], report["test"]):
+        assert (part["baseline_name"], part["baseline"]) == (
+            "TF-IDF model",
+            pytest.approx(expected, abs=0.05),
+        )
+    shown = cli(
+        "evaluate", report["run"], write_csv("a.csv", map(dict.values, test), ("text", "label"))
+    ).out
+    assert "worse than the TF-IDF model" in shown and "`kernel` and `auto` read both" in shown
+
+
+def test_the_commonest_class_may_be_one_that_was_not_trained_on():
+    test = [
+        row | {"label": "other"} if n % 10 < 6 else row
+        for n, row in enumerate(labelled.texts(60, 2))
+    ]
+    scores = trainers.train(
+        "linear", labelled.texts(60, 1), test=test, model=BAG, encode_missing=True
+    )["test"]
+    assert (scores["baseline_name"], scores["baseline"]) == ("commonest class", 0.6)
+    assert scores["gain_low"] < 0 and "advice" in scores

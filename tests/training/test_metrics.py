@@ -6,16 +6,15 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from embedcache.readers import Row
-from trainers import Pairs
-from trainers.data.scale import Scale
-from trainers.evaluation import intervals, metrics
-from trainers.features.sample import Sample
-from trainers.models import thresholds
-from trainers.tasks import Scores
+from trainers import Pairs, evaluate
+from trainers.auditing.agreement import ordinal_alpha
+from trainers.metrics import METRICS
+from trainers.predictions import Predictions
+from trainers.selection.rank import rank
+from trainers.solvers import thresholds
+from trainers.tasks import task_of
 
 steps = st.integers(1, 5)
-
-SCORES = Scores(Scale(0, 1, ordinal=False))
 
 
 def labelled(labels, groups=None):
@@ -26,8 +25,10 @@ def labelled(labels, groups=None):
 def test_figures_equal_scipys_and_krippendorffs(rows):
     predictions, labels = np.array(rows, float).T
     assume(np.ptp(predictions) and np.ptp(labels))
-    ours = metrics.score(predictions, labelled(labels))
-    assert ours == pytest.approx(
+    ours = evaluate(predictions, labelled(labels))
+    assert {
+        name: ours[name] for name in ("n", "spearman", "pearson", "mse", "alpha")
+    } == pytest.approx(
         {
             "n": len(rows),
             "spearman": stats.spearmanr(predictions, labels)[0],
@@ -43,13 +44,13 @@ def test_alpha_with_missing_raters(units):
     values = np.concatenate(units).astype(float)
     assume(np.ptp(values))
     table = np.array([votes + [np.nan] * (4 - len(votes)) for votes in units]).T
-    ours = metrics.ordinal_alpha(values, np.repeat(range(len(units)), list(map(len, units))))
+    ours = ordinal_alpha(values, np.repeat(range(len(units)), list(map(len, units))))
     assert ours == pytest.approx(krippendorff.alpha(table, level_of_measurement="ordinal"))
 
 
 def test_groups_count_equally_and_constants_get_a_reason():
     labels = np.array([0.1, 0.2, 0.3, 0.4, 0.1, 0.2, 0.1, 0.2])
-    report = metrics.score(np.array([1, 2, 3, 4, 2, 1, 7, 7.0]), labelled(labels, "aaaabbcc"))
+    report = evaluate(np.array([1, 2, 3, 4, 2, 1, 7, 7.0]), labelled(labels, "aaaabbcc"))
     assert report["spearman"] == pytest.approx(0) and "alpha" not in report
     assert report["groups"]["c"]["spearman"] is None
     assert "in 'c', the predictions are constant" in report["reason"]
@@ -59,9 +60,10 @@ def test_thresholds_beat_rounding_for_scores_that_hug_the_mean():
     rng, groups, levels = np.random.default_rng(0), np.zeros(600, int), np.arange(1.0, 5)
     labels = rng.choice(levels, 600, p=[0.2, 0.1, 0.1, 0.6])
     scores = 2.5 + 0.2 * (labels + rng.normal(size=600))
-    train = Sample(scores[:, None], (), groups, Pairs.of([("a", "b")] * 600, labels))
-    cut = thresholds.apply(scores, groups, thresholds.fit(scores, train, levels), levels)
-    fitted, rounded = (metrics.score(each, labelled(labels))["alpha"] for each in (cut, scores))
+    cut = thresholds.apply(
+        scores, groups, thresholds.fit(scores, labels, groups, 1, levels), levels
+    )
+    fitted, rounded = (evaluate(each, labelled(labels))["alpha"] for each in (cut, scores))
     assert fitted > 0.7 > 0.4 > rounded
 
 
@@ -75,9 +77,11 @@ def test_intervals_widen_with_blocks_and_the_test_tells_real_gaps_from_none():
             Row((f"a{n}", f"b{n}"), "", label=x, block=str(n // 10) if blocked else None)
             for n, x in enumerate(labels)
         ]
-        draws, _ = intervals.bootstrap(SCORES, [[good], [poor]], Pairs(rows), 200)
-        widths.append(np.ptp(intervals.interval(draws[0])))
+        scores = evaluate(good, Pairs(rows))
+        widths.append(scores["interval_high"] - scores["interval_low"])
     assert widths[1] > 2 * widths[0]
-    assert (
-        intervals.p_value(draws[0], draws[1]) < 0.05 and intervals.p_value(draws[0], draws[0]) == 1
-    )
+    systems = [
+        [Predictions.given(task_of(Pairs(rows)), Pairs(rows), x)] for x in (good, poor, good)
+    ]
+    _, worse, same = rank(METRICS["spearman"], systems, np.arange(300) // 10, 200)
+    assert worse.p_value < 0.05 and worse.gap[1] < 0 and same.p_value == 1

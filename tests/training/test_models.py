@@ -1,34 +1,38 @@
 import json
+import sys
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import ROOT, cli, hasher, read_csv, related_pairs, write_comedi
+from labelled import dataset
 
 import embedcache
 import trainers
 from embedcache import Span
 from trainers import Pairs, Scorer
-from trainers.data.scale import Scale
-from trainers.evaluation.metrics import spearman
-from trainers.features import lexical, ridge
+from trainers.features import lexical
 from trainers.features.extraction import Features
-from trainers.features.inputs import Inputs
-from trainers.features.sample import Sample
-from trainers.models.base import Context
+from trainers.matrix import Matrix
+from trainers.metrics import spearman
+from trainers.models import boosting, trees
+from trainers.models.base import Resources
 from trainers.models.forest import Forest
 from trainers.models.neural import loop
 from trainers.models.neural.mlp import MLP
 from trainers.models.settings import make_settings
-from trainers.tasks import Scores
+from trainers.models.ubjson import booster_arrays
+from trainers.runs.record import Run
+from trainers.solvers import ridge
 
 PRESETS = tomllib.loads((ROOT / "trainers/presets.toml").read_text())
 PAIRS = [row[1:3] for row in related_pairs(60, seed=2)]
-CONTEXT = Context(Scores(Scale(0, 1, ordinal=False)))
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(80, 5)).astype(np.float32), RNG.normal(size=80)
+DATA = dataset([("a", "b")] * 80, Y, None).with_features(Matrix(X, (), np.zeros(80, int)))
 
 
 @pytest.mark.parametrize(("preset", "trainer"), [(p, t) for p in PRESETS for t in PRESETS[p]])
@@ -52,7 +56,7 @@ def test_every_preset_trains(preset, trainer, corpus, bert):
 
 
 def test_the_papers_mlp_has_the_papers_shape():
-    net = MLP(make_settings("mlp", "comedi-paper", {}), CONTEXT).network(1536)
+    net = MLP(make_settings("mlp", "comedi-paper", {}), DATA.task, Resources()).network(1536)
     assert [type(layer).__name__ for layer in net[:4]] == [
         "Linear",
         "BatchNorm1d",
@@ -75,7 +79,7 @@ def test_the_loop_equals_torchs_own_adamw_and_halves_on_a_plateau():
         lambda at: (ours(x[at])[:, 0] - y[at]).square().mean(),
         lambda: 1.0,
         settings,
-        CONTEXT,
+        0,
     )
     optimiser = torch.optim.AdamW(plain.parameters(), 0.05, weight_decay=0.01)
     for epoch in range(6):
@@ -99,8 +103,8 @@ def test_the_loop_keeps_the_best_epoch():
         80,
         lambda at: net(torch.from_numpy(X[at])).mean(),
         validate,
-        loop.Schedule(epochs=3),
-        CONTEXT,
+        loop.Schedule(epochs=3, keep_best=True),
+        0,
     )
     assert torch.equal(net.weight, seen[1]) and not torch.equal(seen[1], seen[2])
 
@@ -112,12 +116,39 @@ def test_ridge_and_forest_equal_scikit_learns():
     weights = np.linspace(0.5, 2, 80)
     true, (coefficients, intercept) = Ridge(3).fit(X, Y, weights), ridge.fit(X, Y, weights, 3)
     assert np.allclose(X @ coefficients + intercept, true.predict(X), atol=1e-5)
-    forest = Forest(make_settings("forest", "semrel-paper", {}), CONTEXT)
-    sample = Sample(X, (), np.zeros(80, int), Pairs.of([("a", "b")] * 80, Y))
-    forest.learn(sample, None)
+    forest = Forest(make_settings("forest", "semrel-paper", {}), DATA.task, Resources())
+    forest.fit(DATA)
     assert np.allclose(
-        forest.apply(sample), RandomForestRegressor(random_state=0).fit(X, Y).predict(X)
+        forest.decision_function(DATA), RandomForestRegressor(random_state=0).fit(X, Y).predict(X)
     )
+
+
+def test_boosted_trees_as_arrays_predict_as_their_libraries_do():
+    import xgboost
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    ours = boosting.Boosting(None, DATA.task, Resources())
+    ours.fit(DATA)
+    recipe = boosting._RECIPE | {"min_samples_leaf": 5, "max_bins": 63, "random_state": 0}
+    theirs = HistGradientBoostingRegressor(**recipe).fit(X, Y)
+    assert np.allclose(ours.decision_function(DATA), theirs.predict(X), atol=1e-6)
+    for labels in (Y + 3, np.c_[Y, X[:, 0]]):
+        booster = xgboost.train({"max_depth": 3}, xgboost.DMatrix(X, labels), 20)
+        found = trees.boosted(booster_arrays(bytes(booster.save_raw("ubj"))), DATA.features)
+        assert np.allclose(found.squeeze(), booster.inplace_predict(X), atol=1e-5)
+
+
+def test_only_training_xgboost_needs_xgboost(corpus, monkeypatch):
+    given = {"shards": corpus / "shards", "settings": {"holdout": 0}}
+    trainers.train("xgboost", corpus / "test.csv", out="run", **given)
+    monkeypatch.setitem(sys.modules, "xgboost", None)
+    assert np.ptp(Scorer.load("run").score(PAIRS)) > 1
+    Scorer.load(ROOT / "tests/frozen/runs/xgboost")
+    assert "boosting" in [
+        x["trainer"] for x in trainers.train("auto", corpus / "test.csv", **given)["tried"]
+    ]
+    with pytest.raises(embedcache.EmbedcacheError, match="needs the 'xgboost' extra"):
+        trainers.train("xgboost", corpus / "test.csv", **given)
 
 
 def test_the_learned_feature_finds_the_dimensions_that_count_and_never_sees_its_own_label():
@@ -127,12 +158,8 @@ def test_the_learned_feature_finds_the_dimensions_that_count_and_never_sees_its_
         ((vectors[::2, :3] * vectors[1::2, :3]).sum(axis=1), 0.7, 1),
         (RNG.normal(size=800), -0.15, 0.1),
     ):
-        inputs = Inputs.of(Pairs.of(texts, labels), lambda _: [vectors])
-        assert (
-            low
-            < spearman(Features(["learned"]).fit(inputs, np.ones(800), 0).x[:, 0], labels)
-            < high
-        )
+        learned = Features(["learned"], ["space"], {}).fit(dataset(texts, labels, vectors), 0)
+        assert low < (spearman(learned.x[:, 0], labels) or 0) < high
 
 
 def test_overlap_is_dice_over_case_sensitive_tokens():
@@ -257,10 +284,14 @@ def test_auto_shows_what_it_tried_and_keeps_to_its_budget(corpus):
         "--shards",
         corpus / "shards",
         "--json",
+        "--set=holdout=0",
     ]
     tried = cli(*common).json["tried"]
     assert len(tried) > 4 and sum(each["weight"] for each in tried) == pytest.approx(1)
-    assert len(cli(*common, "--set", "budget=0").json["tried"]) == 1
+    spent = cli(*common, "--set", "budget=0").json
+    record = Run.read(Path(spent["run"]))
+    assert len(spent["tried"]) == 1 and record.untried == len(tried) - 1
+    assert replace(record, untried=2).signature != record.signature
 
 
 def test_auto_learns_scores_from_rows_on_the_same_subject():
@@ -308,4 +339,4 @@ def test_trigram_overlap_is_dice_over_each_pairs_own_trigrams():
     lines = [f" {' '.join(words)} " for words in tokens]
     grams = [{line[at : at + 3] for at in range(len(line) - 2)} for line in lines]
     true = [lexical.dice(grams[a], grams[b]) for a, b in sides]
-    assert lexical.overlaps(["overlap"], texts, sides, {})[0][:, 2] == pytest.approx(true)
+    assert lexical.overlaps(["overlap"], texts, sides, len)[0][:, 2] == pytest.approx(true)

@@ -18,6 +18,7 @@ from trainers import Scorer
 from trainers.reports.wording import bounds
 
 ROWS = related_pairs(80, seed=3)
+EVALUATE = "evaluate", "run", "--keep-leaks", "--json"
 CACHED = {"model": BAG, "encode_missing": True}
 
 
@@ -35,7 +36,7 @@ def test_a_run_remembers_its_time_command_and_predictions():
     stored = cli("evaluate", "run/held-out/test.json", "b c.csv", "--json").json
     assert stored == pytest.approx(report["test"])
     trainers.train("overlap", pd.read_csv("a.csv"), out="more/run", cv=2)
-    assert "train=<DataFrame>, cv=2" in trainers.list_runs("more")[0]["command"]
+    assert "(trainer='overlap', train=<DataFrame>, cv=2" in trainers.list_runs("more")[0]["command"]
     cli("bundle", "run", "--out", "bundle")
     assert not Path("bundle/held-out").exists()
     assert "Spearman" in cli("report", "bundle", "--out", "b.html").out
@@ -48,9 +49,17 @@ def test_column_flags_are_remembered_and_yield_to_other_columns_and_flags():
     rows = [(*row[:3], round(row[3]), n % 6, 2) for n, row in enumerate(ROWS)]
     write_csv("a.csv", rows, ("key", "mine", "yours", "x", "y", "z"))
     flags = ["--text-a", "mine", "--text-b", 3, "--id", "key", "--raters", "x,y,z"]
-    flags += ["--target", "disagreement", "--features", "overlap", "--test", "a.csv"]
+    flags += [
+        "--target",
+        "disagreement",
+        "--features",
+        "overlap",
+        "--test",
+        "a.csv",
+        "--keep-leaks",
+    ]
     trained = train("run", *flags)
-    assert cli("evaluate", "run", "a.csv", "--json").json == pytest.approx(trained["test"])
+    assert cli(*EVALUATE, "a.csv").json == pytest.approx(trained["test"])
     write_csv("moved.csv", [(b, a, id) for id, a, b, _ in ROWS], ("yours", "mine", "note"))
     write_csv("usual.csv", ROWS)
     expected = Scorer.load("run").score([row[1:3] for row in ROWS])
@@ -59,13 +68,13 @@ def test_column_flags_are_remembered_and_yield_to_other_columns_and_flags():
         cli("predict", "run", data, "--out", "p.csv", "--overwrite", stdin=stdin)
         assert [float(row["prediction"]) for row in read_csv("p.csv")] == pytest.approx(expected)
     assert Scorer.load("run").score(pd.read_csv("moved.csv")) == pytest.approx(expected)
-    assert cli("evaluate", "run", "a.csv", "--label", "z", "--json").json["spearman"] is None
+    assert cli(*EVALUATE, "a.csv", "--label", "z").json["spearman"] is None
 
 
 def test_a_run_from_a_file_with_no_header_reads_files_with_and_without_one():
     Path("a.csv").write_text("".join(f"{s},{id},{a},{b}\n" for id, a, b, s in ROWS))
     train("run", "--no-header", "--text-a", 3, "--text-b", 4, "--label", 1, "--features", "overlap")
-    bare, usual = (cli("evaluate", "run", x, "--json") for x in ("a.csv", write_csv("b.csv", ROWS)))
+    bare, usual = (cli(*EVALUATE, x) for x in ("a.csv", write_csv("b.csv", ROWS)))
     assert bare.json == usual.json and bare.json["n"] == 80
 
 
@@ -73,7 +82,7 @@ def test_runs_lists_what_differs_and_marks_the_same_rows():
     write_csv("a.csv", ROWS)
     train("runs/poor", "--features", "length", "--cv", 2)
     train("runs/good", "--features", "overlap", "--cv", 3, "--seed", 1)
-    train("runs/deep/alone", "--features", "overlap")
+    train("runs/deep/alone", "--features", "overlap", "--set", "holdout=0.1")
     shutil.copytree("runs/good", "runs/.draft"), shutil.copytree("runs/good", "runs/broken")
     Path("runs/broken/run.json").write_text("{")
     listed = cli("runs", "--sort", "spearman", "--json")
@@ -81,10 +90,10 @@ def test_runs_lists_what_differs_and_marks_the_same_rows():
     assert len(runs) == 3 and list(runs)[-1] == "poor" and "broken" in listed.err
     good, poor, alone = (runs[name]["dev"]["rows"] for name in ("good", "poor", "alone"))
     assert good == poor != alone
-    assert runs["good"]["differs"] == {"features": ["overlap"], "seed": 1}
+    assert runs["good"]["differs"] == {"features": ["overlap"], "holdout": None, "seed": 1}
     for sort, last in (("mse", "poor"), ("time", "alone"), ("name", "poor"), ("seed", "good")):
         assert trainers.list_runs(sort=sort)[-1]["run"].endswith(last)
-    assert "features=length seed=0" in cli("runs").out
+    assert "holdout=none features=length seed=0" in cli("runs").out
     assert "no 'test.mse' to sort by" in cli("runs", "--sort", "test.mse", code=2).err
     assert "not a folder" in cli("runs", "nowhere", code=1).err
 
@@ -158,6 +167,6 @@ def test_a_run_from_one_vote_a_row_is_evaluated_with_no_flags():
     votes = [(a, b, who, round(x) + (who == "c")) for _, a, b, x in ROWS for who in "abc"]
     write_csv("a.csv", votes, ("text_a", "text_b", "who", "mark"))
     flags = ["--rater", "who", "--label", "mark", "--target", "median", "--features", "overlap"]
-    trained = train("run", *flags, "--test", "a.csv")["test"]
-    assert cli("evaluate", "run", "a.csv", "--json").json == pytest.approx(trained)
-    assert cli("evaluate", "run", write_csv("b.csv", ROWS), "--json").json["n"] == 80
+    trained = train("run", *flags, "--test", "a.csv", "--keep-leaks")["test"]
+    assert cli(*EVALUATE, "a.csv").json == pytest.approx(trained)
+    assert cli(*EVALUATE, write_csv("b.csv", ROWS)).json["n"] == 80

@@ -102,7 +102,7 @@ def test_a_run_brings_its_column_flags():
     write_csv("pool.csv", [(row["text"], 0) for row in [*rows, *new]], ("body", "other"))
     chosen = cli("data", "review", "pool.csv", *words).json["rows"]
     assert {row["texts"][0] for row in chosen} == {row["text"] for row in new}
-    assert cli("evaluate", "run", "votes.csv", "--json").json["n"] == len(rows)
+    assert cli("evaluate", "run", "votes.csv", "--keep-leaks", "--json").json["n"] == len(rows)
 
 
 def test_without_vectors_the_votes_alone_decide(caplog):

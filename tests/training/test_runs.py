@@ -15,7 +15,8 @@ import embedcache
 import trainers
 from embedcache import InputError
 from embedcache.readers import Reader, ReadOptions
-from trainers import Pairs, Scorer, runs
+from trainers import Pairs, Scorer
+from trainers.runs import record as runs
 
 ROWS = related_pairs(120, seed=4)
 TEXTS, LABELS = [row[1:3] for row in ROWS], [row[3] for row in ROWS]

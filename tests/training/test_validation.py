@@ -10,12 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from embedcache.readers import Row
-from trainers import Pairs, validation
-from trainers.data.scale import Scale
-from trainers.evaluation import intervals, metrics
-from trainers.tasks import Scores
-
-SCORES = Scores(Scale(0, 1, ordinal=False))
+from trainers import Pairs, evaluate
+from trainers.data import splits
 
 
 def pairs_of(labels, groups=None, blocks=None):
@@ -32,9 +28,9 @@ def with_twins():
 
 def test_duplicates_under_two_blocks_stay_together_in_the_holdout_and_the_folds():
     pairs = Pairs([Row((a, b), "", label=x, block=block) for a, b, x, block in with_twins()])
-    for split in (validation.holdout(pairs, 0.2, 0), validation.assign_folds(pairs, 5, 0)):
+    for split in (splits.holdout(pairs, 0.2, 0), splits.assign_folds(pairs, 5, 0)):
         assert np.array_equal(split.parts[:100], split.parts[100:]) and not split.broken
-        assert np.bincount(split.parts).min() == 40
+        assert np.unique(split.parts, return_counts=True)[1].min() == 40
 
 
 @pytest.mark.parametrize("flags", [[], ["--block", "topic"], ["--allow-shared-texts"]])
@@ -55,10 +51,10 @@ def test_a_split_has_no_empty_part_and_names_all_that_it_divides(cells, blocked)
         for a, b, block, group in cells
     ]
     for split in (
-        validation.holdout(Pairs(rows), 0.1, 0),
-        validation.assign_folds(Pairs(rows), 5, 0),
+        splits.holdout(Pairs(rows), 0.1, 0),
+        splits.assign_folds(Pairs(rows), 5, 0),
     ):
-        assert split.parts.max() > 0 and np.bincount(split.parts).all()
+        assert len(set(split.parts)) == np.ptp(split.parts) + 1 > 1
         placed = list(zip(rows, split.parts, strict=True))
         seen = {
             "text": {(text, part) for row, part in placed for text in row.texts},
@@ -74,13 +70,13 @@ def test_many_small_groups_are_held_out_whole_with_a_short_message(size):
     write_csv("a.csv", rows, ("text_a", "text_b", "score", "group"))
     result = cli("train", "overlap", "--train", "a.csv", "--group", "group")
     assert "split by group and text" in result.out and len(result.out + result.err) < 1000
-    assert result.out.splitlines()[1].split()[:2] == ["dev", "200"]
+    assert result.out.splitlines()[1].split()[:2] == ["dev", "400"]
 
 
 def test_leaks_takes_linear_memory_on_a_repeated_pair():
     pairs = Pairs.of([("a", "b")] * 2000)
     tracemalloc.start()
-    found = validation.leaks(pairs, pairs)
+    found = splits.leaks(pairs, pairs)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10e6 and len(found) < 4000
@@ -89,27 +85,34 @@ def test_leaks_takes_linear_memory_on_a_repeated_pair():
 
 def test_few_blocks_give_no_interval_and_one_block_gives_a_wide_one_with_a_warning(caplog):
     labels, noise = np.random.default_rng(0).normal(size=(2, 90))
-    systems = [[labels + noise]]
     assert (
-        intervals.bootstrap(SCORES, systems, pairs_of(labels, blocks=np.arange(90) % 3), 50) is None
+        evaluate(labels + noise, pairs_of(labels, blocks=np.arange(90) % 3))["interval_low"] is None
     )
-    assert "no intervals" in caplog.text
-    draws, by = intervals.bootstrap(SCORES, systems, pairs_of(labels, blocks=[0] * 90), 100)
-    assert by == "text" and np.ptp(intervals.interval(draws[0])) > 0.1
-    assert "new blocks may be worse" in caplog.text
+    scores = evaluate(labels + noise, pairs_of(labels, blocks=[0] * 90))
+    assert (
+        scores["resampled_by"] == "text" and scores["interval_high"] > scores["interval_low"] + 0.1
+    )
+    assert "The bootstrap resamples by text" in caplog.text and "new blocks may be" in caplog.text
+
+
+def test_where_most_texts_are_linked_the_dev_score_says_what_it_is_for():
+    rows = [(n, "shared" if n % 5 else f"a{n}", f"b{n}", n % 7) for n in range(1200)]
+    result = cli("train", "overlap", "--train", write_csv("a.csv", rows))
+    assert "link 80% of the rows into one set" in result.out
 
 
 def test_constant_predictions_in_a_group_count_as_zero_in_the_score_and_its_interval():
     labels = np.arange(40.0)
     pairs, values = pairs_of(labels, "a" * 20 + "b" * 20), labels.clip(max=20)
-    draws, _ = intervals.bootstrap(SCORES, [[values]], pairs, 50)
-    assert metrics.score(values, pairs)["spearman"] == pytest.approx(0.5)
-    assert intervals.interval(draws[0]) == pytest.approx([0.5, 0.5])
+    assert evaluate(values, pairs)["spearman"] == pytest.approx(0.5)
+    values[:2] = 1, 0
+    scores = evaluate(values, pairs)
+    assert 0.48 < scores["interval_low"] < scores["interval_high"] < 0.52
 
 
 def test_out_of_fold_predictions_come_in_the_pairs_order_from_the_other_folds():
     folds, values = np.array([1, -1, 0, 2, 1, 0]), np.arange(6)
-    found = validation.out_of_fold(
-        folds, lambda rest, held: 100 * values[held] + values[rest].sum()
+    found = splits.Split(folds, folds, "row").out_of_fold(
+        lambda rest, held: 100 * values[held] + values[rest].sum()
     )
     assert found.tolist() == [11, 208, 312, 411, 508]

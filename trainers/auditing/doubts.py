@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from embedcache.tables import Row
-from trainers.auditing.predicting import Predictions
 from trainers.data.pairs import Pairs
 from trainers.data.votes.targets import disagreement
-from trainers.features.inputs import Inputs
+from trainers.dataset import Dataset
+from trainers.predictions import Predictions
 from trainers.tasks import Classes, Scores
-from trainers.validation import pair_keys
 
 _SPLIT_SCORES = 0.25  # Scores are split where two differ by this share of the scale, on average.
 _FAR_SCORES = 2.0  # A score is far where its error is this many times the root mean square.
@@ -107,7 +106,9 @@ def uncertain(found: Predictions, asked: np.ndarray, spread: np.ndarray | None) 
         strength = (outputs - low) * (high - outputs) if spread is None else spread
     elif task.threshold is not None:
         margins = np.abs(outputs - task.threshold)
-        closest = margins.argmin(axis=1) if task.name == "multilabel" else np.ones(len(asked), int)
+        closest = margins.argmin(axis=1)
+        if task.positive:
+            closest[:] = task.classes.index(task.positive)
         strength = -margins[np.arange(len(asked)), closest]
     else:
         best = np.sort(outputs, axis=1)
@@ -127,16 +128,16 @@ def uncertain(found: Predictions, asked: np.ndarray, spread: np.ndarray | None) 
     return Doubt("uncertain", strength, asked, describe)
 
 
-def without_near_duplicates(order: list[int], inputs: Inputs) -> Iterator[int]:
+def without_near_duplicates(order: list[int], data: Dataset) -> Iterator[int]:
     """Pass over each row whose texts are all near those of an earlier one."""
-    keys, seen = pair_keys(inputs.pairs), set[Any]()
+    keys, seen = data.pairs.hashes[:, 0].tolist(), set[Any]()
     # Some encoders put all texts within a narrow cone, so the mean is taken out.
-    vectors = np.hstack([np.empty((len(inputs.texts), 0), np.float32), *inputs.tables])
+    vectors = np.hstack([np.empty((len(data.texts), 0), np.float32), *data.tables.values()])
     vectors -= vectors.mean(axis=0)
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-    chosen = np.empty((len(order), inputs.sides.shape[1], vectors.shape[1]), np.float32)
+    chosen = np.empty((len(order), data.sides.shape[1], vectors.shape[1]), np.float32)
     for at in order:
-        own, earlier = vectors[inputs.sides[at]], chosen[: len(seen)]
+        own, earlier = vectors[data.sides[at]], chosen[: len(seen)]
         cosines = (np.einsum("nsd,sd->ns", earlier, each) for each in (own, own[::-1])[: len(own)])
         if keys[at] not in seen and not any((x.min(axis=1) >= _NEAR).any() for x in cosines):
             chosen[len(seen)] = own

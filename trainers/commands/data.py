@@ -9,7 +9,8 @@ import click
 
 import trainers
 from embedcache.commands import flags as shared
-from embedcache.files import check_output
+from embedcache.files import Output
+from trainers.api.options import Review
 from trainers.commands import flags as own
 
 _BAR = 40
@@ -133,13 +134,13 @@ def merge(
     """Join data sets and their repeated rows. Scores are brought to the scale 0 to 1."""
     from embedcache.tables import write_table
 
-    check_output(out, given["overwrite"], sources)
+    output = Output(out, given["overwrite"], sources)
     read = {
         source: trainers.read_pairs(source, reader, given["target"], task=given["task"])
         for source in sources
     }
     merged = trainers.merge(read, scales=scale)
-    write_table(out, [row.cells for row in merged.rows])
+    write_table(output, [row.cells for row in merged.rows])
     report = {"read": sum(map(len, read.values())), "pairs": len(merged), "out": out}
     text = "{read:,} pairs read; {pairs:,} distinct ones are in {out}".format(**report)
     shared.show(report, as_json, text, reader)
@@ -203,31 +204,23 @@ def _rounded(value: float | None, digits: int = 2) -> str:
 
 
 @data.command()
-@click.argument("data", nargs=-1, required=True)
-@click.option("--run", metavar="RUN", help="Predicts the rows that it was not trained on.")
-@click.option(
-    "-k", type=click.IntRange(1), default=50, show_default=True, metavar="N", help="Rows."
+@own.flags_of(
+    Review,
+    data=click.argument("data", nargs=-1, required=True),
+    run=click.option("--run", metavar="RUN", help="Predicts the rows that it was not trained on."),
+    k=own.number(Review, "k", click.IntRange(1), "N", "Rows."),
+    out=click.option(
+        "--out", required=True, metavar="FILE", help="For the rows, with their reasons."
+    ),
+    flags=shared.encoder(many=True),
 )
-@click.option("--out", required=True, metavar="FILE", help="For the rows, with their reasons.")
-@shared.shards
-@shared.spaces
-@shared.model
-@shared.encoder(many=True)
-@click.option("--encode-missing", is_flag=True, help="Encode the texts that are not cached.")
-@shared.device
-@shared.seed
-@shared.overwrite
-@own.task
-@own.target
-@shared.reading(labels=True)
-@shared.as_json
 def review(flags: dict[str, Any], as_json: bool, **given: Any) -> None:
     """Write the rows to look at first, each with its reason.
 
     Labelled rows are chosen for split votes, or a label far from an out-of-fold prediction.
     Unlabelled ones are the least certain, without near-duplicates.
     """
-    report = trainers.review(progress=True, **given, **flags)
+    report = trainers.review(**given, **flags)
     rows = [[row["id"] or row["place"], row["reason"]] for row in report["rows"][:_MAX_ROWS]]
     lines = [shared.table(["row", "reason"], rows)]
     if report["labelled"]:

@@ -8,7 +8,8 @@ import click
 
 import trainers
 from embedcache.commands import flags as shared
-from embedcache.files import check_output
+from embedcache.files import Output
+from trainers.api.options import Evaluate
 from trainers.commands import flags as own
 
 
@@ -47,33 +48,32 @@ def predict(
     The output holds DATA's own rows and columns, a column `prediction`, and for classes a column
     `p_NAME` with each one's probability.
     """
-    from trainers.evaluation.submissions import check_format
-    from trainers.scoring import predict_file
+    from trainers.api.predicting import predict_file
+    from trainers.api.vectors import warn_of_truncation
+    from trainers.data.submissions import check_format
 
     check_format(out, form)
-    check_output(out, overwrite, [data, run])
+    output = Output(out, overwrite, [data, run])
     # Mapped shards would stay resident, so memory would grow with the data.
     scorer = trainers.Scorer.load(run, progress=True, mmap=False, **loading)
-    count = predict_file(scorer, data, out, reader, form, distribution)
-    report, text = {"n": count, "out": out}, f"{count:,} predictions are in {out}"
+    count = predict_file(scorer, data, output, reader, form, distribution)
+    warn_of_truncation(truncated := scorer.opened.truncated)
+    report: dict[str, Any] = {"n": count, "out": out, "truncated": truncated}
+    text = f"{count:,} predictions are in {out}"
     if scorer.threshold:
         report["threshold"] = scorer.threshold
-        text += "\n" + own.decision(scorer.classes, scorer._run.task, scorer.threshold)
+        text += "\n" + own.decision(scorer.task.positive, scorer.threshold)
     shared.show(report, as_json, text, reader)
 
 
 @click.command()
-@click.argument("predictions", metavar="PREDICTIONS|RUN")
-@click.argument("data")
-@click.option("--shards", metavar="DIR", help="For a RUN, as in `predict`.")
-@click.option("--model", metavar="DIR", help="Where a RUN's encoder is, if it has moved.")
-@shared.device
-@own.threshold
-@own.metric
-@own.task
-@own.target
-@shared.reading(labels=True)
-@shared.as_json
+@own.flags_of(
+    Evaluate,
+    predictions=click.argument("predictions", metavar="PREDICTIONS|RUN"),
+    data=click.argument("data"),
+    shards=click.option("--shards", metavar="DIR", help="For a RUN, as in `predict`."),
+    model=click.option("--model", metavar="DIR", help="Where a RUN's encoder is, if it has moved."),
+)
 def evaluate(as_json: bool, **given: Any) -> None:
     """Score a file of predictions, or a run, against labelled data."""
     report = trainers.evaluate(**given)
@@ -89,10 +89,3 @@ def bundle(run: str, out: str, overwrite: bool, as_json: bool) -> None:
     """Copy a run with its encoders, for use with no network."""
     trainers.bundle(run, out, overwrite)
     shared.show({"run": out}, as_json, f"Saved {out}")
-
-
-def served_scorer(run: str, shards: Any, device: str, vectors: Any) -> tuple[Any, ...]:
-    """For `serve --run`: a scorer that reads from `vectors`, its own cache, and what it does."""
-    scorer = trainers.Scorer.load(run, shards, device=device, mmap=False)
-    cache, scorer._cache = scorer._cache, vectors
-    return scorer, cache, tuple(scorer._run.label_range), scorer._trainer.task, scorer._run.paired

@@ -24,7 +24,7 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 
 
 def infer_task(rows: list[Row], reader: Reader) -> str:
-    """Numbers, and true and false, are scores. Words are classes, and lists are multi-label."""
+    """Words are classes, and lists multi-label. Numbers, true and false start as scores."""
     cells = [
         (row.place, cell)
         for row in rows
@@ -92,7 +92,7 @@ def parse(rows: list[Row], reader: Reader, task: str) -> list[Row]:
         try:
             ratings = row.ratings and tuple(None if x is None else read(x) for x in row.ratings)
             label = None if row.label is None else read(row.label)
-            kept.append(replace(row, label=label, ratings=ratings, scale=None))
+            kept.append(replace(row, label=label, ratings=ratings, scale=None, code=None))
         except InputError as error:
             reader.reject(row.place, str(error))
     return kept

@@ -70,6 +70,7 @@ def merge(
         row, labels = duplicates[0][1], [value for *_, value in duplicates]
         if first.task == "score":
             row = replace(row, label=fmean(labels), ratings=None, scale=(0.0, 1.0), id=None)
+            row = replace(row, code=None)
         else:
             disputed += [row.place] * (len(set(labels)) > 1)
             row = replace(row, label=majority(labels, first.task)[0], ratings=None, id=None)

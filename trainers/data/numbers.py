@@ -18,8 +18,11 @@ BOOLEANS |= dict.fromkeys(("false", "f", "falsch", "faux", "falso"), 0.0)
 TRUTH = BOOLEANS | {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
 
 
-def parse(rows: list[Row], reader: Reader, labels: bool, hint: str) -> list[Row]:
-    """The rows with numbers for votes and, if `labels` are wanted, for labels."""
+def parse(rows: list[Row], reader: Reader, labels: bool, hint: str, settled: bool) -> list[Row]:
+    """The rows with numbers for votes and, if `labels` are wanted, for labels.
+
+    Unless it is `settled` that they are scores, whole numbers keep their `code`.
+    """
     cells = [(row.place, cell) for row in rows for cell in (row.label, *(row.ratings or ()))]
     read = label_parser(cells, reader.options.decimal)
     if labels and all(read(row.label) is None for row in rows):
@@ -41,7 +44,8 @@ def parse(rows: list[Row], reader: Reader, labels: bool, hint: str) -> list[Row]
                 for cell in row.ratings
             )
             label = number(row.label, "score", hint) if labels else None
-            kept.append(replace(row, label=label, ratings=ratings))
+            code = None if settled or label is None or label % 1 else row.code
+            kept.append(replace(row, label=label, ratings=ratings, code=code))
         except InputError as error:
             if all(read(cell) is None for _, cell in cells):
                 raise unreadable(row.place, str(error), "nor is any other") from None

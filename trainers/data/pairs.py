@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import math
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import sha256
+from hashlib import blake2b, sha256
 from itertools import repeat
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from embedcache import InputError, Span, UsageError
-from embedcache.keys import Text
+from embedcache.keys import Text, text_of
 from embedcache.tables import Reader, Row, in_memory
 from trainers.data.votes.labelling import label_rows
 from trainers.data.votes.table import votes_of
 
 _FULL_GROUP = 200
+_SEPARATORS = re.compile(r"[\s!-/:-@\[-`{-~\u00a1-\u00bf\u2000-\u206f\u3000-\u303f]+")
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class Pairs:
                     f"{str(pair)[:40]!r}; give a list of (text, text) tuples, or a list of texts."
                 )
             place = f"{'pair' if len(texts) == 2 else 'text'} {index}"
+            code = label if task is None and isinstance(label, Integral) else None
             if labels is not None and not isinstance(label, str):
                 if isinstance(label, Collection):
                     label = list(label)
@@ -71,7 +76,7 @@ class Pairs:
                     raise InputError(f"{place}: the label is {label}; leave it out.")
                 elif task in (None, "score"):
                     label = float(label)
-            rows.append(Row(tuple(texts), place, group=group, label=label))
+            rows.append(Row(tuple(texts), place, group=group, label=label, code=code))
         if labels is None or (task is None and all(isinstance(row.label, float) for row in rows)):
             return Pairs(rows)
         return Pairs(*label_rows(rows, Reader(), None, "the list", task))
@@ -84,19 +89,19 @@ class Pairs:
 
     def take(self, indexes: Any) -> Pairs:
         """The pairs at some positions, or where a mask is true."""
-        return Pairs([self.rows[i] for i in np.arange(len(self))[indexes].tolist()], self.target)
+        positions = np.arange(len(self))[indexes]
+        taken = Pairs([self.rows[at] for at in positions.tolist()], self.target)
+        for name in {"labels", "groups", "hashes"} & vars(self).keys():  # Computed once.
+            vars(taken)[name] = vars(self)[name][positions]
+        return taken
 
     @property
     def task(self) -> str:
         """What the labels are: "score", "class" or "multilabel"."""
         label = self.rows[0].label if self.rows else None
-        return (
-            "class"
-            if isinstance(label, str)
-            else "multilabel"
-            if isinstance(label, tuple)
-            else "score"
-        )
+        if isinstance(label, tuple):
+            return "multilabel"
+        return "class" if isinstance(label, str) else "score"
 
     @property
     def paired(self) -> bool:
@@ -139,6 +144,47 @@ class Pairs:
         for row in self.rows:
             digest.update(repr((row.texts, row.label, row.ratings, row.group, row.block)).encode())
         return digest.hexdigest()
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        """int64 (rows, 1 + texts): the hash of each row, and then of each of its texts.
+
+        Duplicates have equal hashes: those that differ in case, punctuation or order alone.
+        Runs store the rows' hashes, so the recipe never changes.
+        """
+        digests = bytearray()
+        for row in self.rows:
+            keys = list(map(_key, row.texts))
+            for each in (sorted(set(keys)), *keys):
+                digests += blake2b(repr(each).encode(), digest_size=8).digest()
+        return np.frombuffer(digests, "<i8").reshape(len(self), 2 + self.paired)
+
+
+def _key(text: Text) -> tuple[str, int]:
+    def letters(part: str) -> str:
+        return _SEPARATORS.sub("", unicodedata.normalize("NFKC", part).casefold())
+
+    before = len(letters(text.text[: text.start])) if isinstance(text, Span) else -1
+    return letters(text_of(text)) or text_of(text), before
+
+
+def rows_by_group(pairs: Pairs) -> dict[str, np.ndarray]:
+    names, numbers = np.unique(pairs.groups, return_inverse=True)
+    rows = np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
+    return dict(zip(names.tolist(), rows, strict=True))
+
+
+def number_groups(pairs: Pairs, known: Sequence[str]) -> np.ndarray:
+    """Each row's position in `known`, forgiving case and spacing; `len(known)` if it has none."""
+
+    def folded(name: str) -> str:
+        return "".join(name.casefold().split())
+
+    exact = {name: number for number, name in enumerate(known)}
+    loose = {folded(name): number for name, number in exact.items()}
+    other = len(known) if len(known) > 1 else 0  # With one group, its name does not matter.
+    names, inverse = np.unique(pairs.groups, return_inverse=True)
+    return np.array([exact.get(n, loose.get(folded(n), other)) for n in names.tolist()])[inverse]
 
 
 def all_spans(pairs: Pairs) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 import os
+from collections.abc import Callable, Set
 from dataclasses import fields, replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from trainers.data.checks import (
     warn_of_outliers,
     warn_of_tiny_groups,
 )
+from trainers.data.numbers import to_number
 from trainers.data.pairs import Pairs
 from trainers.data.votes import long_form
 from trainers.data.votes.labelling import TARGETS, WEIGHTED, label_rows
@@ -28,6 +30,7 @@ log = logging.getLogger(__name__)
 
 # `Pairs`, a path, a table in memory such as a DataFrame or a list of dicts, or a list of those.
 Data = Any
+Takes = Callable[[Set[str]], bool]  # Whether labels of these kinds, as a task names them, will do.
 
 
 def named_sources(data: Data) -> list[tuple[str, Any]]:
@@ -92,17 +95,16 @@ def read_pairs(
 
     `target` makes the labels from the raters' votes: their mean, median or disagreement, or
     "weighted" by each rater's reliability, which suits classes too.
-    Without `task`, numbers are scores, words are classes, and lists are multi-label.
+    Without `task`, words are classes, lists are multi-label, and numbers are scores. But unless
+    their column has a score's name, two whole numbers are classes, and more need a `task`.
     `columns` are `ReadOptions`' keywords, such as `label="intent"`.
     """
-    return _join(
-        _read_sets(data, take_reader(reader, columns, only=True), target, labels, task), labels
-    )
+    reader = take_reader(reader, columns, only=True)
+    return join(read_sets(data, reader, target, labels, task), labels)
 
 
-def read_by_scale(data: Data, reader: Reader, target: str | None, task: str | None) -> list[Pairs]:
+def by_scale(sets: list[tuple[str, Pairs]]) -> list[Pairs]:
     """Labelled data sets, of which those on one scale are joined. The first one's come first."""
-    sets = _read_sets(data, reader, target, True, task)
     scales: list[list[tuple[str, Pairs]]] = []
     for name, part in sets:
         check_alike(part, name, sets[0][1], "the first data set", labels=False)
@@ -112,7 +114,7 @@ def read_by_scale(data: Data, reader: Reader, target: str | None, task: str | No
         if scales:
             log.info("%s is on another scale than %s, so it is only trained on.", name, sets[0][0])
         scales.append([(name, part)])
-    return [_join(each, True) for each in scales]
+    return [join(each, True) for each in scales]
 
 
 def _share_a_scale(pairs: Pairs, other: Pairs) -> bool:
@@ -125,9 +127,15 @@ def _share_a_scale(pairs: Pairs, other: Pairs) -> bool:
     return len(known) < 2 and not is_on_other_scale(pairs, other)
 
 
-def _read_sets(
-    data: Data, reader: Reader, target: str | None, labels: bool | None, task: str | None
+def read_sets(
+    data: Data,
+    reader: Reader,
+    target: str | None,
+    labels: bool | None,
+    task: str | None,
+    takes: Takes = lambda _: True,
 ) -> list[tuple[str, Pairs]]:
+    """Each data set with its name. `takes` says what whole numbers may be."""
     check_labelling(target, task)
     sets: list[tuple[str, Pairs]] = []
     for name, source in read_rows(data, reader, labels):
@@ -139,15 +147,44 @@ def _read_sets(
             part = source
         else:
             part = Pairs(*label_rows(source.rows, reader, None, name, task))
-        if part and part.rows[0].label is not None:
+        if part and part.rows[0].label is not None and not (task is None and _are_codes(part)):
             task = part.task
         sets.append((name, part))
     if not sets:
         raise UsageError("no data was given; name a file or a folder.")
-    return sets
+    coded = [part for _, part in sets if _are_codes(part)]
+    task = task or (coded and _task_of_codes(sum(coded, Pairs([])), takes, labels)) or None
+    return [(name, _decoded(x, reader, name, task) if _are_codes(x) else x) for name, x in sets]
 
 
-def _join(sets: list[tuple[str, Pairs]], labels: bool | None) -> Pairs:
+def _are_codes(pairs: Pairs) -> bool:
+    """Whether the labels are whole numbers that may as well be classes as scores."""
+    return bool(pairs) and all(to_number(row.code, "") is not None for row in pairs.rows)
+
+
+def _task_of_codes(pairs: Pairs, takes: Takes, required: bool | None) -> str | None:
+    count = len(set(pairs.labels.tolist()))
+    as_classes = count > 1 and takes({"class", "two classes"} if count == 2 else {"class"})
+    as_scores = takes({"score", "levels", "0 and 1"})
+    if not (as_classes and as_scores) or count == 2:
+        return "class" if as_classes else "score"
+    if not required:
+        return None
+    raise UsageError(
+        f"{pairs.rows[0].place}: the labels are {count:,} whole numbers, from "
+        f"{pairs.labels.min():g} to {pairs.labels.max():g}. If they stand for classes, pass "
+        "--task class; if they are ordered scores, pass --task score."
+    )
+
+
+def _decoded(pairs: Pairs, reader: Reader, name: str, task: str | None) -> Pairs:
+    if task is None:
+        return pairs
+    rows = [replace(row, label=row.code, code=None) for row in pairs.rows]
+    return Pairs(*label_rows(rows, reader, None, name, task))
+
+
+def join(sets: list[tuple[str, Pairs]], labels: bool | None) -> Pairs:
     first, *rest = (part for _, part in sets)
     for name, part in sets[1:]:
         check_alike(part, name, first, "the first data set", bool(labels))

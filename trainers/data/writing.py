@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -10,21 +11,29 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from embedcache.files import PathLike, check_output
+from embedcache import InputError
+from embedcache.files import Output, PathLike
 from embedcache.keys import text_of
 from embedcache.tables import (
     SUFFIXES,
     USE_PAIR,
     ReadOptions,
     Row,
+    check_suffix,
     suffix_of,
     write_table,
     write_tables,
 )
 from trainers.data.merging import plain_record
 from trainers.data.pairs import Pairs
+from trainers.data.reading import Data, sources_of
 
 _PARTS = ("train", "dev", "test")
+
+
+def table_output(out: PathLike, overwrite: bool, data: Data) -> Output:
+    check_suffix(out)
+    return Output(out, overwrite, sources_of(data))
 
 
 def write_parts(
@@ -42,10 +51,9 @@ def write_parts(
     own_columns &= first.label is None or first.scale is None or suffix in SUFFIXES
     ending = f".{form}" if form else suffix if own_columns and suffix in SUFFIXES else ".jsonl"
     paths = {name: out / (name + ending) for name in _PARTS}
-    for path in paths.values():
-        check_output(path, overwrite, [source])
+    outputs = {name: Output(path, overwrite, [source]) for name, path in paths.items()}
     tables = {
-        paths[name]: [cells for row in part.rows for cells in row.records or [row.cells]]
+        outputs[name]: [cells for row in part.rows for cells in row.records or [row.cells]]
         if own_columns
         else list(map(plain_record, part.rows))
         for name, part in parts.items()
@@ -56,7 +64,7 @@ def write_parts(
     return {name: paths[name] for name in parts}
 
 
-def write_scored(out: PathLike, blocks: Iterable[tuple[Pairs, Mapping[str, list[Any]]]]) -> int:
+def write_scored(out: Output, blocks: Iterable[tuple[Pairs, Mapping[str, list[Any]]]]) -> int:
     """Write each block's rows with its new columns, and return the number of rows.
 
     The blocks wait in a temporary file, since the last row may still bring a column of its own.
@@ -73,7 +81,7 @@ def write_scored(out: PathLike, blocks: Iterable[tuple[Pairs, Mapping[str, list[
             def __iter__(self) -> Iterator[dict[str, Any]]:
                 spool.seek(0)
                 for rows, columns in (pickle.load(spool) for _ in sizes):
-                    added = {_unused(name, taken): each for name, each in columns.items()}
+                    added = {_unused(name, taken, columns): each for name, each in columns.items()}
                     for at, cells in enumerate(rows):
                         yield cells | {name: values[at] for name, values in added.items()}
 
@@ -82,7 +90,7 @@ def write_scored(out: PathLike, blocks: Iterable[tuple[Pairs, Mapping[str, list[
 
 
 def write_examples(
-    out: PathLike, pairs: Pairs, columns: Mapping[str, list[Any]], to_fill: bool = False
+    out: Output, pairs: Pairs, columns: Mapping[str, list[Any]], to_fill: bool = False
 ) -> None:
     """Write one row for each example, in the user's own columns, and new columns after them.
 
@@ -106,7 +114,13 @@ def write_examples(
     write_scored(out, [(Pairs([replace(row, cells=cells(row)) for row in pairs.rows]), columns)])
 
 
-def _unused(name: str, taken: set[str]) -> str:
-    """A column of the user's is never replaced."""
+def _unused(name: str, taken: set[str], added: Iterable[str]) -> str:
+    """A column of the user's is never replaced, nor may a new one pass for another."""
+    alike = (other for other in added if re.fullmatch(rf"{re.escape(name)}_\d+", other))
+    if name in taken and (other := next(alike, None)):
+        raise InputError(
+            f"the data has a column {name!r}, and a new name for ours could be taken for "
+            f"{other!r}; rename or drop that column."
+        )
     names = (name if number == 1 else f"{name}_{number}" for number in count(1))
     return next(each for each in names if each not in taken)

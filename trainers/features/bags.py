@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from embedcache.keys import Text, text_of
+from trainers.dataset import Dataset
 from trainers.features.lexical import TOKEN
 
 _HASHES = 2**20
@@ -15,8 +16,14 @@ _CHARACTERS = 2000  # of each text, for its character n-grams
 _WORD_OR_MARK = rf"{TOKEN.pattern}|\S"
 
 
-def counts(texts: Sequence[Text], characters: bool, paired: bool) -> Any:
+def counts(data: Dataset, numbers: np.ndarray, characters: bool) -> Any:
     """Return CSR (texts, hashes): of 2 to 5 characters, or of words and a single text's bigrams."""
+    if (key := ("bags", characters)) not in data.by_text:
+        data.by_text[key] = _count(data.texts, characters, data.pairs.paired)
+    return data.by_text[key][numbers]
+
+
+def _count(texts: Sequence[Text], characters: bool, paired: bool) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     options: dict[str, Any] = (
@@ -32,11 +39,12 @@ def counts(texts: Sequence[Text], characters: bool, paired: bool) -> Any:
     )
 
 
-def vocabulary(bags: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The hashes that recur, and their inverse document frequencies."""
-    frequencies = np.bincount(bags.indices, minlength=_HASHES)
-    kept = np.flatnonzero(frequencies > 1).astype(np.int32)
-    return kept, (1 + np.log((1 + bags.shape[0]) / (1 + frequencies[kept]))).astype(np.float32)
+def vocabulary(bags: Any, least: int = 2) -> tuple[np.ndarray, np.ndarray]:
+    """The hashes that are in at `least` so many texts, and their inverse document frequencies."""
+    hashes, frequencies = np.unique(bags.indices, return_counts=True)
+    kept = frequencies >= least
+    rarities = 1 + np.log((1 + bags.shape[0]) / (1 + frequencies[kept]))
+    return hashes[kept].astype(np.int32), rarities.astype(np.float32)
 
 
 def tf_idf(bags: Any, rarities: np.ndarray) -> Any:

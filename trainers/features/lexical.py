@@ -6,9 +6,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
-from itertools import chain, repeat
+from functools import lru_cache
+from itertools import chain
 
 import numpy as np
+from xxhash import xxh64_intdigest
 
 from embedcache import Span
 from embedcache.keys import Text, text_of
@@ -18,6 +20,7 @@ _CHARACTERS = 1000  # of each text, for its n-grams
 _SPELLING_SIZES = (2, 4, 6)
 _ALIGNED_WORDS = 100  # of each text
 _ALIKE = 0.6  # The Dice coefficient of letter pairs from which two words count as one.
+_REMEMBERED_WORDS = 100_000
 _BLOCK_PAIRS = 64  # With that, few enough letters for a pair and a trigram to fit in 63 bits.
 
 Mass = Callable[[Set[str]], float]  # The summed rarity of some words.
@@ -37,21 +40,35 @@ def _tokens(text: Text) -> list[str]:
     return TOKEN.findall(text_of(text).casefold())
 
 
-def rarity(texts: Sequence[Text]) -> dict[str, float]:
+def rarity(texts: Sequence[Text]) -> dict[str, np.ndarray]:
     """Each recurring word's inverse document frequency, from 0 to 1. An unseen word counts as 1."""
     counts = Counter(chain.from_iterable(set(_tokens(text)) for text in texts))
     most = math.log(len(texts) + 1)
-    return {word: round(1 - math.log(n) / most, 3) for word, n in sorted(counts.items()) if n > 1}
+    return hashed({word: round(1 - math.log(n) / most, 3) for word, n in counts.items() if n > 1})
+
+
+def hashed(rarities: Mapping[str, float]) -> dict[str, np.ndarray]:
+    """A model keeps only the words' hashes, since it is shipped without its training texts."""
+    hashes = np.array([_hash(word) for word in rarities], np.uint64)
+    order = np.argsort(hashes)
+    return {"rarity.hashes": hashes[order], "rarity.values": np.array([*rarities.values()])[order]}
+
+
+def _hash(word: str) -> int:
+    return xxh64_intdigest(word.encode())
+
+
+def mass_of(arrays: Mapping[str, np.ndarray]) -> Mass:
+    hashes, values = arrays["rarity.hashes"], arrays["rarity.values"]
+    by_hash = dict(zip(hashes.tolist(), values.tolist(), strict=True))
+    of_word = lru_cache(_REMEMBERED_WORDS)(lambda word: by_hash.get(_hash(word), 1.0))
+    return lambda words: math.fsum(map(of_word, words))
 
 
 def overlaps(
-    names: Sequence[str], texts: list[Text], sides: np.ndarray, weights: Mapping[str, float]
+    names: Sequence[str], texts: list[Text], sides: np.ndarray, mass: Mass
 ) -> list[np.ndarray]:
     """Return (pairs, width) for each of these `OVERLAPS`. Only a block's tokens are held."""
-
-    def mass(words: Set[str]) -> float:
-        return math.fsum(map(weights.get, words, repeat(1.0)))
-
     found: list[list[np.ndarray]] = [[] for _ in names]
     for start in range(0, len(sides), _BLOCK_PAIRS):
         own = [texts[at] for at in sides[start : start + _BLOCK_PAIRS].flat]

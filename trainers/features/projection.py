@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from trainers.data.splits import Split
 from trainers.features.vectors import PairedVectors
 
 _RANK = 128
@@ -21,7 +22,7 @@ def fit(
     sides: np.ndarray,
     similarity: np.ndarray,
     weights: np.ndarray,
-    folds: np.ndarray,
+    split: Split,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a projection for each fold, and each pair's cosine under the one that never saw it.
 
@@ -30,7 +31,7 @@ def fit(
     from scipy.linalg import eigh
 
     shares = np.stack([similarity**3, 1 - similarity]) * weights
-    masks = [folds == fold for fold in range(folds.max() + 1)]
+    masks = [held for _, held in split.folds()]
     scatters = [_scatters(texts, sides[own], shares[:, own]) for own in masks]
     total, width = np.sum(scatters, axis=0), texts.vectors.shape[1]
     projections, held_out = [], np.empty((len(sides), 1), np.float32)

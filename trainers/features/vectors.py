@@ -85,6 +85,5 @@ class PairedVectors:
 
     def _each(self, function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """In blocks small enough that their temporaries stay in the processor's cache."""
-        return np.concatenate([function(u, v) for _, u, v in self.blocks(size=_CACHED_ROWS)])[
-            :, None
-        ]
+        values = [function(u, v) for _, u, v in self.blocks(size=_CACHED_ROWS)]
+        return np.concatenate(values)[:, None]

@@ -1,252 +1,214 @@
-"""Trying the cheap trainers, and any fine-tuned encoders, in folds, and stacking the best."""
+"""`auto`: the weighted sum of several models' raw scores, and the candidates for that sum."""
 
 from __future__ import annotations
 
-import logging
-import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, replace
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainers.data.pairs import Pairs, all_spans
-from trainers.features.inputs import Inputs
-from trainers.features.sample import Sample
-from trainers.models import fine_tuned, thresholds
-from trainers.models.base import ClassSettings, OutOfTime, prefixed, unprefixed
-from trainers.models.boosting import XGBoost
-from trainers.models.candidates import OF_SUBJECTS, Candidate, in_order
-from trainers.models.fine_tuned import FineTuned
-from trainers.models.kernel import EXACT_ROWS, Kernel
-from trainers.models.linear import Linear
-from trainers.models.on_features import PAIR_SUMMARIES, FeatureSettings, OnFeatures
-from trainers.models.ordinal import Ordinal
-from trainers.validation import assign_folds
+from trainers.dataset import Dataset
+from trainers.features.extraction import Arrays
+from trainers.matrix import Matrix
+from trainers.models import base
+from trainers.models.base import Model, prefixed, unprefixed
+from trainers.models.boosting import Boosting
+from trainers.models.kernel import EXACT_ROWS
+from trainers.models.settings import make_settings, model_class
 
-log = logging.getLogger(__name__)
-
-_KINDS: dict[str, type[OnFeatures]] = {
-    "linear": Linear,
-    "kernel": Kernel,
-    "ordinal": Ordinal,
-    "xgboost": XGBoost,
-}
-_MIN_WEIGHT = 0.02
+# For scores of pairs, an exact kernel alone sees these. It learns from rows on the same subject.
+_OF_SUBJECTS = ("vector", "characters")
+_OVER_SUBJECTS = {"wide_gamma": 0.3, "penalty": 0.3, "exact_rows": EXACT_ROWS, "landmarks": 3000}
 _OF_SENTENCES = ("ngrams", "spelling", "alignment")
-_FINE_TUNED_SHARE = ("weighted", "class_weight", "soft_labels")  # The settings that they follow.
-_REFIT = 0.5  # The share of a candidate's time that is set aside to fit it to all the rows.
+_MAX_BOOSTED_CLASSES = 10  # A tree is grown for each class in each round.
+_MAX_SPACES_ALONE = 8
+_FINE_TUNING = {"freeze": -4, "epochs": 1, "learning_rate": 3e-4, "dropout": 0, "loss": "pearson"}
+_FOR_SENTENCES, _FOR_SPANS = {"alignment": 0.5}, {"max_tokens": 64, "loss": "rank"}
 
 
 @dataclass(frozen=True)
-class AutoSettings(FeatureSettings):
+class AutoSettings(base.FeatureSettings):
     features: tuple[str, ...] = (
-        *FeatureSettings.features,
-        "projected",
-        *_OF_SENTENCES,
-        *OF_SUBJECTS,
+        *(*base.FeatureSettings.features, "projected"),
+        *(*_OF_SENTENCES, *_OF_SUBJECTS),
     )
-    holdout: float = 0.0  # The share held out with no dev set; at 0, the folds give the dev score.
     folds: int = 5  # The folds in which the candidates are scored and stacked.
-    budget: float = 300.0  # Seconds for fitting. The first candidate is finished, however long.
+    # Seconds for fitting and validation. The first candidate is finished, however long it takes.
+    budget: float = 300.0
     # Models to fine-tune and stack, outside the budget. `siamese` settings may follow each name.
     fine_tune: tuple[str, ...] = ()
     fine_tune_folds: int = 1  # How many of the folds get a fine-tuned model of each.
 
 
-class Auto(OnFeatures):
+class Candidate(NamedTuple):
+    """A cheap model, with some settings, on some of the features."""
+
+    trainer: str
+    changes: dict[str, Any]
+    without: tuple[str, ...] = ()  # The features that it does not see.
+    space: int | None = None  # The one space whose per-dimension features it sees.
+
+    def described(self, features: Matrix) -> dict[str, Any]:
+        found = dict(self.changes)
+        if self.without not in ((), _OF_SUBJECTS):
+            found["features"] = ",".join(n for n in features.names if n not in self.without)
+        return found if self.space is None else found | {"space": self.space + 1}
+
+
+@dataclass
+class Member:
+    """A fine-tuned one has a model for each of some folds, and gives their mean."""
+
+    candidate: Candidate
+    models: list[Model] = field(default_factory=list)
+    weight: float = 1.0
+
+    def view(self, data: Dataset) -> Dataset:
+        return data.without(self.candidate.without, self.candidate.space)
+
+
+class Auto(Model):
+    """`selection.stack` chooses and weighs its members."""
+
     defaults = AutoSettings()
-    class_features = (*PAIR_SUMMARIES, "diff", "product", "words")
-    text_features = ("vector", "words", "characters")
+    other_defaults = base.feature_defaults(
+        (*base.PAIR_SUMMARIES, "diff", "product", "words"), ("vector", "words", "characters")
+    )
     many_spaces = reads_sparse = True
-    _members: list[OnFeatures] | None = None
-    _fine_tuned: Sequence[FineTuned] = ()
-    _started: float | None = None
+    cuts_targets = ("median",)
+    frozen: list[Member]
+    fine_tuned: list[Member]
 
     @classmethod
-    def defaults_for_rows(cls, pairs: Pairs) -> Any:
-        defaults = super().defaults_for_rows(pairs)
-        if pairs.task != "score" or not pairs.paired:
-            return defaults
-        unfit = {*_OF_SENTENCES, *OF_SUBJECTS} if all_spans(pairs) else set()
-        if len(pairs) > EXACT_ROWS:
-            unfit |= {*OF_SUBJECTS}
-        return replace(defaults, features=tuple(n for n in defaults.features if n not in unfit))
+    def defaults_for(cls, pairs: Pairs) -> Any:
+        defaults = super().defaults_for(pairs)
+        unfit = {*_OF_SENTENCES, *_OF_SUBJECTS} if all_spans(pairs) else set()
+        unfit |= {*_OF_SUBJECTS} if len(pairs) > EXACT_ROWS else set()
+        kept = tuple(name for name in defaults.features if name not in unfit)
+        return replace(defaults, features=kept) if defaults == cls.defaults else defaults
 
     @classmethod
-    def takes_auxiliary(cls, settings: Any) -> bool:
-        return bool(settings.fine_tune)
+    def search_for(cls, settings: Any, pairs: Pairs) -> base.Search:
+        return base.further_features(settings, pairs)
 
     @classmethod
     def fine_tunes(cls, settings: Any) -> list[str]:
-        return [fine_tuned.settings_of(member, {}).model for member in settings.fine_tune]
+        return [make_settings("siamese", None, _changes(x)).model for x in settings.fine_tune]
 
-    def fit(self, train: Inputs, dev: Inputs | None) -> None:
-        self._started = time.monotonic()
-        super().fit(train, dev)
+    def candidates(self, train: Dataset) -> list[Candidate]:
+        """As they are tried, for as long as the budget lasts."""
+        if base.case_of(train.pairs) == base.SCORED_PAIRS:
+            return list(_for_scored_pairs(train.features))
+        return list(_for_other_cases(train.features, len(self.task.classes)))
 
-    def fit_sample(self, train: Sample, dev: Sample | None) -> None:
-        if self.settings.directed is None:
-            self.choose(train, self.calibration_folds(train.pairs).parts)
-        self.learn(self.as_chosen(train), None)
+    def to_fine_tune(self) -> list[Candidate]:
+        return [Candidate("siamese", _changes(each)) for each in self.settings.fine_tune]
 
-    def cross_validate(
-        self, train: Sample, folds: np.ndarray, dev: Sample | None = None
-    ) -> np.ndarray:
-        """Only `choose` calls it, to settle direction. The kernel gains most from that."""
-        changes = {"penalty": 0.6, "exact_rows": 6000, "landmarks": 1000}
-        return self._member("kernel", changes, train).cross_validate(train.without(()), folds)
-
-    def learn(self, train: Sample, dev: Sample | None) -> None:
-        pairs, seed = train.pairs, self.context.seed
-        split = assign_folds(pairs, max(2, self.settings.folds), seed)
-        tried, columns = self._try_candidates(train, split.parts)
-        weights, shares = self._weigh(columns, train)
-        self._members, self.facts["members"] = [], []
-        for row, (candidate, member), weight, share in zip(
-            self.tried, tried, weights, shares, strict=True
-        ):
-            row["weight"] = share
-            if weight:
-                member.learn(candidate.view(train), None)
-                self.arrays |= prefixed(f"member{len(self._members)}", member.arrays)
-                self._members.append(member)
-                about = {"trainer": candidate.trainer, "weight": weight, "facts": member.facts}
-                about |= {"without": candidate.without, "space": candidate.space}
-                self.facts["members"].append(about | {"settings": asdict(member.settings)})
-        stacked = np.tensordot(weights, columns, 1)
-        if self.settings.fine_tune:
-            split = replace(
-                split, parts=np.where(split.parts < self.settings.fine_tune_folds, split.parts, -1)
-            )
-            stacked = self._add_fine_tuned(stacked[split.parts >= 0], train, split.parts)
-        if self.task.classes:
-            self.calibrate(stacked, split, pairs)
-        elif pairs.target == "median" and (levels := self.levels) is not None:
-            self.arrays["levels"] = levels
-            self.arrays["cuts"] = thresholds.fit(stacked, train.take(split.parts >= 0), levels)
-        self.out_of_fold = stacked, split
-
-    def _weigh(self, columns: list[np.ndarray], held: Sample) -> tuple[list[float], list[float]]:
-        """Each column's weight, and its share in the result. Both add up to 1."""
-        if self.task.classes:
-            weights = self.fit_calibration(columns, held.pairs).slopes
-            shares = weights * [column.std() for column in columns]
+    def model_for(self, candidate: Candidate, pairs: Pairs) -> Model:
+        usual: dict[str, Any] = {"directed": False}  # The stack's features have any direction.
+        if candidate.trainer == "siamese":
+            usual = _FINE_TUNING | (_FOR_SPANS if all_spans(pairs) else _FOR_SENTENCES)
+            usual |= {"directed": True} if self.settings.directed else {}
+            settings = make_settings("siamese", None, usual | candidate.changes, pairs)
         else:
-            shares = weights = _stack(np.stack(columns, axis=1), held, self.weights(held.pairs))
-        shares = np.where(shares < _MIN_WEIGHT * shares.sum(), 0, shares)
-        if not shares.any():
-            shares = weights = np.eye(len(shares))[0]
-        weights = np.where(shares, weights, 0) / weights[shares > 0].sum()
-        return weights.tolist(), (shares / shares.sum()).tolist()
+            defaults = _class_of(candidate.trainer).defaults_for(pairs)
+            settings = replace(defaults, **usual | candidate.changes)
+        return _class_of(candidate.trainer)(settings, self.task, self.resources)
 
-    def _add_fine_tuned(self, frozen: np.ndarray, train: Sample, folds: np.ndarray) -> np.ndarray:
-        """Stack the fine-tuned models with the frozen stack, on the rows that all have held out."""
-        held, members, columns = train.take(folds >= 0), [], [frozen]
-        shared = {name: getattr(self.settings, name) for name in _FINE_TUNED_SHARE}
-        if self.settings.directed:
-            shared["directed"] = True
-        rows = [{"trainer": "frozen", "set": {}, **self._figures(frozen, held)}]
-        rows[0]["seconds"] = round(sum(row["seconds"] for row in self.tried), 2)
-        for number, name in enumerate(self.settings.fine_tune):
-            settings, started = fine_tuned.settings_of(name, shared, train.pairs), time.monotonic()
-            members.append(FineTuned(settings, self.context, number))
-            columns.append(members[-1].fit(train.pairs, folds))
-            figures = self._figures(columns[-1], held)
-            row = {"trainer": "siamese", "set": fine_tuned.changes_of(name), **figures}
-            rows.append(row | {"seconds": round(time.monotonic() - started, 2)})
-        weights, shares = self._weigh(columns, held)
-        self.tried += [row | {"weight": share} for row, share in zip(rows, shares, strict=True)]
-        for about in self.facts["members"]:
-            about["weight"] *= weights[0]
-        kept = [each for each in zip(members, weights[1:], strict=True) if each[1]]
-        self._fine_tuned = [member for member, _ in kept]
-        self.facts["fine_tuned"] = [member.facts() | {"weight": weight} for member, weight in kept]
-        return np.tensordot(weights, columns, 1)
+    def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
+        """A fine-tuned member keeps its folds' models: one of all the rows would cost as much."""
+        for member in self.frozen:
+            member.models[0].fit(member.view(train))
 
-    def _try_candidates(
-        self, train: Sample, folds: np.ndarray
-    ) -> tuple[list[tuple[Candidate, OnFeatures]], list[np.ndarray]]:
-        """Return those that the budget allowed, with their held-out raw scores."""
-        pairs, candidates = train.pairs, list(in_order(train, len(self.task.classes)))
-        deadline = (self._started or time.monotonic()) + self.settings.budget
-        few_folds = self.calibration_folds(pairs).parts
-        self.tried, tried, columns = [], [], list[np.ndarray]()
-        for candidate in candidates:
-            member, started = self._member(*candidate[:2], train), time.monotonic()
-            if columns:
-                member.context = replace(
-                    self.context, deadline=started + (deadline - started) / (1 + _REFIT)
-                )
-            try:
-                member.context.check_time()
-                view = candidate.view(train)
-                if member.open_settings():
-                    member.choose(view, few_folds)
-                column = member.cross_validate(view, folds)
-                member.context.check_time()
-            except OutOfTime:
-                message = "The budget is spent after %d of %d candidates."
-                log.info(message, len(columns), len(candidates))
-                break
-            changes = candidate.changes | member.facts.get("chosen", {}) | candidate.described(view)
-            row = {"trainer": candidate.trainer, "set": changes, **self._figures(column, train)}
-            self.tried.append(row | {"seconds": round(time.monotonic() - started, 2)})
-            deadline -= _REFIT * (time.monotonic() - started)
-            tried.append((candidate, member))
-            columns.append(column)
-        return tried, columns
+    def decision_function(self, data: Dataset) -> np.ndarray:
+        members = self.frozen + self.fine_tuned
+        raws = [[x.decision_function(each.view(data)) for x in each.models] for each in members]
+        return np.tensordot([each.weight for each in members], [np.mean(x, 0) for x in raws], 1)
 
-    def _figures(self, scores: np.ndarray, train: Sample) -> dict[str, float]:
-        task: Any = self.task
-        if not task.classes:
-            return {task.metric: task.score(scores, train.pairs)[task.metric] or 0.0}
-        slope, bias, _ = self.fit_calibration([scores], train.pairs)
-        report = task.score(task.link(scores * slope + bias), train.pairs)
-        return {name: report[name] for name in (task.metric, "log_loss")}
+    def state(self, folder: Path) -> tuple[Arrays, dict[str, Any]]:
+        arrays, members, fine_tuned = dict[str, Any](), [], []
+        for number, member in enumerate(self.frozen):
+            own, facts = member.models[0].state(folder)
+            arrays |= prefixed(f"member{number}", own)
+            trainer, _, without, space = member.candidate
+            about = {"trainer": trainer, "without": without, "space": space, "facts": facts}
+            members.append(about | _about(member))
+        for number, member in enumerate(self.fine_tuned):
+            for fold, model in enumerate(member.models):
+                (place := _place(folder, number, fold)).mkdir()
+                base.write_state(place, *model.state(place))
+            fine_tuned.append({"number": number, "folds": len(member.models)} | _about(member))
+        return arrays, {"members": members, "fine_tuned": fine_tuned}
 
-    def apply(self, sample: Sample) -> np.ndarray:
-        stored = self.facts["members"]
-        if self._members is None:
-            members = [self._member(each["trainer"], each["settings"], sample) for each in stored]
-            for number, (member, about) in enumerate(zip(members, stored, strict=True)):
-                member.arrays = unprefixed(f"member{number}", self.arrays)
-                member.facts = about["facts"]
-            self._members = members
-        columns = [
-            member.apply(sample.without(about.get("without", ()), about.get("space")))
-            for member, about in zip(self._members, stored, strict=True)
-        ]
-        columns += [member.raw_scores(sample.pairs) for member in self._fine_tuned]
-        weights = [about["weight"] for about in stored + self.facts.get("fine_tuned", [])]
-        return np.tensordot(weights, columns, 1)
+    def restore(self, folder: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
+        def model(trainer: str, settings: Mapping[str, Any], *state: Any) -> Model:
+            kind = _class_of(trainer)
+            restored = kind(replace(kind.defaults, **settings), self.task, self.resources)
+            restored.restore(*state)
+            return restored
 
-    def save(self, folder: Path) -> None:
-        super().save(folder)
-        for member in self._fine_tuned:
-            member.save(folder)
-
-    def load(self, folder: Path) -> None:
-        super().load(folder)
-        stored = self.facts.get("fine_tuned", ())
-        self._fine_tuned = [FineTuned.load(folder, about, self.context) for about in stored]
-
-    def _member(self, kind: str, changes: dict[str, Any], sample: Sample) -> OnFeatures:
-        shared = {each.name: getattr(self.settings, each.name) for each in fields(ClassSettings)}
-        defaults = _KINDS[kind].defaults_for(self.task.name, sample.pairs.paired)
-        settings = replace(defaults, **shared | {"directed": False} | changes)
-        return _KINDS[kind](settings, self.context)
+        self.frozen, self.fine_tuned = [], []
+        for number, about in enumerate(facts["members"]):
+            state = folder, unprefixed(f"member{number}", arrays), about["facts"]
+            candidate = Candidate(
+                about["trainer"], {}, about.get("without", ()), about.get("space")
+            )
+            models = [model(candidate.trainer, about["settings"], *state)]
+            self.frozen.append(Member(candidate, models, about["weight"]))
+        for about in facts.get("fine_tuned", ()):
+            places = [_place(folder, about["number"], fold) for fold in range(about["folds"])]
+            models = [model("siamese", about["settings"], x, *base.read_state(x)) for x in places]
+            self.fine_tuned.append(Member(Candidate("siamese", {}), models, about["weight"]))
 
 
-def _stack(columns: np.ndarray, train: Sample, pair_weights: np.ndarray) -> np.ndarray:
-    """Weights that add up to 1, by non-negative least squares within the groups."""
-    from scipy.optimize import nnls
+def _class_of(trainer: str) -> type[Model]:
+    return Boosting if trainer == "boosting" else model_class(trainer)
 
-    both = np.column_stack([columns, train.pairs.labels])
-    for group in np.unique(train.groups):
-        both[train.groups == group] -= both[train.groups == group].mean(axis=0)
-    both *= np.sqrt(pair_weights)[:, None]
-    heavy = np.full(both.shape[1], 100 * np.linalg.norm(both))  # The row that holds their sum.
-    both = np.vstack([both, heavy])
-    return nnls(both[:, :-1], both[:, -1])[0]
+
+def _about(member: Member) -> dict[str, Any]:
+    return {"weight": member.weight, "settings": asdict(member.models[0].settings)}
+
+
+def _place(folder: Path, number: int, fold: int) -> Path:
+    return folder / f"fine-tuned-{number + 1}-{fold + 1}"
+
+
+def _changes(member: str) -> dict[str, Any]:
+    """From `MODEL key=value ...`, as the setting `fine_tune` lists them."""
+    model, *rest = re.split(r"\s+(?=[\w-]+=)", member)
+    return dict(each.split("=", 1) for each in rest) | {"model": model}
+
+
+def _for_scored_pairs(features: Matrix) -> Iterator[Candidate]:
+    unseen = _OF_SUBJECTS if features.narrow and {*_OF_SUBJECTS} & {*features.names} else ()
+    yield Candidate("linear", {}, unseen)
+    if unseen:
+        yield Candidate("kernel", _OVER_SUBJECTS)
+    yield Candidate("ordinal", {}, unseen)
+    yield Candidate("kernel", {}, unseen)
+    yield Candidate("boosting", {}, unseen)
+    yield Candidate("kernel", {"penalty": 30.0}, unseen)
+    yield Candidate("ordinal", {"groups": "joint", "penalty": 0.003}, unseen)
+    yield Candidate("linear", {"penalty": 300.0}, unseen)
+
+
+def _for_other_cases(features: Matrix, classes: int) -> Iterator[Candidate]:
+    wide, bags = tuple({name: 0 for name, *_ in features.wide}), tuple(features.sparse)
+    if features.x.shape[1]:
+        yield Candidate("linear", {}, bags)
+    yield Candidate("kernel", {})
+    if features.narrow and wide:
+        yield Candidate("kernel", {}, wide)
+        yield Candidate("linear", {}, wide + bags)
+    elif wide and bags:
+        yield Candidate("kernel", {"wide_gamma": 3.0}, bags)
+        yield Candidate("kernel", {"bag_weight": 0.5}, wide)
+    if features.narrow and classes <= _MAX_BOOSTED_CLASSES:
+        yield Candidate("boosting", {}, wide + bags)
+    spaces = sorted({space for _, space, _ in features.wide})
+    for space in spaces[::-1][:_MAX_SPACES_ALONE] if len(spaces) > 1 else ():
+        yield Candidate("kernel", {}, (), space)

@@ -1,15 +1,15 @@
-"""The cosine of the two vectors, mapped to the labels' scale by linear regression."""
+"""One similarity of a pair's texts, mapped to the labels' scale by linear regression."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from trainers.features.sample import Sample
-from trainers.models.base import apply_line, fit_line
-from trainers.models.on_features import FeatureSettings, OnFeatures
+from trainers.dataset import Dataset
+from trainers.features.lexical import whitespace_dice
+from trainers.models.base import FeatureSettings, Model
+from trainers.solvers.ridge import apply_line, fit_line
 
 
 @dataclass(frozen=True)
@@ -17,19 +17,28 @@ class CosineSettings(FeatureSettings):
     features: tuple[str, ...] = ("cosine",)
 
 
-class Cosine(OnFeatures):
+class Overlap(Model):
+    """The Dice overlap of the words, which needs no vectors."""
+
+    search = {"weighted": [True, False]}
+
+    def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
+        self.arrays["line"] = fit_line(self.similarities(train), train.targets, train.weights)
+
+    def decision_function(self, data: Dataset) -> np.ndarray:
+        return apply_line(self.arrays["line"], self.similarities(data))
+
+    @staticmethod
+    def similarities(data: Dataset) -> np.ndarray:
+        return np.array([whitespace_dice(*row.texts) for row in data.pairs.rows])
+
+
+class Cosine(Overlap):
     """Several spaces' cosines are standardised and averaged."""
 
     defaults = CosineSettings()
+    search = {"features": [("cosine",), ("standard",), ("cosine", "standard")]}
 
-    @classmethod
-    def defaults_for(cls, task: str, paired: bool) -> Any:
-        return replace(super().defaults_for(task, paired), features=("cosine",), directed=False)
-
-    def learn(self, train: Sample, dev: Sample | None) -> None:
-        self.arrays["line"] = fit_line(
-            train.x.mean(axis=1, dtype=float), self.targets(train.pairs), self.weights(train.pairs)
-        )
-
-    def apply(self, sample: Sample) -> np.ndarray:
-        return apply_line(self.arrays["line"], sample.x.mean(axis=1, dtype=float))
+    @staticmethod
+    def similarities(data: Dataset) -> np.ndarray:
+        return np.asarray(data.features.x.mean(axis=1, dtype=float))

@@ -16,14 +16,14 @@ _COMMON = 1 / 40  # A sparse column in more rows than this is multiplied faster 
 class Term:
     """A block of the landmarks' features: a linear kernel, or a part of the RBF's distance."""
 
-    def __init__(self, marks: Any, weight: float, linear: bool) -> None:
-        self.linear, self.dtype, self._weight = linear, marks.dtype, weight
-        self._squares, self._dense, self._rare = _squares(marks), marks, None
-        if not isinstance(marks, np.ndarray):
-            used = np.bincount(marks.indices, minlength=marks.shape[1])
-            self._common = used > _COMMON * marks.shape[0]
-            self._dense = marks[:, self._common].toarray()
-            self._rare = marks[:, ~self._common].T.tocsr()
+    def __init__(self, landmarks: Any, weight: float, linear: bool) -> None:
+        self.linear, self.dtype, self._weight = linear, landmarks.dtype, weight
+        self._squares, self._dense, self._rare = _squares(landmarks), landmarks, None
+        if not isinstance(landmarks, np.ndarray):
+            used = np.bincount(landmarks.indices, minlength=landmarks.shape[1])
+            self._common = used > _COMMON * landmarks.shape[0]
+            self._dense = landmarks[:, self._common].toarray()
+            self._rare = landmarks[:, ~self._common].T.tocsr()
 
     def against(self, rows: Any) -> np.ndarray:
         """Return (rows, landmarks): the weighted dot products, or squared distances."""

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from trainers.features.ridge import Sums
-from trainers.features.sample import Sample
-from trainers.models import gram
-from trainers.models.on_features import PAIR_SUMMARIES, FeatureSettings, OnFeatures
+from trainers.dataset import Dataset
+from trainers.matrix import Matrix
+from trainers.models import base, gram
+from trainers.solvers.ridge import Sums
 from trainers.tasks import Classes
-from trainers.validation import out_of_fold
 
 EXACT_ROWS = 16_000
 _MIN_PENALTY = 1e-3  # An exact fit is in float32, and repeated rows would make it singular.
-_BEND = 0.1
 _SUMMARIES = "summaries"
 _CSR = ("data", "indices", "indptr")
 
 
 @dataclass(frozen=True)
-class KernelSettings(FeatureSettings):
+class KernelSettings(base.FeatureSettings):
     penalty: float | None = 2.0  # The L2 penalty; `auto` cross-validates it.
     gamma: float = 0.25  # The RBF kernel's coefficient, on the features' mean squared difference.
     # The same for the other features, each scaled to a mean distance of 1; `none` joins them all.
@@ -36,84 +34,86 @@ class KernelSettings(FeatureSettings):
     group_distance: float = 0.5  # How far apart groups lie; at 0 they are fitted as one.
 
 
-class Kernel(OnFeatures):
-    """Classes are fitted as their shares, by least squares, and then calibrated."""
+class Kernel(base.Model):
+    """Classes are fitted as their shares, by least squares.
+
+    The arrays `heights` and `owners` are the landmarks' dual coefficients and their groups.
+    """
 
     defaults = KernelSettings()
-    class_features = (*PAIR_SUMMARIES, "diff", "words")
-    text_features = ("vector", "words", "characters")
+    other_defaults = base.feature_defaults(
+        (*base.PAIR_SUMMARIES, "diff", "words"),
+        ("vector", "words", "characters"),
+        penalty=None,
+        wide_gamma=1.0,
+        exact_rows=EXACT_ROWS,
+        landmarks=3000,
+    )
+    search = {"penalty": [0.06, 0.2, 0.6, 2.0], "wide_gamma": [0.3, 1.0, 3.0]}
+    other_searches = {
+        base.SCORED_PAIRS: {"penalty": [0.6, 2.0, 6.0, 20.0], "gamma": [0.08, 0.25, 0.75]}
+    }
     reads_sparse = True
     penalties = (0.02, 0.06, 0.2, 0.6, 2.0, 6.0, 20.0)
     _terms: dict[str, gram.Term] | None = None
+    _whole: Matrix | None = None  # What a fold's exact fit shares its kernel matrix with.
 
-    @classmethod
-    def defaults_for(cls, task: str, paired: bool) -> Any:
-        defaults = super().defaults_for(task, paired)
-        if paired and task == "score":
-            return defaults
-        return replace(defaults, wide_gamma=1.0, exact_rows=EXACT_ROWS, landmarks=3000)
+    def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
+        """A fold is fitted as all the rows will be, though it may be small enough to be exact."""
+        whole, rows = train.features.source or (train.features, None)
+        if len(whole.x) > self.settings.exact_rows:
+            return self._fit_landmarks(train)
+        kernel = self._whole_kernel(whole)
+        if rows is None:
+            whole.memo.clear()  # The solver overwrites it.
+            part = kernel
+        else:
+            self._whole, part = whole, np.empty((len(rows),) * 2, np.float32)
+            for row, source in zip(part, rows, strict=True):
+                kernel[source].take(rows, out=row, mode="clip")
+        dual = np.zeros((len(kernel), *train.targets.shape[1:]), np.float32)
+        at = slice(None) if rows is None else rows
+        dual[at], self.arrays["intercept"] = self._solve(part, train.targets, train.weights)
+        self.arrays["heights"] = dual
 
-    def learn(self, train: Sample, dev: Sample | None) -> None:
-        weights, targets = self.weights(train.pairs), self.targets(train.pairs)
-        if len(weights) <= self.settings.exact_rows:
-            kernel = self._whole_kernel(train)
-            train.memo.clear()  # The solver overwrites it.
-            self.arrays["heights"], self.arrays["intercept"] = self._solve(kernel, targets, weights)
-            return
-        random = np.random.default_rng(self.context.seed)
+    def _fit_landmarks(self, train: Dataset) -> None:
+        """Nyström's method: ridge regression in the landmarks' basis is kernel ridge regression."""
+        features, weights, targets = train.features, train.weights, train.targets
+        random = np.random.default_rng(self.resources.seed)
         count = min(self.settings.landmarks, len(weights))
-        marks = train.take(random.choice(len(weights), count, False, weights / weights.sum()))
-        self._keep(marks, train)
-        # Nyström's method: ridge regression in this basis is kernel ridge regression.
-        values, vectors = np.linalg.eigh(np.vstack([rows for _, rows in self._kernel(marks)]))
+        landmarks = features.take(
+            random.choice(len(weights), count, False, weights / weights.sum())
+        )
+        self._keep(landmarks, features)
+        values, vectors = np.linalg.eigh(np.vstack([rows for _, rows in self._kernel(landmarks)]))
         kept = values > max(1e-6, values[-1] * np.finfo(values.dtype).eps)
-        basis, linear = vectors[:, kept] / np.sqrt(values[kept]), self._summaries(train)
+        basis, linear = vectors[:, kept] / np.sqrt(values[kept]), self._summaries(features)
         centre = np.average(targets, axis=0, weights=weights)
         y = (targets - centre).reshape(len(weights), -1)
         sums = (
             Sums.of(np.hstack([linear[at], rows @ basis]), y[at], weights[at])
-            for at, rows in self._kernel(train)
+            for at, rows in self._kernel(features)
         )
         found, intercept = reduce(Sums.plus, sums).solve(self.settings.penalty)
         found, width = found.reshape(-1, *targets.shape[1:]), linear.shape[1]
         self.arrays |= {"line": found[:width], "heights": basis @ found[width:]}
         self.arrays["intercept"] = intercept + centre
 
-    def cross_validate(
-        self, train: Sample, folds: np.ndarray, dev: Sample | None = None
-    ) -> np.ndarray:
-        """The folds of an exact fit share one kernel matrix."""
-        if len(folds) > self.settings.exact_rows:
-            # A fold may be small enough for an exact fit, but must be like the final one.
-            approximate = Kernel(replace(self.settings, exact_rows=1), self.context)
-            return OnFeatures.cross_validate(approximate, train, folds, dev)
-        kernel = self._whole_kernel(train)
-        weights, targets = self.weights(train.pairs), self.targets(train.pairs)
-
-        def fit_predict(inside: np.ndarray, held: np.ndarray) -> np.ndarray:
-            self.context.check_time()
-            own, part = np.flatnonzero(inside), np.empty((inside.sum(),) * 2, np.float32)
-            for row, source in zip(part, own, strict=True):
-                kernel[source].take(own, out=row, mode="clip")
-            heights = np.zeros(targets.shape, np.float32)
-            heights[own], centre = self._solve(part, targets[own], weights[own])
-            return self._raw(kernel[held] @ heights + centre)
-
-        return out_of_fold(folds, fit_predict)
-
-    def apply(self, sample: Sample) -> np.ndarray:
-        heights = self.arrays["heights"]
-        scores = np.concatenate([rows @ heights for _, rows in self._kernel(sample)], dtype=float)
+    def decision_function(self, data: Dataset) -> np.ndarray:
+        features, task = data.features, self.task
+        whole, rows = features.source or (None, None)
+        blocks: Iterable[tuple[Any, np.ndarray]]
+        if self._whole and whole is self._whole:
+            blocks = [(rows, self._whole_kernel(self._whole)[rows])]
+        else:
+            blocks = self._kernel(features)
+        fitted = np.concatenate(
+            [block @ self.arrays["heights"] for _, block in blocks], dtype=float
+        )
         if "line" in self.arrays:
-            scores += self._summaries(sample) @ self.arrays["line"]
-        return self._raw(scores + self.arrays["intercept"])
-
-    def _raw(self, fitted: np.ndarray) -> np.ndarray:
-        """A class's fitted share becomes a logit, once it is bent smoothly to stay above 0."""
-        if not isinstance(self.task, Classes):
-            return fitted
-        present, absent = (np.hypot(x, _BEND) + x for x in (fitted, 1 - fitted))
-        return np.log(present / absent if self.task.name == "multilabel" else present, dtype=float)
+            fitted += self._summaries(features) @ self.arrays["line"]
+        fitted += self.arrays["intercept"]
+        return task.link.from_least_squares(fitted) if isinstance(task, Classes) else fitted
 
     def _solve(
         self, kernel: np.ndarray, targets: np.ndarray, weights: np.ndarray
@@ -125,60 +125,58 @@ class Kernel(OnFeatures):
         factor = cho_factor(kernel.T, lower=True, overwrite_a=True, check_finite=False)
         return cho_solve(factor, (targets - centre).astype(np.float32), check_finite=False), centre
 
-    def _whole_kernel(self, train: Sample) -> np.ndarray:
-        """It is remembered with the sample, since every penalty and fold has the same."""
-        self._keep(train, train)
+    def _whole_kernel(self, whole: Matrix) -> np.ndarray:
+        """It is remembered with the features, since every penalty and fold has the same."""
         settings = self.settings
         key = settings.gamma, settings.wide_gamma, settings.bag_weight, settings.group_distance
-        if key not in train.memo:
-            train.memo.clear()
-            kernel = np.empty((len(train.x),) * 2, np.float32)
-            for at, rows in self._kernel(train):
+        if key not in whole.memo:
+            whole.memo.clear()
+            self._keep(whole, whole)
+            kernel = np.empty((len(whole.x),) * 2, np.float32)
+            for at, rows in self._kernel(whole):
                 kernel[at] = rows
-            train.memo[key] = kernel
-        return train.memo[key]
+            whole.memo[key] = kernel, dict(self.arrays), dict(self.facts)
+        kernel, arrays, facts = whole.memo[key]
+        self.arrays, self.facts = arrays | self.arrays, facts | self.facts
+        return np.asarray(kernel)
 
-    def _keep(self, marks: Sample, train: Sample) -> None:
+    def _keep(self, landmarks: Matrix, train: Matrix) -> None:
         """Store the landmarks, and the spread of each block of features."""
-        self._terms = None
-        self.arrays["landmarks"], self.arrays["owners"] = marks.x, marks.groups
-        for name, bag in marks.sparse.items():
+        self._terms, self.arrays = None, {"landmarks": landmarks.x, "owners": landmarks.groups}
+        for name, bag in landmarks.sparse.items():
             self.arrays |= {f"{name}.{part}": getattr(bag, part) for part in _CSR}
         self.facts["variances"] = {n: gram.variance(x) for n, x in self._blocks(train).items()}
 
-    def _summaries(self, sample: Sample) -> np.ndarray:
-        return sample.x if self.settings.wide_gamma is None else sample.x[:, : sample.narrow]
+    def _summaries(self, features: Matrix) -> np.ndarray:
+        return features.x if self.settings.wide_gamma is None else features.x[:, : features.narrow]
 
-    def _blocks(self, sample: Sample) -> dict[str, Any]:
-        dense = {} if self.settings.wide_gamma is None else sample.wide_blocks()
-        return {f"{name} {space}": block for (name, space), block in dense.items()} | sample.sparse
+    def _blocks(self, features: Matrix) -> dict[str, Any]:
+        dense = {} if self.settings.wide_gamma is None else features.wide_blocks()
+        return {
+            f"{name} {space}": block for (name, space), block in dense.items()
+        } | features.sparse
 
-    def _kernel(self, sample: Sample) -> Iterator[tuple[slice, np.ndarray]]:
+    def _kernel(self, features: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         if self._terms is None:
-            self._terms = self._make_terms(sample)
-        rows = self._blocks(sample) | {_SUMMARIES: self._summaries(sample)}
+            self._terms = self._make_terms(features)
+        rows = self._blocks(features) | {_SUMMARIES: self._summaries(features)}
         pairs = [(term, rows[name]) for name, term in self._terms.items()]
         return gram.blocks(
-            pairs, sample.groups, self.arrays["owners"], self.settings.group_distance
+            pairs, features.groups, self.arrays["owners"], self.settings.group_distance
         )
 
-    def _make_terms(self, like: Sample) -> dict[str, gram.Term]:
+    def _make_terms(self, like: Matrix) -> dict[str, gram.Term]:
         """One for each block of the landmarks' features, which are laid out as in `like`."""
         from scipy.sparse import csr_matrix
 
-        settings, x, variances = (
-            self.settings,
-            self.arrays["landmarks"],
-            self.facts.get("variances", {}),
-        )
+        settings, arrays, variances = self.settings, self.arrays, self.facts.get("variances", {})
+        x = arrays["landmarks"]
         sparse = {
-            name: csr_matrix(
-                tuple(self.arrays[f"{name}.{n}"] for n in _CSR), (len(x), bag.shape[1])
-            )
+            name: csr_matrix(tuple(arrays[f"{name}.{n}"] for n in _CSR), (len(x), bag.shape[1]))
             for name, bag in like.sparse.items()
         }
-        marks = replace(like, x=x, sparse=sparse)
-        blocks, linear = self._blocks(marks), [] if like.pairs.paired else list(sparse)
+        landmarks = replace(like, x=x, sparse=sparse)
+        blocks, linear = self._blocks(landmarks), [] if like.paired else list(sparse)
         weights = dict.fromkeys(linear, settings.bag_weight)
         radial = [name for name in blocks if name not in linear and variances[name]]
         wide_gamma = 1.0 if settings.wide_gamma is None else settings.wide_gamma
@@ -186,7 +184,7 @@ class Kernel(OnFeatures):
         for name in radial:  # Each feature counts alike, in however many spaces.
             share = 1 / len(spaces) / spaces[name.split()[0]]
             weights[name] = wide_gamma * share / (2 * variances[name])
-        blocks[_SUMMARIES] = self._summaries(marks)
+        blocks[_SUMMARIES] = self._summaries(landmarks)
         if width := blocks[_SUMMARIES].shape[1]:
             weights[_SUMMARIES] = settings.gamma / width
         dtype = np.float64 if settings.wide_gamma is None else np.float32

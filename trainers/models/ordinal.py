@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from scipy.special import softmax
 
 from trainers.data.pairs import Pairs
 from trainers.data.scale import MAX_LEVELS
-from trainers.features import ridge
-from trainers.features.sample import Sample
-from trainers.models import logistic, thresholds
-from trainers.models.on_features import FeatureSettings, OnFeatures
-from trainers.tasks import Classes
+from trainers.dataset import Dataset
+from trainers.matrix import Matrix
+from trainers.models.base import FeatureSettings, Model, Search, feature_defaults
+from trainers.solvers import logistic, ridge
+from trainers.solvers.links import Softmax
 
 _BINS = 5
 _TOPIC_PENALTY = 0.3
@@ -47,17 +46,25 @@ def vote_shares(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
     return steps, np.stack(shares, axis=1) / counts[:, None]
 
 
-class Ordinal(OnFeatures):
+class Ordinal(Model):
     """Multinomial logistic regression, on the features and on sigmoids of a ridge fit to them."""
 
     defaults = OrdinalSettings()
+    other_defaults = feature_defaults()
+    search = {"penalty": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3]}
     many_spaces = True
+    cuts_targets = ("median", None)
 
-    def learn(self, train: Sample, dev: Sample | None) -> None:
-        pairs, weights = train.pairs, self.weights(train.pairs)
+    @classmethod
+    def search_for(cls, settings: Any, pairs: Pairs) -> Search:
+        grouped = len(set(pairs.groups.tolist())) > 1
+        return cls.search | ({"groups": ["blend", "joint", "separate"]} if grouped else {})
+
+    def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
+        pairs, weights, features = train.pairs, train.weights, train.features
         steps, shares = vote_shares(pairs)
         self.facts["target"] = pairs.target
-        x = self._vote_features(train).astype(float)
+        x = self._vote_features(features).astype(float)
         line, intercept = ridge.fit(x, shares @ steps, weights, 0.01 * len(weights))
         trend = x @ line + intercept
         spread = trend.std() or 1.0
@@ -66,78 +73,68 @@ class Ordinal(OnFeatures):
             "line": line / spread,
             "intercept": (intercept - trend.mean()) / spread,
         }
-        self.arrays["logits"] = self._solve(self._basis(train), shares, train)
+        self.arrays["logits"] = self._solve(features, shares, weights)
         if pairs.target == "disagreement":
-            features = self._disagreement_features(train)
-            penalty = np.where(np.arange(features.shape[1]) < 2, 1e-4, _TOPIC_PENALTY) * len(
-                features
-            )
-            self.arrays["division"] = np.r_[ridge.fit(features, pairs.labels, weights, penalty)]
-        elif pairs.target in ("median", None) and (levels := self.levels) is not None:
-            self.arrays["levels"] = levels
-            self.arrays["cuts"] = thresholds.fit(self.apply(train), train, levels)
+            x = self._disagreement_features(features)
+            penalty = np.where(np.arange(x.shape[1]) < 2, 1e-4, _TOPIC_PENALTY) * len(x)
+            self.arrays["division"] = np.r_[ridge.fit(x, pairs.labels, weights, penalty)]
 
-    def distribution(self, sample: Sample) -> np.ndarray:
+    def distribution(self, features: Matrix) -> np.ndarray:
         """Return (pairs, steps): the probability that a rater gives each step."""
-        logits, basis = self.arrays["logits"], self._basis(sample)
+        logits, basis = self.arrays["logits"], self._basis(features)
         values = np.empty((len(basis), logits.shape[2]))
-        for group in np.unique(sample.groups):
-            values[sample.groups == group] = basis[sample.groups == group] @ logits[group]
-        return softmax(values, axis=1)
+        for group in np.unique(features.groups):
+            values[features.groups == group] = basis[features.groups == group] @ logits[group]
+        return Softmax().probabilities(values)
 
-    def apply(self, sample: Sample) -> np.ndarray:
+    def decision_function(self, data: Dataset) -> np.ndarray:
         """The expected vote, or the expected disagreement."""
+        features = data.features
         if self.facts["target"] != "disagreement":
-            return self.distribution(sample) @ self.arrays["steps"]
+            return self.distribution(features) @ self.arrays["steps"]
         line = self.arrays["division"]
-        return self._disagreement_features(sample) @ line[:-1] + line[-1]
+        return self._disagreement_features(features) @ line[:-1] + line[-1]
 
-    def _disagreement_features(self, sample: Sample) -> np.ndarray:
+    def _disagreement_features(self, features: Matrix) -> np.ndarray:
         """The expected disagreement, and what corrects it.
 
         Alone, it counts the model's uncertainty as the raters', and knows nothing of hard topics.
         """
-        shares, steps = self.distribution(sample), self.arrays["steps"]
+        shares, steps = self.distribution(features), self.arrays["steps"]
         mean = shares @ steps
         middle = (mean - steps[0]) * (steps[-1] - mean) / (np.ptp(steps) or 1)
-        return np.c_[expected_disagreement(shares, steps), middle, sample.x[:, _is_topic(sample)]]
+        topics = features.x[:, _is_topic(features)]
+        return np.c_[expected_disagreement(shares, steps), middle, topics]
 
-    def _vote_features(self, sample: Sample) -> np.ndarray:
-        return (
-            sample.x[:, ~_is_topic(sample)] if self.facts["target"] == "disagreement" else sample.x
-        )
+    def _vote_features(self, features: Matrix) -> np.ndarray:
+        x = features.x
+        return x[:, ~_is_topic(features)] if self.facts["target"] == "disagreement" else x
 
-    def _basis(self, sample: Sample) -> np.ndarray:
-        x = self._vote_features(sample)
+    def _basis(self, features: Matrix) -> np.ndarray:
+        x = self._vote_features(features)
         trend = (x @ self.arrays["line"] + self.arrays["intercept"])[:, None]
         sigmoids = np.tanh(trend - _KNOTS)
         return np.hstack([np.full_like(trend, 5.0), 3 * trend, 3 * sigmoids, x])
 
-    def _solve(self, basis: np.ndarray, shares: np.ndarray, train: Sample) -> np.ndarray:
+    def _solve(self, features: Matrix, shares: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return (groups + 1, basis, steps); the last is for groups that were not seen."""
-        count, mode, weights = train.group_count, self.settings.groups, self.weights(train.pairs)
-        masks = [train.groups == number for number in range(count)]
+        count, mode, basis = features.group_count, self.settings.groups, self._basis(features)
+        masks = [features.groups == number for number in range(count)]
         zero = np.zeros((basis.shape[1], shares.shape[1]))
         joint = _logistic(basis, shares, weights, zero, self.settings.penalty)
         if mode == "joint" or count == 1:
             return np.stack([joint] * (count + 1))
-        centre, penalty = (
-            (joint, self.settings.group_penalty)
-            if mode == "blend"
-            else (zero, self.settings.penalty)
-        )
+        prior = joint, self.settings.group_penalty
+        prior = prior if mode == "blend" else (zero, self.settings.penalty)
         own = [
-            _logistic(basis[mask], shares[mask], weights[mask], centre, penalty)
-            if mask.any()
-            else joint
-            for mask in masks
+            _logistic(basis[x], shares[x], weights[x], *prior) if x.any() else joint for x in masks
         ]
         return np.stack([*own, joint])
 
 
-def _is_topic(sample: Sample) -> np.ndarray:
-    wide = sample.x.shape[1] - sample.narrow
-    return np.array([name == "topic" for name in sample.summaries] + [False] * wide)
+def _is_topic(features: Matrix) -> np.ndarray:
+    wide = features.x.shape[1] - features.narrow
+    return np.array([name == "topic" for name in features.summaries] + [False] * wide)
 
 
 def expected_disagreement(shares: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -149,4 +146,4 @@ def _logistic(
     basis: np.ndarray, shares: np.ndarray, weights: np.ndarray, centre: np.ndarray, penalty: float
 ) -> np.ndarray:
     penalty += 1 / len(basis)  # Small samples need more regularisation.
-    return logistic.fit(Classes(()), basis, shares, weights, penalty, centre=centre)
+    return logistic.fit(Softmax(), basis, shares, weights, penalty, centre=centre)

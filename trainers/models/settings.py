@@ -6,32 +6,32 @@ import math
 import pkgutil
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from embedcache import UsageError
 from trainers.data.pairs import Pairs
 from trainers.models import TRAINERS, suits
-from trainers.models.base import ClassSettings, Settings, Trainer
+from trainers.models.base import Model
 from trainers.tasks import Task
 
 _UNSET = ("none", "auto")
-_SHARES = ("holdout", "dropout")  # from 0 to below 1
+_SHARES = ("holdout", "validation", "dropout")  # from 0 to below 1
 _FRACTIONS = ("subsample", "feature_share", "min_precision")  # from above 0 to 1
 
 
-def trainer_class(name: str) -> type[Trainer]:
+def model_class(name: str) -> type[Model]:
     if name not in TRAINERS:
         raise UsageError(f"there is no trainer {name!r}; use one of {', '.join(TRAINERS)}.")
-    kind: type[Trainer] = pkgutil.resolve_name(TRAINERS[name])
+    kind: type[Model] = pkgutil.resolve_name(f"trainers.models.{TRAINERS[name][0]}")
     return kind
 
 
 def check_suits(trainer: str, task: Task, paired: bool) -> None:
-    if not suits(trainer, task.name, len(task.classes), paired):
+    if not suits(trainer, task.kinds(), paired):
         what = {"score": "scores", "class": f"{len(task.classes)} classes"}.get(task.name)
-        others = [name for name in TRAINERS if suits(name, task.name, len(task.classes), paired)]
+        others = [name for name in TRAINERS if suits(name, task.kinds(), paired)]
         raise UsageError(
             f"{trainer} does not take {what or 'lists of classes'} of "
             f"{'pairs' if paired else 'single texts'}; use one of {', '.join(others)}."
@@ -42,8 +42,8 @@ def make_settings(
     trainer: str, preset: str | None, changes: Mapping[str, Any], pairs: Pairs | None = None
 ) -> Any:
     """Values may be strings, as they come from `--set`. `pairs` decide which defaults apply."""
-    kind = trainer_class(trainer)
-    defaults = kind.defaults if pairs is None else kind.defaults_for_rows(pairs)
+    kind = model_class(trainer)
+    defaults = kind.defaults if pairs is None else kind.defaults_for(pairs)
     if preset is not None:
         presets = tomllib.loads(files("trainers").joinpath("presets.toml").read_text("utf-8"))
         if trainer not in presets.get(preset, {}):
@@ -61,16 +61,13 @@ def make_settings(
             values[name] = _convert(name, types[name], value)
         except ValueError as error:
             raise UsageError(f"the setting {key} is {value!r}; it must be {error}.") from None
-    for name in values.keys() & asdict(ClassSettings()).keys() - asdict(Settings()).keys():
-        if pairs and pairs.task == "score" and values[name] != getattr(defaults, name):
-            raise UsageError(f"{name} is for classes, and the labels are scores; see --task.")
     return replace(defaults, **values)
 
 
 def _convert(name: str, kind: Any, value: Any) -> Any:
     """Raises ValueError with a description of what would fit."""
     if type(None) in get_args(kind):
-        unset = value is None or (str not in get_args(kind) and str(value).lower() in _UNSET)
+        unset = value is None or (name != "positive" and str(value).lower() in _UNSET)
         return None if unset else _convert(name, get_args(kind)[0], value)
     if isinstance(value, Mapping):
         value = ",".join(f"{key}:{each}" for key, each in value.items())

@@ -5,25 +5,34 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from trainers.metrics import METRICS
 from trainers.reports import pages, wording
-from trainers.reports.wording import LEVEL, TITLES
+from trainers.reports.wording import LEVEL
 
 
 def summary(result: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
     """The main table's header and rows."""
     metric = result["metric"]
-    header = ["encoder", "trainer", TITLES[metric], "95% interval", "p vs best", "texts/s", "disk"]
+    header = [
+        "encoder",
+        "trainer",
+        METRICS[metric].title,
+        "95% interval",
+        "p vs best",
+        "texts/s",
+        "disk",
+    ]
     return header, [_row(row, metric) for row in result["results"]]
 
 
 def _row(row: Mapping[str, Any], metric: str) -> list[str]:
-    speed, bounds, chance = row["texts_per_second"], row["interval"], row["p_vs_best"]
+    speed, bounds, p_value = row["texts_per_second"], row["interval"], row["p_vs_best"]
     return [
         row["model"],
         row["trainer"],
         wording.figure(row[metric]),
         wording.span(bounds),
-        "best" if bounds and chance is None else wording.chance(chance),
+        "best" if bounds and p_value is None else wording.p_value(p_value),
         "not timed" if speed is None else f"{speed:,.0f}",
         f"{row['bytes'] / 1e6:,.1f} MB",
     ]
@@ -39,24 +48,34 @@ def method(result: Mapping[str, Any]) -> str:
             f"{result['resampled_by']}; above 0.05, these data cannot tell a row from the best."
         )
     if result["split_by"] == "given" and len(result["results"]) > 1:
-        bootstrap += " The test set chose the best, which flatters its score a little."
+        bootstrap += " The order comes from validation on the training rows, and not from these."
     return (
         f"{result['pairs']:,} rows, scored by {result['method']}{split}; "
         f"seeds: {result['seeds']}. {bootstrap}"
     )
 
 
+def winner(result: Mapping[str, Any]) -> str:
+    """The winner, with its score on rows that had no part in choosing it."""
+    best, title = result["results"][0], METRICS[result["metric"]].title
+    line = f"Validation picks {best['model']} with {best['trainer']}."
+    for part in [part for part in ("test", "dev") if part in result][:1]:
+        rows = "test rows" if part == "test" else "rows that had no part in that choice"
+        line += f" On {rows}, its {title} is {wording.with_interval(result[part])}."
+    return line
+
+
 def _conclusion(result: Mapping[str, Any]) -> list[str]:
-    (best, *rest), metric = result["results"], result["metric"]
-    bounds = f" (95% interval {wording.span(best['interval'])})" if best["interval"] else ""
-    lines = [
-        f"{best['model']} with {best['trainer']} has the best {TITLES[metric]}: "
-        f"{wording.figure(best[metric])}{bounds}."
-    ]
+    lines, (best, *rest) = [winner(result)], result["results"]
+    metric = METRICS[result["metric"]]
     if close := [row for row in rest if (row["p_vs_best"] or 0) >= LEVEL]:
         names = "; ".join(f"{row['model']} with {row['trainer']}" for row in close)
         lines.append(f"These data cannot tell it from {names}.")
-    elif rest and result["resampled_by"]:
+    elif (
+        rest
+        and result["resampled_by"]
+        and all(metric.key(best[metric.name]) < metric.key(x[metric.name]) for x in rest)
+    ):
         lines.append("It is clearly ahead of every other row.")
     return [*lines, f"It is saved as the run {result['run']}."]
 
@@ -78,11 +97,11 @@ def render(result: Mapping[str, Any]) -> bytes:
         "comparison.html",
         title="Encoders compared",
         conclusion=_conclusion(result),
-        metric=TITLES[metric],
+        metric=METRICS[metric].title,
         method=method(result),
         given=given + [f"{row['model']}: the prompt {row['prompt']!r}" for row in prompted],
         scores=summary(result),
-        speeds=plots.quality_against_speed([*best_of_each.values()], metric, TITLES[metric]),
+        speeds=plots.quality_against_speed([*best_of_each.values()], metric, METRICS[metric].title),
         groups=(["group", *(f"{row['model']}, {row['trainer']}" for row in rows)], groups),
         worst=pages.worst_rows(result["worst"]),
         failed=[[each["model"], each["error"]] for each in result["failed"]],

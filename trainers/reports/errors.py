@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from trainers.evaluation import classification
-from trainers.experiments.held_out import HeldOut
+from trainers.predictions import Predictions
 from trainers.reports import plots, wording
+from trainers.solvers.thresholds import precision_recall
 from trainers.tasks import Classes
 
 _SHOWN_CLASSES = 10
@@ -19,24 +18,26 @@ _MIN_BAND = 15  # rows
 _MAX_BANDS = 5
 
 
-def charts(held: HeldOut, part: str) -> Iterator[tuple[str, str]]:
+def charts(held: Predictions, part: str) -> Iterator[tuple[str, str]]:
     """Each chart's caption and SVG."""
-    task = held.system.task
+    task = held.task
     if not isinstance(task, Classes):
         yield "Predictions against labels. On the line, they agree.", plots.predictions(held, part)
         return
-    wider = replace(task, classes=(*task.classes, *task.unseen(held.pairs.labels)))
-    truth, predicted = wider.marks(held.pairs.labels), wider.marks(held.system.predictions())
+    wider = task.with_unseen(held.pairs.labels)
+    truth, predicted = wider.marks(held.pairs.labels), wider.marks(held.decided)
     yield _confusion(wider, truth, predicted)
-    shares = np.pad(held.system.outputs, [(0, 0), (0, len(wider.classes) - len(task.classes))])
-    binary = (task.name, len(task.classes)) == ("class", 2)
-    asked = slice(1, 2) if binary else slice(None)
-    shares, truth, predicted = (each[:, asked].ravel() for each in (shares, truth, predicted))
+    shares = np.pad(held.outputs, [(0, 0), (0, len(wider.classes) - len(task.classes))])
+    shares, truth, predicted = (
+        each[:, task.thresholded].ravel() for each in (shares, truth, predicted)
+    )
     if truth.any():
-        recall, precision = classification.precision_recall(shares, truth)
+        recall, precision, _ = precision_recall(shares, truth)
         hits = (truth & predicted).sum()
         point = (hits / truth.sum(), hits / predicted.sum()) if predicted.any() else None
-        which = f"of {task.classes[1]!r}" if binary else "over all the classes (micro-averaged)"
+        which = (
+            f"of {task.positive!r}" if task.positive else "over all the classes (micro-averaged)"
+        )
         area = np.diff(recall, prepend=0) @ precision
         caption = f"Precision and recall {which}. The average precision is {area:.3f}."
         yield caption, plots.precision_recall(recall, precision, point)
@@ -50,7 +51,7 @@ def _confusion(task: Classes, truth: np.ndarray, predicted: np.ndarray) -> tuple
         shown = np.sort(np.argsort(-errors, kind="stable")[:_SHOWN_CLASSES])
         caption += f" of the {len(shown)} classes with most errors, among {len(task.classes):,}"
     names, has, said = [task.classes[n] for n in shown], truth[:, shown], predicted[:, shown]
-    if task.name == "multilabel":
+    if not task.exclusive:
         counts = np.stack([has & said, has & ~said, ~has & said], axis=2).sum(axis=0)
         columns, axes = ["found", "missed", "false alarm"], ["", "class"]
         return caption + ".", plots.confusion(counts, names, columns, axes)
@@ -59,12 +60,12 @@ def _confusion(task: Classes, truth: np.ndarray, predicted: np.ndarray) -> tuple
     return caption + ".", plots.confusion(counts, names, columns, ["prediction", "label"])
 
 
-def confusions(held: HeldOut) -> list[list[Any]]:
+def confusions(held: Predictions) -> list[list[Any]]:
     """The commonest mistakes, where there are too many classes for the matrix to show them."""
-    task = held.system.task
+    task = held.task
     if task.name != "class" or len(task.classes) <= _SHOWN_CLASSES + 1:
         return []
-    couples = zip(held.pairs.labels, held.system.predictions(), strict=True)
+    couples = zip(held.pairs.labels, held.decided, strict=True)
     wrong = Counter(each for each in couples if each[0].casefold() != each[1].casefold())
     return [[*couple, count] for couple, count in wrong.most_common(_SHOWN_CLASSES)]
 
@@ -77,15 +78,10 @@ def class_rows(classes: dict[str, Any]) -> list[list[Any]]:
     ]
 
 
-def length_bands(held: HeldOut) -> dict[str, np.ndarray]:
+def length_bands(lengths: np.ndarray) -> dict[str, np.ndarray]:
     """The rows in up to five bands of about equal size, by their length."""
-    lengths = held.lengths
     count = min(_MAX_BANDS, max(2, len(lengths) // _MIN_BAND))
     edges = np.quantile(lengths, np.arange(1, count) / count, method="lower")
     band = np.searchsorted(np.unique(edges), lengths)
     found = [np.flatnonzero(band == number) for number in np.unique(band)]
     return {f"{lengths[rows].min()}–{lengths[rows].max()}": rows for rows in found}
-
-
-def score_on(held: HeldOut, rows: np.ndarray, metric: str) -> float | None:
-    return held.system.take(rows).score(held.pairs.take(rows)).get(metric)

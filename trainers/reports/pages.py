@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trainers.data.classes import names_in
-from trainers.experiments.held_out import shortened
 from trainers.reports import wording
+from trainers.runs.held_out import shortened
 
 
 def render(template: str, **values: Any) -> bytes:

@@ -18,8 +18,9 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
-from trainers.experiments.held_out import HeldOut
-from trainers.runs import Run
+from trainers.predictions import Predictions
+from trainers.runs.held_out import HeldOut
+from trainers.runs.record import PLOTS, Run
 
 P = ParamSpec("P")
 
@@ -72,11 +73,11 @@ def _label(text: str, most: int = _LABEL_CHARS) -> str:
 
 def save_plots(folder: Path, run: Run, held: Mapping[str, HeldOut]) -> None:
     if run.curves:
-        (folder / "loss.svg").write_text(losses(run), encoding="utf-8")
+        (folder / PLOTS[0]).write_text(losses(run), encoding="utf-8")
     if held:
         part, last = list(held.items())[-1]
-        chart = calibration(last, part) if run.classes else predictions(last, part)
-        (folder / "predictions.svg").write_text(chart, encoding="utf-8")
+        chart = (calibration if run.classes else predictions)(last.predictions, part)
+        (folder / PLOTS[1]).write_text(chart, encoding="utf-8")
 
 
 @_chart
@@ -91,9 +92,9 @@ def losses(axes: Any, run: Run) -> None:
 
 
 @_chart
-def predictions(axes: Any, held: HeldOut, part: str) -> None:
+def predictions(axes: Any, held: Predictions, part: str) -> None:
     step, few = math.ceil(len(held.pairs) / _MAX_POINTS), len(held.pairs) < 300
-    labels, values = held.pairs.labels[::step], held.system.outputs[::step]
+    labels, values = held.pairs.labels[::step], held.outputs[::step]
     axes.plot(*[[labels.min(), labels.max()]] * 2, color=_GREY, linewidth=1)
     name, levels = f"label ({part})", np.unique(labels)
     if not few and 1 < len(levels) <= 11:  # Or the dots would hide each other.
@@ -107,9 +108,9 @@ def predictions(axes: Any, held: HeldOut, part: str) -> None:
 
 
 @_chart
-def calibration(axes: Any, held: HeldOut, part: str) -> None:
+def calibration(axes: Any, held: Predictions, part: str) -> None:
     """How often a class is right, for each tenth of the probability that it was given."""
-    shares, truth = held.system.outputs.ravel(), held.system.task.truth(held.pairs).ravel()
+    shares, truth = held.outputs.ravel(), held.task.truth(held.pairs).ravel()
     bins = (10 * shares).astype(int).clip(max=9)
     counts = np.bincount(bins)
     xs, ys = (np.bincount(bins, each)[counts > 0] / counts[counts > 0] for each in (shares, truth))

@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from embedcache import InputError, UsageError
-from embedcache.files import PathLike, check_output, staged
-from trainers.evaluation import intervals
-from trainers.evaluation.weighted import merit
-from trainers.experiments.held_out import HeldOut
-from trainers.experiments.listing import PARTS, describe, find_runs
+from embedcache.files import Output, PathLike
+from trainers.metrics import METRICS
 from trainers.reports import pages, wording
-from trainers.reports.wording import LEVEL, TITLES, figure
-from trainers.runs import RUN_FILE, Run
+from trainers.reports.listing import PARTS, describe, find_runs
+from trainers.reports.wording import LEVEL, figure
+from trainers.runs.held_out import HeldOut
+from trainers.runs.record import RUN_FILE, Run
+from trainers.selection.rank import Standing, rank
 
+TITLES = {name: metric.title for name, metric in METRICS.items()}
 _MAX_GROUPS = 60
 _OPEN_RUNS = 3  # With more runs than this, only the first is unfolded.
 
@@ -40,14 +41,13 @@ def report(
 ) -> dict[str, Any]:
     """Write a self-contained HTML page about runs, or about all those in a folder.
 
-    Runs that were scored on the same rows are ranked by `metric`, and tested against the best.
+    Runs are ranked by their dev `metric`, and tested against the best on the rows that they share.
     Return the page's `conclusion`, and those rankings as `comparisons`. No data or cache is read.
     """
     if Path(out).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{out} does not end in .html; name it so.")
     paths = _paths([runs] if isinstance(runs, str | os.PathLike) else runs)
-    check_output(out, overwrite)
-    entries = _entries(paths)
+    output, entries = Output(out, overwrite), _entries(paths)
     comparisons = _compare(entries, metric)
     conclusion = _conclude(comparisons, entries)
     ranked = [row["name"] for each in comparisons for row in each["runs"]]
@@ -61,7 +61,7 @@ def report(
         runs=[_details(entry) for entry in order],
         unfolded=len(order) if len(order) <= _OPEN_RUNS else 1,
     )
-    with staged(out) as draft:
+    with output.writing() as draft:
         draft.write_bytes(page)
     return {"out": str(out), "conclusion": conclusion, "comparisons": comparisons}
 
@@ -101,28 +101,24 @@ def _compare(entries: list[_Entry], metric: str | None) -> list[dict[str, Any]]:
 
 def _rank(part: str, entries: list[_Entry], metric: str) -> dict[str, Any]:
     for entry in entries:
-        if metric not in (has := [name for name in TITLES if name in entry.about[part]]):
+        has = [name for name in TITLES if name in entry.about[part] and METRICS[name].ranks]
+        if metric not in has:
             raise UsageError(f"{entry.name} has no {metric!r}; pass --metric {' or '.join(has)}.")
-    entries = sorted(entries, key=lambda entry: -merit(metric, entry.about[part][metric]))
+    # Test rows choose nothing, so their order is that of the dev scores too.
+    by = METRICS[metric]
+    entries = sorted(entries, key=lambda entry: by.key(entry.about.get("dev", {}).get(metric)))
     held = {entry.name: entry.held[part] for entry in entries if part in entry.held}
-    draws, first = {}, next(iter(held.values()), None)
-    if first:
-        systems, count = [[x.system] for x in held.values()], len(first.pairs)
-        resamples = intervals.usual_resamples(count)
-        found = intervals.resample(metric, systems, first.pairs, first.units, resamples)
-        draws = {} if found is None else dict(zip(held, found, strict=True))
-    rows, best = [], draws.get(entries[0].name)
+    systems, standings = [[each.predictions] for each in held.values()], {}
+    if held:
+        standings = dict(zip(held, rank(by, systems, next(iter(held.values())).units), strict=True))
+    rows = []
     for entry in entries:
-        scores, own = entry.about[part], draws.get(entry.name)
+        scores, own = entry.about[part], standings.get(entry.name, Standing())
+        own = own if entries[0].name in held else Standing(own.interval)
+        stored = wording.bounds(scores) if scores["metric"] == metric else None
         row = {"name": entry.name, "run": entry.about["run"], "value": scores[metric]}
-        row["interval"] = wording.bounds(scores) if scores["metric"] == metric else None
-        row["gap_interval"] = row["p_vs_best"] = None
-        if own is not None:
-            row["interval"] = held[entry.name].interval(metric, own)
-            if best is not None and own is not best:
-                row["gap_interval"] = intervals.gain(metric, own, best)
-                row["p_vs_best"] = intervals.p_value(best, own)
-        rows.append(row)
+        row |= {"interval": own.interval or stored, "gap_interval": own.gap}
+        rows.append(row | {"p_vs_best": own.p_value})
     scores = entries[0].about[part]
     return {"part": part, "rows": scores["rows"], "n": scores["n"], "metric": metric, "runs": rows}
 
@@ -135,36 +131,37 @@ def _conclude(comparisons: list[dict[str, Any]], entries: list[_Entry]) -> list[
     named = {entry.name: entry for entry in entries}
     bounds = f" (95% interval {wording.span(best['interval'])})" if best["interval"] else ""
     score = f"{TITLES[metric]} {figure(best['value'])}{bounds} on {main['n']:,} {part} rows"
-    lead = f"is the best of {1 + len(rest)} runs, with" if rest else "has"
-    lines = [f"{best['name']} {lead} {score}."]
+    lines = [f"{best['name']} has {score}."]
+    if rest and any("dev" not in named[row["name"]].about for row in main["runs"]):
+        return ["Test rows pick no run, and not all of these have a dev score; train with --cv."]
+    if rest:
+        lead = f"{best['name']} is the best of {1 + len(rest)} runs by its dev score"
+        later = "To learn what it scores, evaluate it on rows that had no part in this choice."
+        lines = [f"{lead}, and has {score}." if part == "test" else f"{lead}. {later}"]
     if not rest and len(entries) > 1:
-        lines.insert(0, "No two of these runs were scored on the same rows, so none is ranked.")
-        lines.insert(
-            1, "To compare them, train them with one --test, or with --cv on one data set."
-        )
-        return lines[:2]
+        return [
+            "No two of these runs were scored on the same rows, so none is ranked.",
+            "To compare them, train them with one --dev, or with --cv on one data set.",
+        ]
     tested = [row for row in rest if row["p_vs_best"] is not None]
     if close := [row["name"] for row in tested if row["p_vs_best"] >= LEVEL]:
         lines.append(f"These rows cannot tell it from {_some(close)}.")
-    if behind := [row["name"] for row in tested if row["p_vs_best"] < LEVEL]:
-        lines.append(f"It is clearly ahead of {_some(behind)}.")
+    apart = [row for row in tested if row["p_vs_best"] < LEVEL]
+    for side, sign in (("ahead of", -1), ("behind", 1)):
+        if names := [row["name"] for row in apart if sign * sum(row["gap_interval"]) > 0]:
+            lines.append(f"It is clearly {side} {_some(names)}.")
     if untested := [row["name"] for row in rest if row["p_vs_best"] is None]:
         lines.append(f"It could not be tested against {_some(untested)}.")
     scores = named[best["name"]].about[part]
-    if "baseline" in scores:
+    if "baseline" in scores and (part == "test" or not rest):
         by = "It" if scores["metric"] == metric else f"By {TITLES[scores['metric']]}, it"
         lines.append(f"{by} is {wording.against_baseline(scores)}.")
+    if "advice" in scores:
+        lines.append(f"{scores['advice']}.")
     if "reason" in scores:
         lines.append(f"Note that {scores['reason']}.")
-    if rest and part == "test":
-        lines.append("Picking a run by its test score flatters that score; pick by dev.")
-        for dev in [x for x in comparisons if x["part"] == "dev" and len(x["runs"]) > 1][:1]:
-            first, count = dev["runs"][0], len(dev["runs"])
-            lines[-1] += (
-                f" Of the {count} that share their dev rows, {first['name']} is the best there."
-            )
-    if apart := [name for name in named if name not in {row["name"] for row in main["runs"]}]:
-        lines.append(f"Not scored on these rows, and so not ranked with it: {_some(apart)}.")
+    if others := [name for name in named if name not in {row["name"] for row in main["runs"]}]:
+        lines.append(f"Not scored on these rows, and so not ranked with it: {_some(others)}.")
     return lines
 
 
@@ -186,9 +183,9 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
         line = [row["name"], figure(row["value"]), wording.span(row["interval"])]
         if several:
             gap = "best" if row is rows[0] else wording.span(row["gap_interval"], "+")
-            line += [gap, wording.chance(row["p_vs_best"])]
+            line += [gap, wording.p_value(row["p_vs_best"])]
         if scores["metric"] == metric and "baseline" in scores:
-            line += [figure(scores["baseline"]), wording.chance(scores["p_vs_baseline"])]
+            line += [figure(scores["baseline"]), wording.p_value(scores["p_vs_baseline"])]
         else:
             line += ["-", "-"]
         cells.append([*line, wording.settings(entry.about["differs"])][: len(header) + 2 + several])
@@ -216,9 +213,9 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
         "metric": title,
     }
     if held := {entry.name: entry.held[part] for entry in entries if part in entry.held}:
-        bands = errors.length_bands(next(iter(held.values())))
+        bands = errors.length_bands(next(iter(held.values())).lengths)
         lines = {
-            name: [errors.score_on(own, band, metric) for band in bands.values()]
+            name: [own.predictions.take(band).score(METRICS[metric]) for band in bands.values()]
             for name, own in held.items()
         }
         table = [
@@ -234,7 +231,7 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
 def _by_group(entries: list[_Entry], part: str, metric: str) -> Any:
     """The best run's worst groups first."""
     groups = [entry.run.metrics[part].get("groups", {}) for entry in entries]
-    names = sorted(groups[0], key=lambda name: merit(metric, groups[0][name].get(metric)))
+    names = sorted(groups[0], key=lambda name: -METRICS[metric].key(groups[0][name].get(metric)))
     rows = [
         [name, f"{groups[0][name]['n']:,}", *(figure(own[name].get(metric)) for own in groups)]
         for name in names[:_MAX_GROUPS]
@@ -259,7 +256,7 @@ def _details(entry: _Entry) -> dict[str, Any]:
     }
     part = next((part for part in reversed(PARTS) if part in run.metrics), None)
     if held := entry.held.get(part or ""):
-        charts += errors.charts(held, part or "")
+        charts += errors.charts(held.predictions, part or "")
     if run.curves:
         kept = f" Epoch {run.kept_epoch} was kept." if run.kept_epoch else ""
         charts.append((f"Loss in training.{kept}", plots.losses(run)))
@@ -282,7 +279,7 @@ def _details(entry: _Entry) -> dict[str, Any]:
         "scores": (["", "rows", *map(TITLES.get, metrics)], scores),
         "charts": charts,
         "classes": errors.class_rows(run.metrics.get(part or "", {}).get("classes", {})),
-        "confusions": errors.confusions(held) if held else [],
-        "worst": pages.worst_rows(held.worst()) if held else [],
+        "confusions": errors.confusions(held.predictions) if held else [],
+        "worst": pages.worst_rows([*held.worst().values()]) if held else [],
         "tried": (["settings", *(TITLES.get(name, name) for name in columns)], trials),
     }

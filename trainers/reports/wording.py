@@ -6,18 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 LEVEL = 0.05
-TITLES = {
-    "spearman": "Spearman",
-    "pearson": "Pearson",
-    "mse": "MSE",
-    "alpha": "Alpha",
-    "auc": "AUC",
-    "accuracy": "Accuracy",
-    "macro_f1": "Macro-F1",
-    "micro_f1": "Micro-F1",
-    "f1": "F1",
-    "log_loss": "Log loss",
-}
 
 
 def figure(value: float | None, sign: str = "") -> str:
@@ -37,7 +25,7 @@ def bounds(scores: Mapping[str, Any], name: str = "interval") -> list[float] | N
     return None if low is None or high is None else [low, high]
 
 
-def chance(p: float | None) -> str:
+def p_value(p: float | None) -> str:
     return "-" if p is None else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
@@ -54,6 +42,11 @@ def settings(values: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={text(value)}" for name, value in values.items())
 
 
+def with_interval(scores: Mapping[str, Any]) -> str:
+    interval = f"95% interval {span(ends)}" if (ends := bounds(scores)) else "no interval"
+    return f"{figure(scores.get(scores['metric']))} ({interval})"
+
+
 def against_baseline(scores: Mapping[str, Any]) -> str:
     """Such as: better than the cosine at 0.819 (gain +0.015 to +0.031, p = 0.002)."""
     name = scores["baseline_name"]
@@ -68,7 +61,7 @@ def against_baseline(scores: Mapping[str, Any]) -> str:
         verdict = "within the noise of"
     else:
         verdict = "better than" if sum(gain) > 0 else "worse than"
-    return f"{verdict} {baseline} (gain {span(gain, '+')}, p = {chance(p)})"
+    return f"{verdict} {baseline} (gain {span(gain, '+')}, p = {p_value(p)})"
 
 
 def origin(scores: Mapping[str, Any]) -> str:

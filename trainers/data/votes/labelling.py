@@ -33,6 +33,7 @@ def label_rows(
         target = None  # A test set of settled labels.
     if target == WEIGHTED:
         rows = [replace(row, label=None) for row in rows]
+    settled = bool(task or target or any(row.ratings for row in rows))
     task = task or ("score" if target in RULES else classes.infer_task(rows, reader))
     if task != "score" and target in RULES:
         raise _makes_scores(task)
@@ -46,7 +47,7 @@ def label_rows(
             target = target or "mean"
         elif target is None and reader.options.raters:
             log.warning("The labels are those of --label; --target would make them from --raters.")
-        rows = numbers.parse(rows, reader, target is None, hint)
+        rows = numbers.parse(rows, reader, target is None, hint, settled)
     if unjoined:
         rows = long_form.join(rows, task, source)
     if target == WEIGHTED:

@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save_file
 from torch import Tensor
 
-from embedcache.files import staged
+from embedcache.files import Output
 
 log = logging.getLogger(__name__)
 
 
 def store(path: Path, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
-    with staged(path) as draft:
-        draft.write_bytes(save(tensors, {"progress": json.dumps(progress)}))
+    """The tensors are written from where they lie, with no copy in memory."""
+    with Output(path, disposable=True).writing() as draft:
+        save_file(tensors, draft, {"progress": json.dumps(progress)})
 
 
 def restore(path: Path, tensors: dict[str, Tensor]) -> dict[str, Any] | None:

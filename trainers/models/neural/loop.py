@@ -8,17 +8,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
-from tqdm import tqdm
 
 from embedcache import UsageError
-from trainers.models.base import Context, Settings
+from trainers import pacing
+from trainers.models.base import Model
 from trainers.models.neural import checkpoints
+from trainers.tasks.base import Settings
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +35,18 @@ class Schedule(Settings):
     learning_rate: float = 1e-3  # The peak learning rate.
     weight_decay: float = 0.01  # AdamW's weight decay; at 0 the optimiser is Adam.
     clip: float = 1.0  # The gradient's largest norm; 0 for no limit.
-    # The rate's schedule: warm-up and linear decay, halving when the dev loss stalls, or constant.
+    # The rate's schedule: warm-up and linear decay, halving when validation stalls, or constant.
     decay: Literal["linear", "plateau", "none"] = "linear"
     patience: int = 3  # With `plateau`, the epochs without a better loss before the rate is halved.
-    keep_best: bool = True  # Whether to keep the epoch with the lowest dev loss, or the last.
+    keep_best: bool = False  # Whether to keep the epoch with the lowest validation loss.
+    # The share of the rows kept back for `keep_best` and `plateau`, and to calibrate `siamese`.
+    validation: float = 0.1
+
+
+class Network(Model):
+    @property
+    def watches(self) -> bool:
+        return bool(self.settings.keep_best or self.settings.decay == "plateau")
 
 
 @dataclass
@@ -73,60 +83,59 @@ def run(
     loss_of: Callable[[np.ndarray], Tensor],
     validate: Callable[[], float] | None,
     settings: Schedule,
-    context: Context,
-    resumable: bool = False,
+    seed: int,
+    checkpoint: Path | None = None,
 ) -> dict[str, list[float]]:
-    """Train on batches of the positions below `count`, and return the loss curves."""
+    """Train on batches of the positions below `count`, and return the loss curves.
+
+    With a `checkpoint`, training resumes from it, and it is saved now and then and on Ctrl-C.
+    """
     weights: dict[str, Tensor] = {name: w for name, w in net.named_parameters() if w.requires_grad}
     optimiser, device = _AdamW(weights, settings), next(net.parameters()).device
     kept = {f"best.{name}": t.data for name, t in [*weights.items(), *net.named_buffers()]}
+    kept = kept if settings.keep_best and validate else {}
     # Even batches, so that batch norm never meets a last one with a single row.
     steps = max(1, min(math.ceil(count / settings.batch_size), count // 2))
     total, now, best = steps * settings.epochs, Progress(), _snapshot(kept)
-    path = context.checkpoint if resumable else None
     live = {name: weight.data for name, weight in weights.items()} | optimiser.state
-    if path is not None and (stored := checkpoints.restore(path, live | best)):
+    if checkpoint and (stored := checkpoints.restore(checkpoint, live | best)):
         now = Progress(**stored)
         log.info("Resuming at step %d of %d.", now.step, total)
-    saved = time.monotonic()
-    with tqdm(
-        total=total, initial=now.step, unit="step", disable=None if context.progress else True
-    ) as bar:
-        while now.step < total:
-            epoch, done = divmod(now.step, steps)
-            order = np.random.default_rng([context.seed, epoch]).permutation(count)
-            net.train()
-            for batch in np.array_split(order, steps)[done:]:
-                if resumable:  # So that dropout goes on as if there had been no break.
-                    _seed(context.seed * 1_000_003 + now.step, device)
-                now.loss_sum += optimiser.step(loss_of(batch), _rate(settings, now, total))
-                net.zero_grad()
-                now.step += 1
-                bar.update()
-                if now.step % steps == 0:
-                    net.eval()
-                    if _end_epoch(now, steps, validate, settings):
-                        best = _snapshot(kept)
-                    bar.set_postfix(
-                        {name: curve[-1] for name, curve in now.curves.items() if curve}
-                    )
-                if path is not None and (
-                    now.step % steps == 0 or time.monotonic() - saved > _CHECKPOINT_SECONDS
-                ):
-                    checkpoints.store(path, live | best, vars(now))
-                    saved = time.monotonic()
+    saved, batches = time.monotonic(), list[np.ndarray]()
+    try:
+        for step in pacing.steps(range(now.step, total), "Training"):
+            epoch, done = divmod(step, steps)
+            if not (done and batches):
+                order = np.random.default_rng([seed, epoch]).permutation(count)
+                batches = np.array_split(order, steps)
+                net.train()
+            if checkpoint:  # So that dropout goes on as if there had been no break.
+                _seed(seed * 1_000_003 + step, device)
+            now.loss_sum += optimiser.step(loss_of(batches[done]), _rate(settings, now, total))
+            now.step += 1
+            net.zero_grad()
+            if now.step % steps == 0:
+                net.eval()
+                best = _snapshot(kept) if _end_epoch(now, steps, validate, settings) else best
+            # The last state too, if training was long: other fits may follow, and be stopped.
+            due = time.monotonic() - saved > _CHECKPOINT_SECONDS
+            if checkpoint and (due or (now.step == total and checkpoint.exists())):
+                checkpoints.store(checkpoint, live | best, vars(now))
+                saved = time.monotonic()
+    except KeyboardInterrupt:
+        if checkpoint and now.step:
+            checkpoints.store(checkpoint, live | best, vars(now))
+        raise
     net.eval()
-    if settings.keep_best and validate is not None:
-        for name, tensor in kept.items():
-            tensor.copy_(best[name])
+    for name, tensor in kept.items():
+        tensor.copy_(best[name])
     return {name: curve for name, curve in now.curves.items() if curve}
 
 
 def _rate(settings: Schedule, now: Progress, total: int) -> float:
     if settings.decay == "linear":  # Up for the first tenth, then down to zero.
-        return settings.learning_rate * min(
-            10 * (now.step + 1) / total, (total - now.step) / (0.9 * total), 1
-        )
+        rising, falling = 10 * (now.step + 1) / total, (total - now.step) / (0.9 * total)
+        return settings.learning_rate * min(rising, falling, 1)
     return settings.learning_rate * now.rate
 
 

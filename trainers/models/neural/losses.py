@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 from torch.nn import functional
 
+from trainers.tasks import Classes, Task
+
+Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 _RANK_SCALE = 20.0
-_CROSS_ENTROPIES: dict[str, Any] = {
-    "class": functional.cross_entropy,
-    "multilabel": functional.binary_cross_entropy_with_logits,
-}
 
 
-def cross_entropy(task: str, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    entropy: Tensor = _CROSS_ENTROPIES[task](logits, targets, reduction="none")
+def loss_for(task: Task, for_scores: str = "mse") -> Loss:
+    if not isinstance(task, Classes):
+        return LOSSES[for_scores]
+    return partial(_cross_entropy, task.exclusive)
+
+
+def _cross_entropy(exclusive: bool, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    of: Any = functional.cross_entropy if exclusive else functional.binary_cross_entropy_with_logits
+    entropy: Tensor = of(logits, targets, reduction="none")
     return weights @ entropy.reshape(len(logits), -1).sum(dim=1) / len(logits)
 
 
@@ -37,8 +44,4 @@ def _rank(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     return (gaps * wrong).sum() / gaps.sum().clamp(min=1e-9)
 
 
-LOSSES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
-    "mse": squared_error,
-    "pearson": _pearson,
-    "rank": _rank,
-}
+LOSSES: dict[str, Loss] = {"mse": squared_error, "pearson": _pearson, "rank": _rank}

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from embedcache.keys import text_of
-from trainers.features.inputs import Inputs
-from trainers.models.base import Needs, Trainer, prefixed, unprefixed
+from trainers.dataset import Dataset
+from trainers.models.base import Needs, prefixed, unprefixed
 from trainers.models.neural import loop
 from trainers.models.neural.losses import squared_error
 
@@ -63,9 +63,9 @@ class _Network(nn.Module):
         return self.head(torch.cat([(u - v).abs(), u * v, cosine], dim=1))[:, 0]
 
 
-class LSTM(Trainer):
+class LSTM(loop.Network):
     defaults = LSTMSettings()
-    watches_dev = True
+    search = {"learning_rate": [5e-4, 2e-3, 6e-3], "dropout": [0.1, 0.3]}
     directions: ClassVar[int] = 1
     _net: nn.Module | None = None
 
@@ -73,7 +73,7 @@ class LSTM(Trainer):
     def needs(cls, settings: Any) -> Needs:
         return "words"
 
-    def fit(self, train: Inputs, dev: Inputs | None) -> None:
+    def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
         labels, words = train.pairs.labels, self._look_up(train)
         seen = np.concatenate(list(words.values()))
         self.arrays = {
@@ -82,9 +82,9 @@ class LSTM(Trainer):
             "line": np.array([labels.std() or 1.0, labels.mean()]),
         }
         targets = torch.from_numpy((labels - labels.mean()) / self.arrays["line"][0]).float()
-        weights = torch.from_numpy(self.weights(train.pairs)).float()
-        held = dev and self._look_up(dev)
-        with loop.seeded(self.context.seed):
+        weights = torch.from_numpy(train.weights).float()
+        held = valid and self._look_up(valid)
+        with loop.seeded(self.resources.seed):
             net = self._net = _Network(seen.shape[1], self.settings, self.directions)
 
             def loss_of(batch: np.ndarray) -> Tensor:
@@ -92,29 +92,28 @@ class LSTM(Trainer):
                 return squared_error(scores, targets[batch], weights[batch])
 
             def validate() -> float:
-                assert dev and held
-                errors = self._scores(held, dev.sides) - dev.pairs.labels
-                return float(np.mean(self.weights(dev.pairs) * errors**2))
+                assert valid and held
+                errors = self._scores(held, valid.sides) - valid.pairs.labels
+                return float(np.mean(valid.weights * errors**2))
 
-            self.curves = loop.run(
-                net, len(train), loss_of, validate if dev else None, self.settings, self.context
-            )
+            watch, seed = validate if valid else None, self.resources.seed
+            self.curves = loop.run(net, len(train), loss_of, watch, self.settings, seed)
         self.curves["train"] = [loss * self.arrays["line"][0] ** 2 for loss in self.curves["train"]]
         self.arrays |= prefixed("net", loop.to_arrays(net))
 
-    def raw_scores(self, inputs: Inputs) -> np.ndarray:
+    def decision_function(self, data: Dataset) -> np.ndarray:
         if self._net is None:
             with loop.seeded(0):
                 net = _Network(len(self.arrays["mean"]), self.settings, self.directions)
             self._net = loop.from_arrays(net, unprefixed("net", self.arrays))
-        return self._scores(self._look_up(inputs), inputs.sides)
+        return self._scores(self._look_up(data), data.sides)
 
-    def _look_up(self, inputs: Inputs) -> dict[int, np.ndarray]:
+    def _look_up(self, data: Dataset) -> dict[int, np.ndarray]:
         """A text with no known word becomes one zero vector."""
-        vectors = self.context.words
+        vectors = self.resources.words
         assert vectors is not None
         found = {
-            n: vectors.sequence(text_of(inputs.texts[n])) for n in np.unique(inputs.sides).tolist()
+            n: vectors.sequence(text_of(data.texts[n])) for n in np.unique(data.sides).tolist()
         }
         none = np.zeros((1, vectors.dim), np.float32)
         return {

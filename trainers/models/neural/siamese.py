@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,16 +15,18 @@ from torch import Tensor, nn
 from embedcache import DEFAULT_MODEL, InputError, Span, UsageError
 from embedcache.encoders.transformer.tunable import Tokens, Tunable
 from embedcache.keys import text_of
+from trainers import pacing
 from trainers.data.pairs import Pairs
-from trainers.features.inputs import Inputs
-from trainers.models import taught
-from trainers.models.base import ClassSettings, Needs, Trainer, fit_line, prefixed, unprefixed
+from trainers.dataset import Dataset
+from trainers.features.extraction import Arrays
+from trainers.models import base
 from trainers.models.neural import loop
 from trainers.models.neural.frozen import FrozenStates
 from trainers.models.neural.heads import Head, Readout, mean_states
-from trainers.models.neural.losses import LOSSES, cross_entropy
+from trainers.models.neural.losses import loss_for
 from trainers.models.neural.tower import Tower
-from trainers.validation import Split
+from trainers.solvers.ridge import fit_line
+from trainers.tasks.base import ClassSettings
 
 log = logging.getLogger(__name__)
 
@@ -69,69 +71,58 @@ class _Examples(NamedTuple):
         return _Examples(windows, self.targets[rows], self.weights[rows], self.sets[rows])
 
 
-class Siamese(Trainer):
+class Siamese(loop.Network):
     defaults = SiameseSettings()
-    watches_dev = True
-
-    @classmethod
-    def defaults_for(cls, task: str, paired: bool) -> Any:
-        """Classes keep the holdout, which calibrates them: folds would multiply the cost."""
-        return replace(cls.defaults, directed=paired and task != "score")
-
-    @classmethod
-    def needs(cls, settings: Any) -> Needs:
-        return "text"
-
-    @classmethod
-    def takes_auxiliary(cls, settings: Any) -> bool:
-        return True
+    other_defaults = {base.CLASSED_PAIRS: {"directed": True}}
+    search = {"learning_rate": [2e-5, 5e-5, 1e-4], "loss": ["mse", "rank"]}
 
     @classmethod
     def fine_tunes(cls, settings: Any) -> list[str]:
         return [settings.model]
 
-    def fit(self, train: Inputs, dev: Inputs | None) -> None:
-        sets, settings = [train.pairs, *self.context.auxiliary], self.settings
-        if settings.min_precision is not None and dev is None:
-            raise UsageError("--min-precision needs held-out rows; give --dev, or a holdout.")
-        self.facts |= {"pool": self._choose_pool(sets), "paired": train.pairs.paired}
-        with loop.seeded(self.context.seed):
+    def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
+        sets, settings, seed = (
+            [train.pairs, *self.resources.auxiliary],
+            self.settings,
+            self.resources.seed,
+        )
+        self.facts = {"pool": self._choose_pool(sets), "paired": train.pairs.paired}
+        with loop.seeded(seed):
             self._open(settings.model, settings.depth)
         own = self._examples(sets, sets)
-        held = self._examples([dev.pairs], sets) if dev else None
+        own.weights[: len(train)] = train.weights
+        held = self._examples([valid.pairs], sets) if valid else None
         tower, generator = self._training_tower(), np.random.default_rng(0)
-
-        @cache
-        def precompute() -> None:
-            """Not before the first step, since a resumed run may have none left."""
-            rows = own.windows + (held.windows if held else [])
-            tower.precompute((window for row in rows for window in row), self.context.progress)
-
-        def loss_of(batch: np.ndarray) -> Tensor:
-            precompute()
-            return self._loss(tower, own.take(batch), settings.dropout)
-
         # Files are often sorted by label, so the samples are random.
         self._standardise(tower, own.take(generator.permutation(len(own.sets))[:_SAMPLE_ROWS]))
-        with loop.seeded(self.context.seed, str(self._model.device)):
+        checkpoint, phases = self._checkpoint(train), pacing.steps(range(2), "Fine-tuning", (1, 3))
+        next(phases)
+        if not (checkpoint and checkpoint.exists()):  # A resumed run may have few steps left.
+            tower.precompute(x for row in own.windows + (held.windows if held else []) for x in row)
+        next(phases)
+        with loop.seeded(seed, str(self._model.device)):
             self.curves = loop.run(
                 nn.ModuleList([self._model.transformer, self._head]),
                 len(own.sets),
-                loss_of,
+                lambda batch: self._loss(tower, own.take(batch), settings.dropout),
                 (lambda: self._loss(tower, held).item()) if held else None,
-                settings,
-                self.context,
-                resumable=True,
+                *(settings, seed, checkpoint),
             )
         self._model.transformer.requires_grad_(False)
-        self.arrays |= prefixed("head", loop.to_arrays(self._head))
-        self.arrays[taught.ARRAY] = taught.digests(sets, Path(settings.model))
-        if self.task.classes:
-            self._calibrate_on(dev)
-        else:
+        self.arrays = base.prefixed("head", loop.to_arrays(self._head))
+        if not self.task.classes:
             rows = generator.permutation(len(train))[:_SAMPLE_ROWS]
             scores = self._raw(tower, own.take(rows).windows)
             self.arrays["line"] = fit_line(scores, train.pairs.labels[rows], own.weights[rows])
+        if self._model.device.type != "cpu":  # The optimiser's memory goes back to the device.
+            torch.get_device_module(self._model.device).empty_cache()
+
+    def _checkpoint(self, train: Dataset) -> Path | None:
+        """Its name stands for all that decides this fit, so that no other resumes from it."""
+        digests = [pairs.digest for pairs in (train.pairs, *self.resources.auxiliary)]
+        decisive = repr((self.settings, self.task.settings, self.resources.seed, digests))
+        folder = self.resources.checkpoints
+        return folder and folder / f"{sha256(decisive.encode()).hexdigest()[:16]}.safetensors"
 
     def _choose_pool(self, sets: list[Pairs]) -> str:
         marked = [isinstance(x, Span) for pairs in sets for row in pairs.rows for x in row.texts]
@@ -149,7 +140,7 @@ class Siamese(Trainer):
 
     def _open(self, name: str, depth: int | None) -> None:
         settings = self.settings
-        self._model = model = Tunable(name, settings.max_tokens, depth, self.context.device)
+        self._model = model = Tunable(name, settings.max_tokens, depth, self.resources.device)
         if settings.freeze:
             model.freeze(settings.freeze)
         self._precisions = model.precisions(settings.precision)
@@ -163,7 +154,7 @@ class Siamese(Trainer):
 
     def _training_tower(self) -> Tower:
         """Fits that follow each other, as folds do, share the states of the same frozen layers."""
-        shared, model, precision = self.context.frozen, self._model, self._precisions[0]
+        shared, model, precision = self.resources.frozen, self._model, self._precisions[0]
         if (key := (self.settings.model, model.frozen, precision)) not in shared:
             dtype = torch.float32 if precision == "fp32" else torch.bfloat16
             shared.clear()
@@ -172,16 +163,14 @@ class Siamese(Trainer):
 
     def _examples(self, sets: list[Pairs], scales: list[Pairs]) -> _Examples:
         """Each set's scores are brought from the range of its twin among `scales` to 0-1."""
-        targets = [self.targets(pairs) for pairs in sets]
+        targets = [self.task.targets(pairs) for pairs in sets]
         if not self.task.classes:
-            ranges = (pairs.labels for pairs in scales)
-            targets = [
-                (x - y.min()) / (np.ptp(y) or 1) for x, y in zip(targets, ranges, strict=False)
-            ]
+            both = zip(targets, (pairs.labels for pairs in scales), strict=False)
+            targets = [(x - y.min()) / (np.ptp(y) or 1) for x, y in both]
         return _Examples(
             [row for pairs in sets for row in self._windows(pairs)],
             np.concatenate(targets),
-            np.concatenate(list(map(self.weights, sets))),
+            np.concatenate(list(map(self.task.weights, sets))),
             np.repeat(np.arange(len(sets)), list(map(len, sets))),
         )
 
@@ -220,9 +209,7 @@ class Siamese(Trainer):
         """Scores are compared only within their own data set."""
         outputs = self._outputs(tower, rows.windows, dropout)
         targets, weights = outputs.new_tensor(rows.targets), outputs.new_tensor(rows.weights)
-        if self.task.classes:
-            return cross_entropy(self.task.name, outputs, targets, weights)
-        loss, total = LOSSES[self.settings.loss], outputs.new_zeros(())
+        loss, total = loss_for(self.task, self.settings.loss), outputs.new_zeros(())
         for number in np.unique(rows.sets):
             own = np.flatnonzero(rows.sets == number).tolist()
             total = total + loss(outputs[own], targets[own], weights[own]) * len(own) / len(outputs)
@@ -237,26 +224,19 @@ class Siamese(Trainer):
     def _raw(self, tower: Tower, rows: Windows) -> np.ndarray:
         return self._outputs(tower, rows).cpu().numpy().astype(float)
 
-    def _calibrate_on(self, dev: Inputs | None) -> None:
-        """With no held-out rows, the probabilities are the network's own."""
-        self.arrays |= {"slope": np.ones(1), "bias": np.zeros(len(self.task.classes))}
-        if dev:
-            split = Split(np.zeros(len(dev), int), np.arange(len(dev)), "given", ())
-            self.calibrate(self.raw_scores(dev), split, dev.pairs)
-
-    def raw_scores(self, inputs: Inputs) -> np.ndarray:
+    def decision_function(self, data: Dataset) -> np.ndarray:
         """Not in bf16, in which a score would depend on the other rows of its batch."""
         frozen_in = "int8" if self._precisions[0] == "int8" else "fp32"
-        scores = self._raw(Tower(self._model, (frozen_in, "fp32")), self._windows(inputs.pairs))
+        scores = self._raw(Tower(self._model, (frozen_in, "fp32")), self._windows(data.pairs))
         return scores if self.task.classes else np.polyval(self.arrays["line"], scores)
 
-    def save(self, folder: Path) -> None:
+    def state(self, folder: Path) -> tuple[Arrays, dict[str, Any]]:
         """The run's folder is itself a sentence-transformers model."""
-        super().save(folder)
         self._model.save(folder)
+        return super().state(folder)
 
-    def load(self, folder: Path) -> None:
-        super().load(folder)
+    def restore(self, folder: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
+        super().restore(folder, arrays, facts)
         self._open(str(folder.resolve()), None)
         self._model.transformer.requires_grad_(False)
-        loop.from_arrays(self._head, unprefixed("head", self.arrays))
+        loop.from_arrays(self._head, base.unprefixed("head", arrays))

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from embedcache.encoders.transformer.tunable import Tokens, Tunable
+from trainers import pacing
 from trainers.models.neural.frozen import FrozenStates
 
 _PASS_TOKENS = {"cpu": 2048}
@@ -24,18 +24,20 @@ class Tower:
         self._model, self._kept = model, kept
         self._frozen_in, self._trained_in = precisions
 
-    def precompute(self, windows: Iterable[Tokens], progress: bool = False) -> None:
+    def precompute(self, windows: Iterable[Tokens]) -> None:
         """Keep the frozen layers' states of those windows that have none yet."""
         if self._kept is None or not self._model.frozen:
             return
         missing = {window.ids: window for window in windows if window.ids not in self._kept}
-        with tqdm(total=len(missing), unit="text", disable=None if progress else True) as bar:
-            for batch in self._batches(missing.values()):
-                ids = [window.ids for window in batch]
-                states = self._model.lower(ids, self._frozen_in).split(list(map(len, ids)))
-                for key, own in zip(ids, states, strict=True):
-                    self._kept[key] = own
-                bar.update(len(batch))
+        for batch in pacing.steps(list(self._batches(missing.values())), "Frozen layers"):
+            self._keep(batch)
+
+    def _keep(self, batch: list[Tokens]) -> None:
+        if self._kept is not None and (ids := list(dict.fromkeys(each.ids for each in batch))):
+            # One copy from the device for the batch, since each waits for the device.
+            states = self._model.lower(ids, self._frozen_in).cpu().split(list(map(len, ids)))
+            for key, own in zip(ids, states, strict=True):
+                self._kept[key] = own
 
     def states(self, windows: Sequence[Tokens], dropout: float = 0) -> list[Tensor]:
         """Each window's last states, as (wanted tokens, width)."""
@@ -50,7 +52,7 @@ class Tower:
             return None
         if self._kept is None:
             return self._model.lower([window.ids for window in batch], self._frozen_in)
-        self.precompute(batch)
+        self._keep([window for window in batch if window.ids not in self._kept])
         return torch.cat([self._kept[window.ids] for window in batch]).to(self._model.device)
 
     def _batches(self, windows: Iterable[Tokens]) -> Iterator[list[Tokens]]:

@@ -1,0 +1,1 @@
+"""The verbs: each reads its options, and calls the layers below."""

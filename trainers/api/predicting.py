@@ -1,0 +1,73 @@
+"""`predict` and `bundle`: a run at work on a file, and packed for elsewhere."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from embedcache import InputError, UsageError
+from embedcache.encoders import model_files
+from embedcache.files import Output, PathLike
+from embedcache.tables import PREDICTION, PROBABILITY, Reader
+from trainers.data.pairs import Pairs
+from trainers.data.reading import read_pairs
+from trainers.data.submissions import write_submission
+from trainers.data.writing import write_scored
+from trainers.runs import loading
+from trainers.runs.record import ENCODERS, owned_files
+from trainers.scorer import Scorer
+
+log = logging.getLogger(__name__)
+
+
+def predict_file(
+    scorer: Scorer, data: str, out: Output, reader: Reader, form: str | None, distribution: bool
+) -> int:
+    """Score a data set into a file, and return its size. Only a submission is held in memory."""
+    reader, task = scorer.opened.reader(reader, data), scorer.task
+    if form is not None:
+        if scorer.classes:
+            raise UsageError(f"a {form} submission holds scores, and the run gives classes.")
+        pairs = read_pairs(data, reader, labels=False)
+        write_submission(out, pairs, scorer.score(pairs), form, scorer.levels)
+        return len(pairs)
+    if distribution and (cuts := task.output.get("cuts")) is not None:
+        log.info(
+            "A prediction is the distribution's mean, cut at %s%s, so it need not be the most "
+            "probable level.",
+            ", ".join(f"{cut:.2f}" for cut in cuts[-1]),
+            " (a group has its own cuts)" * (len(cuts) > 2),
+        )
+
+    def blocks() -> Iterator[tuple[Pairs, dict[str, list[Any]]]]:
+        rows = iter(reader.pairs(data, labels=False))
+        if not (block := Pairs(list(islice(rows, loading.BLOCK_ROWS)))):
+            raise InputError(f"{data} holds no usable rows; check that it is the right file.")
+        while block:
+            outputs = scorer.outputs(block)
+            shares = dict(zip(scorer.classes, outputs.T, strict=False))
+            if distribution and not scorer.classes:
+                shares = {f"{level:g}": x for level, x in scorer.distribution(block).items()}
+            # The positive class comes last, which is how `evaluate` knows it.
+            names = sorted(shares, key=lambda name: name == task.positive)
+            columns = {PROBABILITY + name: shares[name].tolist() for name in names}
+            yield block, {PREDICTION: task.decide(outputs), **columns}
+            block = Pairs(list(islice(rows, loading.BLOCK_ROWS)))
+
+    return write_scored(out, blocks())
+
+
+def bundle(run: PathLike, out: PathLike, overwrite: bool = False) -> None:
+    """Copy a run's model and its encoders, for use with no network. It holds no training text."""
+    output = Output(out, overwrite, [run], owned_files)
+    if Path(out).resolve().is_relative_to(Path(run).resolve()):
+        raise UsageError(f"{out} lies inside the run; choose a folder beside it.")
+    opened = Scorer.load(run, device="cpu", keep=False).opened
+    with output.writing() as draft:
+        opened.export(draft)
+        for space in opened.run.spaces:
+            if not (target := draft / ENCODERS / space.spec.model[:16]).exists():
+                model_files.copy_model(space.origin, target)

@@ -1,0 +1,178 @@
+"""`train`: from labelled rows and cached vectors to a run."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from embedcache import UsageError
+from embedcache.files import Output
+from trainers import pacing
+from trainers.api.options import Train, verb
+from trainers.api.preparing import Experiment, Training
+from trainers.data.reading import is_given
+from trainers.data.splits import Split, holdout
+from trainers.models.base import write_state
+from trainers.pipeline import Pipeline
+from trainers.runs.held_out import HeldOut, write_baseline
+from trainers.runs.record import Run
+from trainers.selection.cross_fit import FOLDS, Learner, cost_of, given_folds, usual_split
+from trainers.selection.stack import Stack
+from trainers.selection.validation import Validated, validate
+
+log = logging.getLogger(__name__)
+
+
+@verb(Train)
+def train(options: Train) -> dict[str, Any]:
+    """Train, score the dev and test rows, save the run, and return a report of it.
+
+    The data are paths, DataFrames or lists of dicts; keywords such as `text` and `label` name their
+    columns. `space`, `model` and `Cache`'s keywords pick the spaces. `out` defaults to a folder in
+    runs/. `task` is as in `read_pairs`.
+
+    Without `dev`, the dev score comes from cross-validation; `cv` asks for so many folds of all the
+    rows. `metric` gets the interval and the baseline. Training rows that duplicate a dev or test
+    row are dropped, unless `drop_leaks` is False. The run records `command`, or else this call.
+    """
+    if options.cv is not None and is_given(options.dev):
+        raise UsageError("give --dev or --cv, not both.")
+    experiment = Training(options, "train")
+    with checkpoints(experiment), pacing.progress(options.progress):
+        pipeline = experiment.pipeline_with()
+        split = dev_split(experiment, pipeline, options.cv)
+        if isinstance(pipeline, Stack):
+            pipeline.budget_share = 1 / (1 + cost_of(split))
+        validated = fit_and_validate(experiment, pipeline, split)
+        return save(experiment, validated, experiment.output, about(experiment))
+
+
+def dev_split(
+    experiment: Experiment, pipeline: Pipeline, cv: int | None, folds: int = FOLDS
+) -> Split | None:
+    """The training rows that give the dev score, if any are to."""
+    pairs, share, seed = (
+        experiment.rows["train"],
+        pipeline.settings.holdout,
+        pipeline.resources.seed,
+    )
+    if "dev" in experiment.rows or (share == 0 and cv is None):
+        return None
+    if cv is not None:
+        split = given_folds(pairs, cv, seed)
+    else:
+        split = (
+            holdout(pairs, share, seed, scored=True)
+            if share
+            else usual_split(pairs, seed, pipeline.slow, folds)
+        )
+    if np.isin(pairs.hashes[split.held, 0], experiment.encoders_seen).all():
+        return None
+    if experiment.task.learnable(pairs, split).mean() < 0.5:
+        log.warning(
+            "There is no dev score: most rows are the only ones of their class, so a model of the "
+            "others cannot predict them. Add rows, or give --dev."
+        )
+        return None
+    split.warn("The dev rows are split")
+    return split
+
+
+def fit_and_validate(experiment: Experiment, learner: Learner, split: Split | None) -> Validated:
+    data, options = experiment.data, experiment.options
+    return validate(learner, data, split, experiment.metric, keep_leaks=not options.drop_leaks)
+
+
+def about(experiment: Training, changes: Sequence[str] = ()) -> dict[str, Any]:
+    changed = sorted({*experiment.changes, *changes})
+    return {
+        "trainer": experiment.options.trainer,
+        "preset": experiment.options.preset,
+        "changed": changed,
+    }
+
+
+def describe(experiment: Experiment, pipeline: Pipeline, **fields: Any) -> Run:
+    """The record of a fitted pipeline. `fields` name its trainer, and whatever else is known."""
+    return Run(
+        settings=asdict(pipeline.settings),
+        seed=pipeline.resources.seed,
+        spaces=pipeline.spaces,
+        shards=str(experiment.shards),
+        task=pipeline.task.name,
+        curves=pipeline.model.curves,
+        tried=pipeline.tried,
+        untried=pipeline.untried,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        seconds=round(time.monotonic() - experiment.started, 2),
+        **pipeline.task.record() | experiment.record() | fields,
+    )
+
+
+def save(
+    experiment: Experiment, validated: Validated, output: Output, fields: dict[str, Any]
+) -> dict[str, Any]:
+    """Write the run, and return its report."""
+    from trainers.reports.plots import save_plots
+
+    pipeline, parts = validated.pipeline, validated.parts
+    if pipeline.untried:
+        log.info("The budget left no time for %d of the candidates.", pipeline.untried)
+    held = {
+        name: HeldOut.of(x.predictions, x.units, experiment.keeps_texts(x.predictions.pairs))
+        for name, x in parts.items()
+    }
+    metrics = {name: part.scores for name, part in parts.items()}
+    rows = {name: part.predictions.pairs.digest for name, part in parts.items()}
+    run = describe(experiment, pipeline, metrics=metrics, rows=rows, **fields)
+    with output.writing() as draft:
+        write_state(draft, *pipeline.state(draft))
+        for name, each in held.items():
+            each.write(draft, name)
+        if validated.baseline:
+            write_baseline(draft, validated.baseline)
+        save_plots(draft, run, held)
+        run.write(draft)
+    return {
+        "run": str(output.path),
+        "trainer": run.trainer,
+        "task": run.task,
+        "signature": run.signature,
+        "spaces": [each.id for each in run.spaces],
+        "pairs": len(experiment.rows["train"]),
+        "leaks": experiment.leaks,
+        "truncated": run.truncated,
+        **({"classes": list(run.classes), "threshold": run.threshold} if run.classes else {}),
+        **({"positive": run.positive} if run.positive else {}),
+        **({"chosen": pipeline.chosen} if pipeline.chosen else {}),
+        **metrics,
+        **({"tried": pipeline.tried} if pipeline.tried else {}),
+        "seconds": round(time.monotonic() - experiment.started, 2),
+    }
+
+
+@contextmanager
+def checkpoints(experiment: Training) -> Iterator[None]:
+    """Give fine-tuning a folder beside the run, which is kept until the run has been saved."""
+    run = experiment.output.path.resolve()
+    decisive = repr(
+        (experiment.settings(), experiment.options.seed, experiment.rows["train"].digest)
+    )
+    folder = run.with_name(f"{run.name}-{sha256(decisive.encode()).hexdigest()[:8]}.checkpoint")
+    experiment.checkpoints = folder
+    try:
+        yield
+    except BaseException:
+        if folder.exists():
+            log.warning("The same command resumes from %s. Delete it to start afresh.", folder)
+        raise
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,189 @@
+"""Which spaces a trainer reads, and making sure that they hold its texts."""
+
+from __future__ import annotations
+
+import logging
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import embedcache
+from embedcache import Cache, CacheGroup, MissingVectors, Space, UsageError
+from embedcache.files import PathLike
+from embedcache.keys import Entry, Text, text_of
+from embedcache.tables import Reader
+from trainers.data.pairs import Pairs, all_spans
+from trainers.dataset import Dataset
+from trainers.tasks import Task
+
+log = logging.getLogger(__name__)
+
+_ENGLISH = re.compile(r"\b(the|and|of|is|are|was|with|that|this|you|to)\b", re.IGNORECASE)
+_ABOUT_LABELS = ("label", "group", "block", "raters", "rater", "votes", "abstain", "decimal")
+_SPAN_LAYERS = {
+    "FacebookAI/xlm-roberta-base": [0, 2, 4, 6, 8, 10, 11, 12],
+    "FacebookAI/xlm-roberta-large": [4, 8, 10, 12, 14, 16, 18],
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user said about spaces."""
+
+    shards: PathLike | None = None
+    space: Sequence[str | Space] = ()
+    model: PathLike | None = None
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    encode_missing: bool = False
+    device: str = "auto"
+    progress: bool = False
+
+    @staticmethod
+    def of(options: Any) -> Choice:
+        space = [options.space] if isinstance(options.space, str | Space) else options.space
+        how = options.encode_missing, options.device, options.progress
+        return Choice(options.shards, space, options.model, options.flags, *how)
+
+    def build(self, pairs: Pairs, model: PathLike | None, **flags: Any) -> list[Space]:
+        entries = (Entry(text, row.place) for row in pairs.rows for text in row.texts)
+        report = embedcache.build(
+            entries, self.shards, model, device=self.device, progress=self.progress, **flags
+        )
+        return embedcache.spaces(self.shards, space=report.spaces)
+
+
+def choose(choice: Choice, pairs: Pairs, many: bool) -> list[Space]:
+    """`many` is for a trainer that takes every space that fits and holds these pairs."""
+    chosen = [space for space in choice.space if isinstance(space, Space)]
+    names = [space for space in choice.space if isinstance(space, str)]
+    if chosen and not names:
+        return chosen
+    try:
+        found = embedcache.spaces(
+            choice.shards,
+            choice.model,
+            space=names,
+            required=True,
+            each_one=not many,
+            holding=(text for row in pairs.rows for text in row.texts),
+            **choice.flags,
+        )
+    except MissingVectors:
+        if not choice.encode_missing or names:
+            raise
+        if many and choice.model is None and not choice.flags:
+            return [
+                s
+                for model, flags in _default_encoders(pairs)
+                for s in choice.build(pairs, model, **flags)
+            ]
+        return choice.build(pairs, choice.model, **choice.flags)
+    if many and len(found) > 1 and not names:
+        found = _usable(choice, pairs, found)
+    return chosen + sorted(
+        found, key=lambda s: (s.spec.model, s.spec.pool, s.spec.layer or 0, s.id)
+    )
+
+
+def _usable(choice: Choice, pairs: Pairs, spaces: list[Space]) -> list[Space]:
+    texts = list({text for row in pairs.rows for text in row.texts})
+    spans = all_spans(pairs)
+    fitting = [space for space in spaces if spans or not space.spec.spans]
+    whole = [space for space in fitting if Cache(choice.shards, space=space).contains(texts).all()]
+    usable = fitting if choice.encode_missing else whole or fitting or spaces
+    for space in spaces:
+        if space not in usable:
+            log.warning("Not used, since it lacks some of the texts: %s", space)
+    return usable
+
+
+def _default_encoders(pairs: Pairs) -> list[tuple[str, dict[str, Any]]]:
+    if all_spans(pairs):
+        window = {"pool": "span", "max_tokens": 64}
+        return [(model, window | {"layer": layers}) for model, layers in _SPAN_LAYERS.items()]
+    texts = [text for row in pairs.rows for text in row.texts]
+    sample = texts[:: max(1, len(texts) // 500)]
+    english = sum(bool(_ENGLISH.search(text_of(text))) for text in sample) > len(sample) / 2
+    if english and len(set(pairs.groups.tolist())) == 1:
+        return [("all-mpnet-base-v2", {}), ("all-MiniLM-L6-v2", {})]
+    layers = {"pool": "mean", "layer": [0, 4, 8, 12]}
+    return [("paraphrase-multilingual-MiniLM-L12-v2", {}), ("LaBSE", {}), ("LaBSE", layers)]
+
+
+def build_arguments(sources: Sequence[PathLike], reader: Reader | None) -> list[str]:
+    """What makes `embedcache build` read the same texts."""
+    words = list(map(str, sources or ["DATA"]))
+    for name, value in vars((reader or Reader()).options).items():
+        if value and name not in _ABOUT_LABELS:
+            flag = "--" + name.replace("_", "-")
+            for each in value if isinstance(value, tuple) else [value]:
+                words += [flag] if each is True else [flag, str(each)]
+    return words
+
+
+def gather(
+    choice: Choice, pairs: Pairs, task: Task, spaces: list[Space], data: Sequence[str]
+) -> tuple[Dataset, int]:
+    """The rows with their vectors, and how many texts were truncated.
+
+    A miss is an error that gives the command to encode `data`.
+    """
+    if choice.encode_missing:
+        for model in dict.fromkeys(space.spec.model for space in spaces):
+            own = [space for space in spaces if space.spec.model == model]
+            choice.build(pairs, choice.model, space=own)
+    cache = CacheGroup(choice.shards, spaces, mmap=False)  # Mapped, they would be resident twice.
+    counts = []
+
+    def read(texts: list[Text]) -> dict[str, np.ndarray]:
+        tables, truncated = cache.read(texts, encode=False)
+        counts.append(int(truncated.sum()))
+        warn_of_truncation(counts[0])
+        return {space.id: table for space, table in zip(spaces, tables, strict=True)}
+
+    try:
+        return Dataset.of(pairs, task, read), counts[0]
+    except MissingVectors as error:
+        texts = list({text for row in pairs.rows for text in row.texts})
+        lacking = next(s for s in spaces if not Cache(choice.shards, space=s).contains(texts).all())
+        words = ["embedcache", "build", *data]
+        words += ["--shards", str(choice.shards)] * bool(choice.shards)
+        words += [
+            w for s in spaces if s.spec.model == lacking.spec.model for w in ("--space", s.id)
+        ]
+        raise MissingVectors(
+            f"{len(error.indexes)} of {len(texts)} texts have no vector of {lacking.origin.name}; "
+            f"pass --encode-missing, or run: {shlex.join(words)}",
+            error.indexes,
+        ) from None
+
+
+def warn_of_truncation(count: int) -> None:
+    if count:
+        log.warning(
+            "%s texts are longer than the encoder's window, and were cut; see --max-tokens and "
+            "--long when you build.",
+            f"{count:,}",
+        )
+
+
+def word_space(choice: Choice) -> Space:
+    """The word vectors of an LSTM: those of `--model`, or else of the one such space."""
+    if choice.model is not None:
+        space = Cache(choice.shards, choice.model).space
+        found = [space] if space.origin.kind == "words" else []
+    else:
+        given = [space for space in choice.space if isinstance(space, Space)]
+        names = [space for space in choice.space if isinstance(space, str)]
+        stored = given or embedcache.spaces(choice.shards, space=names)
+        found = list({s.spec.model: s for s in stored if s.origin.kind == "words"}.values())
+    if len(found) != 1:
+        raise UsageError(
+            f"this trainer reads one set of word vectors, and {len(found)} fit; give --model a "
+            "file of them, or a folder from `embedcache word-vectors`."
+        )
+    return found[0]

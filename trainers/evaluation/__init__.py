@@ -1,1 +1,0 @@
-"""Metrics, bootstrap intervals, and files of predictions."""

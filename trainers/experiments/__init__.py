@@ -1,1 +1,0 @@
-"""What `train`, `tune` and `compare` share, and what is kept of their results."""

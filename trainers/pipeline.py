@@ -1,0 +1,266 @@
+"""Features, a model and the task's output step: the one way to fit and then predict."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from embedcache import Space, UsageError
+from trainers.data.classes import listed
+from trainers.data.pairs import Pairs, number_groups
+from trainers.data.splits import Split, assign_folds, holdout
+from trainers.dataset import Dataset
+from trainers.features.extraction import DIRECTED, SPARSE, Arrays, Features
+from trainers.models.base import Model, Resources, prefixed, unprefixed
+from trainers.predictions import Predictions
+from trainers.tasks import Task
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+SEEN = "taught"  # The array of the hashes of all rows that had a part in a stored model.
+NO_ROWS = np.empty(0, "<i8")
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 1500  # Settings and calibration take no more folds once they have so many rows.
+_DIRECTED_GAIN = 0.01  # The share of the loss that direction must save, lest chance decides.
+_MAX_WARNED_GROUPS = 100
+
+
+class Pipeline:
+    """It settles its own open settings and its output step on the rows that it is fitted to.
+
+    Those rows are then `seen`, as are any that fine-tuned its encoders, and cannot be scored.
+    """
+
+    def __init__(
+        self,
+        kind: type[Model],
+        settings: Any,
+        task: Task,
+        resources: Resources,
+        spaces: Sequence[Space] = (),
+        encoders_seen: np.ndarray = NO_ROWS,
+    ) -> None:
+        self.kind, self.settings, self.resources = kind, settings, resources
+        self.task, self.encoders_seen = task.under(settings), encoders_seen
+        self.spaces = list(spaces) if kind.needs(settings) != "text" else []
+        self.seen: np.ndarray | None = encoders_seen  # None for a run that did not keep them.
+        self.model = kind(settings, self.task, resources)
+        self.chosen: dict[str, Any] = {}
+        self.tried: list[dict[str, Any]] = []
+        self.untried = 0
+        self._features = self._new_features({})
+        self._fitted_to = b""
+        self._warned_groups: set[str] = set()
+
+    @property
+    def best(self) -> Self:
+        """What is shipped. A search has the same name for its winner."""
+        return self
+
+    @property
+    def slow(self) -> bool:
+        return bool(self.kind.fine_tunes(self.settings))
+
+    @property
+    def recipe(self) -> tuple[Any, ...]:
+        """Equal for the pipelines that make the same features of the same rows."""
+        loss = [
+            getattr(self.settings, x, None) for x in ("weighted", "class_weight", "soft_labels")
+        ]
+        return self._features and self._features.names, self.spaces, self.resources.seed, loss
+
+    def again(self) -> Self:
+        """An unfitted copy."""
+        given = self.kind, self.settings, self.task, self.resources, self.spaces, self.encoders_seen
+        return type(self)(*given)
+
+    def fit(self, train: Dataset) -> Self:
+        self.task = replace(
+            self.task, groups=tuple(np.unique(train.pairs.groups).tolist()), output={}
+        )
+        self.model = self.kind(self.settings, self.task, self.resources)
+        data, self._fitted_to = replace(train, task=self.task), train.pairs.hashes.tobytes()
+        if features := self._new_features({}):
+            if not self.kind.reads_sparse and (
+                sparse := [n for n in features.names if n in SPARSE]
+            ):
+                raise UsageError(f"only kernel and auto take the feature {sparse[0]}; drop it.")
+            self._features, matrix = self._remembered(
+                data, "fit", lambda: (features, features.fit(data, self.resources.seed))
+            )
+            data = data.with_features(matrix)
+        if held := self.learn(data):
+            self.task = self.task.fit_output(*held)
+        learned = (pairs.hashes[:, 0] for pairs in (train.pairs, *self.resources.auxiliary))
+        self.seen = np.unique(np.concatenate([self.encoders_seen, *learned]))
+        return self
+
+    def learn(self, train: Dataset) -> Held | None:
+        """Fit the model, and return the raw scores for the output step, if it needs any."""
+        held, seed = None, self.resources.seed
+        if not self.slow and (self.task.calibrated or open_settings(self.settings)):
+            self.model, self.chosen, held = settle(self.model, train, few_folds(train.pairs, seed))
+            train = self.as_chosen(train)
+        wants_rows = self.model.watches or (self.slow and self.task.calibrated)
+        if wants_rows and self.settings.validation:
+            split = holdout(train.pairs, self.settings.validation, seed)
+            valid = train.take(split.held)
+            self.model.fit(train.take(~split.held), valid)
+            held = Held.of(self.model.decision_function(valid), train, split) if self.slow else held
+        else:
+            self.model.fit(train)
+        if self.task.calibrated:
+            return held
+        # A few cuts do not overfit, and each group's need all its rows.
+        cuts = train.pairs.target in self.kind.cuts_targets
+        return (
+            Held(self.model.decision_function(train), train.pairs, train.weights) if cuts else None
+        )
+
+    def as_chosen(self, data: Dataset) -> Dataset:
+        return data.without(DIRECTED) if self.chosen.get("directed") is False else data
+
+    def prepared(self, data: Dataset) -> Dataset:
+        """The rows as the model reads them."""
+        data, features = replace(data, task=self.task), self._features
+        if features is None:
+            return data
+        matrix = self._remembered(data, "transform", lambda: features.transform(data))
+        return self.as_chosen(data.with_features(matrix))
+
+    def outputs(self, data: Dataset) -> np.ndarray:
+        return self.task.outputs(self.model.decision_function(self.prepared(data)), data.pairs)
+
+    def predict(self, data: Dataset) -> Predictions:
+        outputs = self.outputs(data)
+        seen = np.isin(data.pairs.hashes[:, 0], NO_ROWS if self.seen is None else self.seen)
+        return Predictions(self.task, data.pairs, outputs, self.task.decide(outputs), seen)
+
+    def warn_of_unknown_groups(self, pairs: Pairs) -> None:
+        """Warn once for each group, if the features were fitted to several others."""
+        known, warned = self.task.groups, self._warned_groups
+        if len(known) < 2 or not self._features or len(warned) > _MAX_WARNED_GROUPS:
+            return
+        unknown = np.unique(pairs.groups[number_groups(pairs, known) == len(known)]).tolist()
+        if new := [name for name in unknown if name[:40] not in warned]:
+            warned.update(name[:40] for name in new[:_MAX_WARNED_GROUPS])
+            log.warning(
+                "Rows %s are scored as of no known group, which can shift their scores. "
+                "The run knows the groups %s.",
+                *("without a group" if new == [""] else f"in {listed(new)}", listed(known, 20)),
+            )
+
+    def state(self, folder: Path) -> tuple[Arrays, dict[str, Any]]:
+        arrays, facts = self.model.state(folder)
+        arrays = arrays | self.task.output | ({} if self.seen is None else {SEEN: self.seen})
+        arrays |= prefixed("features", self._features.arrays if self._features else {})
+        return arrays, facts | {"groups": self.task.groups, "chosen": self.chosen}
+
+    def restore(self, folder: Path, task: Task, arrays: Arrays, facts: dict[str, Any]) -> Self:
+        """`task` is the run's, with its threshold."""
+        self._features = self._new_features(unprefixed("features", arrays))
+        arrays = {name: x for name, x in arrays.items() if not name.startswith("features.")}
+        output = {name: arrays.pop(name) for name in task.output_names if name in arrays}
+        self.task = replace(task, groups=tuple(facts.get("groups", ())), output=output)
+        self.seen, self.chosen = arrays.pop(SEEN, None), facts.get("chosen", {})
+        settings = replace(self.settings, **self.chosen)
+        self.model = self.kind(settings, self.task, self.resources)
+        self.model.restore(folder, arrays, facts)
+        return self
+
+    def _new_features(self, arrays: Arrays) -> Features | None:
+        """They include the directed ones unless those are ruled out, even if they go unchosen."""
+        if (names := getattr(self.settings, "features", None)) is None:
+            return None
+        if self.settings.directed is not False:
+            names = (*names, *(name for name, base in DIRECTED.items() if base in (None, *names)))
+        return Features([*dict.fromkeys(names)], [space.id for space in self.spaces], arrays)
+
+    def _remembered(self, data: Dataset, step: str, make: Callable[[], T]) -> T:
+        """A search's trials share each fold's features, for as long as their recipe is the same."""
+        if (memo := data.memo) is None:
+            return make()
+        if memo.get("recipe") != self.recipe:
+            memo.clear()
+            memo["recipe"] = self.recipe
+        if (key := (step, self._fitted_to, data.pairs.hashes.tobytes())) not in memo:
+            memo[key] = make()
+        return memo[key]
+
+
+class Held(NamedTuple):
+    """Raw scores that choose something: a setting, a stack's weights or the output step."""
+
+    raw: np.ndarray
+    pairs: Pairs
+    weights: np.ndarray
+
+    @staticmethod
+    def of(raw: np.ndarray, data: Dataset, split: Split) -> Held | None:
+        """Of the held-out rows, but for those whose class their model had no example of.
+
+        Such rows say nothing of the final model. Where they are most rows, nothing is chosen.
+        """
+        usable = data.task.learnable(data.pairs, split)
+        rows = replace(data, features=None).take(np.flatnonzero(split.held)[usable])
+        return Held(raw[usable], rows.pairs, rows.weights) if usable.mean() >= 0.5 else None
+
+
+def few_folds(pairs: Pairs, seed: int, count: int = _FOLDS) -> Split:
+    split = assign_folds(pairs, count, seed)
+    return split.first(
+        int(np.searchsorted(np.bincount(split.parts).cumsum(), _ENOUGH_HELD_OUT)) + 1
+    )
+
+
+def open_settings(settings: Any) -> list[str]:
+    return [name for name in ("directed", "penalty") if getattr(settings, name, False) is None]
+
+
+def held_out_scores(model: Model, data: Dataset, split: Split) -> np.ndarray:
+    """Each fold's raw scores, from a copy of the model that is fitted to the other rows."""
+
+    def fit_predict(inside: np.ndarray, held: np.ndarray) -> np.ndarray:
+        copy = type(model)(model.settings, model.task, model.resources)
+        copy.fit(data.take(inside))
+        return copy.decision_function(data.take(held))
+
+    return split.out_of_fold(fit_predict)
+
+
+def settle(model: Model, data: Dataset, split: Split) -> tuple[Model, dict[str, Any], Held | None]:
+    """Choose the open settings by their held-out loss, walking from the middle penalty downhill.
+
+    Return the unfitted model with those settings, the settings, and its held-out raw scores.
+    """
+    names, penalties = open_settings(model.settings), model.penalties
+    views = {True: data, False: data.without(DIRECTED) if "directed" in names else data}
+
+    @cache
+    def trial(directed: bool, step: int) -> tuple[float, Model, dict[str, Any], Held | None]:
+        chosen = {name: directed if name == "directed" else penalties[step] for name in names}
+        settled = type(model)(replace(model.settings, **chosen), model.task, model.resources)
+        held = Held.of(held_out_scores(settled, views[directed], split), data, split)
+        return data.task.raw_loss(*held) if held and names else 0.0, settled, chosen, held
+
+    def descend(directed: bool, step: int) -> int:
+        for move in (-1, 1) if "penalty" in names else ():
+            while 0 <= (to := step + move) < len(penalties):
+                if trial(directed, to)[0] >= trial(directed, step)[0]:
+                    break
+                step = to
+        return step
+
+    best = trial(False, step := descend(False, len(penalties) // 2))
+    if "directed" in names:
+        directed = trial(True, descend(True, step))
+        best = directed if directed[0] < (1 - _DIRECTED_GAIN) * best[0] else best
+    trial.cache_clear()
+    return best[1:]

@@ -1,0 +1,1 @@
+"""A pipeline on disk: its record, its held-out predictions, and loading it."""

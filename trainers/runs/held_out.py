@@ -1,0 +1,113 @@
+"""A run's held-out folder: its predictions for the scored rows, and its baseline."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from embedcache.keys import text_of
+from embedcache.tables import Row
+from trainers.data.pairs import Pairs
+from trainers.models.base import read_state, write_state
+from trainers.pipeline import Pipeline
+from trainers.predictions import Predictions
+from trainers.runs.record import HELD_OUT, Run, check_files
+from trainers.selection.baselines import tf_idf_for
+
+WORST = 20
+_SHOWN_CHARS = 400
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Once it has been stored, only the worst rows have their texts."""
+
+    predictions: Predictions
+    lengths: np.ndarray  # each row's characters
+    units: np.ndarray
+    with_texts: bool = True  # Not if the cache keeps none.
+
+    @staticmethod
+    def of(predictions: Predictions, units: np.ndarray, with_texts: bool) -> HeldOut:
+        lengths = [sum(len(text_of(text)) for text in row.texts) for row in predictions.pairs.rows]
+        return HeldOut(predictions, np.array(lengths), units, with_texts)
+
+    def worst(self) -> dict[int, dict[str, Any]]:
+        """The rows with the greatest loss, by their positions."""
+        rows, found = self.predictions.pairs.rows, {}
+        for at in np.argsort(-self.predictions.outcome.losses, kind="stable")[:WORST].tolist():
+            texts = [
+                shortened(text_of(text)) for text in rows[at].texts if text and self.with_texts
+            ]
+            found[at] = {"id": rows[at].id or rows[at].place, "texts": texts}
+            found[at] |= {"label": rows[at].label, "prediction": self.predictions.decided[at]}
+        return found
+
+    def write(self, folder: Path, part: str) -> None:
+        records = []
+        for row, value in zip(self.predictions.pairs.rows, self.predictions.decided, strict=True):
+            named = {"id": row.id, "place": row.place, "group": row.group}
+            given = {name: cell for name, cell in named.items() if cell}
+            records.append(given | {"label": row.label, "prediction": value})
+        for at, worst in self.worst().items() if self.with_texts else ():
+            records[at]["texts"] = worst["texts"]
+        stem = folder / HELD_OUT / part
+        stem.parent.mkdir(exist_ok=True)
+        stem.with_suffix(".json").write_text(json.dumps(records) + "\n")
+        outputs = np.ascontiguousarray(self.predictions.outputs)
+        arrays = {"outputs": outputs, "lengths": self.lengths, "units": self.units}
+        save_file(arrays, stem.with_suffix(".safetensors"))
+
+    @staticmethod
+    def read(folder: Path, run: Run, part: str) -> HeldOut | None:
+        """None for a run that has none, as a bundle and an older run."""
+        if not _holds(folder, run, f"{part}.json"):
+            return None
+        stem, task = folder / HELD_OUT / part, run.make_task()
+        records, arrays = (
+            json.loads(stem.with_suffix(".json").read_bytes()),
+            load_file(f"{stem}.safetensors"),
+        )
+        rows = [
+            Row(
+                tuple(each.get("texts", [""] * (1 + run.paired))),
+                each["place"],
+                id=each.get("id"),
+                group=each.get("group"),
+                label=tuple(each["label"]) if isinstance(each["label"], list) else each["label"],
+            )
+            for each in records
+        ]
+        decided, seen = [each["prediction"] for each in records], np.zeros(len(rows), bool)
+        folds = run.metrics[part].get("folds", 1)
+        predictions = Predictions(task, Pairs(rows), arrays["outputs"], decided, seen, folds)
+        return HeldOut(predictions, arrays["lengths"], arrays["units"])
+
+
+def write_baseline(folder: Path, baseline: Pipeline) -> None:
+    (place := folder / HELD_OUT / "baseline").mkdir(parents=True)
+    arrays, facts = baseline.state(place)
+    write_state(place, arrays, facts | {"threshold": baseline.task.threshold})
+
+
+def read_baseline(folder: Path | None, run: Run) -> Pipeline | None:
+    if folder is None or not _holds(folder, run, "baseline/facts.json"):
+        return None
+    arrays, facts = read_state(place := folder / HELD_OUT / "baseline")
+    task = replace(run.make_task(), threshold=facts["threshold"])
+    return tf_idf_for(task).restore(place, task, arrays, facts)
+
+
+def _holds(folder: Path, run: Run, name: str) -> bool:
+    if holds := f"{HELD_OUT}/{name}" in run.held_out and (folder / HELD_OUT).is_dir():
+        check_files(folder, run.held_out)
+    return holds
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARS else text[:_SHOWN_CHARS] + "…"

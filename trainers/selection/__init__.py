@@ -1,0 +1,1 @@
+"""Scoring pipelines on rows that they never saw, and choosing among them."""

@@ -1,0 +1,138 @@
+"""Fitting `auto`: its candidates are tried in folds, and their held-out scores are stacked."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from trainers import pacing
+from trainers.data.splits import Split, assign_folds
+from trainers.dataset import Dataset
+from trainers.metrics import METRICS
+from trainers.models.auto import Auto, Candidate, Member
+from trainers.models.base import Model
+from trainers.pipeline import Held, Pipeline, few_folds, held_out_scores, open_settings, settle
+from trainers.predictions import Predictions
+from trainers.selection.search import Tried, search
+
+log = logging.getLogger(__name__)
+
+_MIN_WEIGHT = 0.02
+_REFIT = 0.5  # The time that a candidate's fit to all the rows takes, as a share of its trial's.
+# What settles direction. The kernel gains most from that.
+_PROBE = Candidate(
+    "kernel", {"directed": None, "penalty": 0.6, "exact_rows": 6000, "landmarks": 1000}
+)
+
+
+class Stack(Pipeline):
+    model: Auto
+    budget_share = 1.0  # The rest of the budget is left for validation.
+    _limit: int | None = None  # How many candidates to try, whatever the time.
+    _deadline = math.inf
+
+    def again(self) -> Self:
+        """A copy of a fitted stack tries the same candidates, so that its score is this one's."""
+        copy = super().again()
+        copy._limit = self._limit
+        return copy
+
+    def fit(self, train: Dataset) -> Self:
+        if self._limit is None:
+            seconds = self.settings.budget * self.budget_share / (1 + _REFIT)
+            self._deadline = time.monotonic() + seconds
+        return super().fit(train)
+
+    def learn(self, train: Dataset) -> Held | None:
+        auto, pairs, seed = self.model, train.pairs, self.resources.seed
+        split = assign_folds(pairs, max(2, self.settings.folds), seed)
+        few = few_folds(pairs, seed, max(2, self.settings.folds))
+        if self.settings.directed is None:
+            self.chosen = settle(auto.model_for(_PROBE, pairs), train.without(()), few)[1]
+            train = self.as_chosen(train)
+
+        def attempt(candidate: Candidate) -> tuple[Member, dict[str, Any], np.ndarray]:
+            model, chosen, held = auto.model_for(candidate, pairs), dict[str, Any](), None
+            view = Member(candidate).view(train)
+            if open_settings(model.settings):
+                model, chosen, held = settle(model, view, few)
+            whole = held is not None and len(held.raw) == len(view)
+            raw = held.raw if held and whole else held_out_scores(model, view, split)
+            return Member(candidate, [model]), candidate.described(view.features) | chosen, raw
+
+        candidates, costs = auto.candidates(train), (1, 10 * len(self.settings.fine_tune))
+        phases = pacing.steps(range(2), "Stacking", costs)
+        next(phases)
+        finished, _ = search(candidates[: self._limit], attempt, self._deadline)
+        self._limit, self.untried = len(finished), len(candidates) - len(finished)
+        auto.frozen, raw = self._stack(finished, train, split)
+        auto.fine_tuned = []
+        auto.fit(train)
+        if self.settings.fine_tune:
+            next(phases)
+            raw = raw[split.parts < self.settings.fine_tune_folds]
+            split = split.first(self.settings.fine_tune_folds)
+            raw = self._add_fine_tuned(raw, train, split)
+        needed = self.task.calibrated or pairs.target in auto.cuts_targets
+        return Held.of(raw, train, split) if needed else None
+
+    def _add_fine_tuned(self, frozen: np.ndarray, train: Dataset, split: Split) -> np.ndarray:
+        """Stack them with the frozen stack, on the rows that all of them have held out."""
+
+        def attempt(candidate: Candidate) -> tuple[Member, dict[str, Any], np.ndarray]:
+            member, raws = Member(candidate), list[np.ndarray]()
+            for inside, held in split.folds("Fine-tuning"):
+                model: Model = self.model.model_for(candidate, train.pairs)
+                log.info("Fine-tuning %s, fold %d.", model.settings.model, len(raws) + 1)
+                model.fit(train.take(inside))
+                member.models.append(model)
+                raws.append(model.decision_function(train.take(held)))
+            return member, candidate.changes, split.in_order(raws)
+
+        finished, refused = search(self.model.to_fine_tune(), attempt)
+        if refused:
+            raise refused[0][1]
+        whole, seconds = Member(Candidate("frozen", {})), sum(x["seconds"] for x in self.tried)
+        first = Tried(whole.candidate, (whole, dict[str, Any](), frozen), round(seconds, 2))
+        kept, raw = self._stack([first, *finished], train, split)
+        self.model.fine_tuned = [member for member in kept if member is not whole]
+        for member in self.model.frozen:
+            member.weight *= whole.weight
+        return raw
+
+    def _stack(
+        self, finished: Sequence[Tried[Candidate, Any]], train: Dataset, split: Split
+    ) -> tuple[list[Member], np.ndarray]:
+        """Weigh the members, and list them. Return those that count, and their held-out sum."""
+        members, changes, raws = zip(*(each.result for each in finished), strict=True)
+        held = Held.of(np.stack(raws, axis=1), train, split)
+        weights = shares = np.ones(len(raws))
+        if held:
+            weights, shares = self.task.stack(
+                list(held.raw.swapaxes(0, 1)), held.pairs, held.weights
+            )
+        shares = np.where(shares < _MIN_WEIGHT * shares.sum(), 0, shares)
+        if not shares.any():
+            shares = weights = np.eye(len(shares))[0]
+        weights = np.where(shares, weights, 0) / weights[shares > 0].sum()
+        for at, (member, tried) in enumerate(zip(members, finished, strict=True)):
+            member.weight = float(weights[at])
+            row = {"trainer": tried.trial.trainer, "set": changes[at]}
+            row |= self._alone(Held(held.raw[:, at], *held[1:])) if held else {}
+            self.tried.append(row | {"seconds": tried.seconds, "weight": shares[at] / shares.sum()})
+        return [member for member in members if member.weight], np.tensordot(weights, raws, 1)
+
+    def _alone(self, held: Held) -> dict[str, float]:
+        """How a candidate did on the rows that weigh it. This is no estimate of a score."""
+        task = self.task.fit_output(*held) if self.task.calibrated else self.task
+        alone = Predictions.given(task, held.pairs, task.outputs(held.raw, held.pairs))
+        return {name: alone.score(METRICS[name]) or 0.0 for name in (task.metric, task.loss_metric)}
+
+
+def pipeline_class(kind: type[Model]) -> type[Pipeline]:
+    return Stack if issubclass(kind, Auto) else Pipeline

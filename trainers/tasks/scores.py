@@ -1,0 +1,119 @@
+"""A number for each row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from embedcache import UsageError
+from trainers.data.pairs import Pairs, number_groups, rows_by_group
+from trainers.data.scale import Scale, to_levels
+from trainers.metrics import Outcome
+from trainers.solvers import ridge, thresholds
+from trainers.tasks.base import ClassSettings, Settings, Task
+
+
+@dataclass(frozen=True, eq=False)
+class Scores(Task):
+    scale: Scale
+    name, metric, loss_metric, calibrated = "score", "spearman", "mse", False
+    output_names = "cuts", "levels"
+
+    @classmethod
+    def of(cls, pairs: Pairs) -> Self:
+        return cls(Scale.of(pairs))
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        low, high = record["label_range"]
+        return cls(Scale(low, high, record["whole_labels"]))
+
+    def record(self) -> dict[str, Any]:
+        scale = self.scale
+        return {"label_range": (scale.low, scale.high), "whole_labels": scale.ordinal}
+
+    def kinds(self, pairs: Pairs | None = None) -> set[str]:
+        levels = (self.scale if pairs is None else Scale.of(pairs)).levels
+        if levels is None:
+            return {"score"}
+        return {"score", "levels", "0 and 1"} if levels.tolist() == [0, 1] else {"score", "levels"}
+
+    def under(self, settings: Any) -> Self:
+        for name, usual in vars(ClassSettings()).items():
+            if not hasattr(Settings, name) and getattr(settings, name, usual) != usual:
+                raise UsageError(f"{name} is for classes, and the labels are scores; see --task.")
+        return super().under(settings)
+
+    def at(self, threshold: float | None) -> Self:
+        if threshold is not None:
+            raise UsageError(
+                "this run gives scores, and has no threshold; train with --task class."
+            )
+        return self
+
+    def truth(self, pairs: Pairs) -> np.ndarray:
+        return pairs.labels
+
+    def losses(self, outputs: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return np.square(outputs - truth)
+
+    def raw_loss(self, raw: np.ndarray, pairs: Pairs, weights: np.ndarray) -> float:
+        return float(np.average(self.losses(raw, pairs.labels), weights=weights))
+
+    def stack(
+        self, raws: Sequence[np.ndarray], pairs: Pairs, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Weights that add up to 1, by non-negative least squares within the groups."""
+        from scipy.optimize import nnls
+
+        both = np.column_stack([*raws, pairs.labels])
+        for rows in rows_by_group(pairs).values():
+            both[rows] -= both[rows].mean(axis=0)
+        both *= np.sqrt(weights)[:, None]
+        heavy = np.full(both.shape[1], 100 * np.linalg.norm(both))  # The row that holds their sum.
+        both = np.vstack([both, heavy])
+        found = nnls(both[:, :-1], both[:, -1])[0]
+        return found, found
+
+    def fit_output(self, raw: np.ndarray, pairs: Pairs, weights: np.ndarray) -> Self:
+        """Fit the cuts that give each row one of the scale's levels, if it has levels."""
+        if (levels := self.scale.levels) is None:
+            return self
+        groups = number_groups(pairs, self.groups)
+        cuts = thresholds.fit(raw, pairs.labels, groups, len(self.groups), levels)
+        return replace(self, output={"cuts": cuts, "levels": levels})
+
+    def outputs(self, raw: np.ndarray, pairs: Pairs) -> np.ndarray:
+        if self.output:
+            raw = thresholds.apply(raw, number_groups(pairs, self.groups), **self.output)
+        return self.scale.squash(raw)
+
+    def decide(self, outputs: np.ndarray) -> list[Any]:
+        return outputs.tolist()
+
+    def scores(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def outcome(self, pairs: Pairs, outputs: Any, decided: Sequence[Any]) -> Outcome:
+        labels, levels = pairs.labels, Scale.of(pairs).levels
+        # A prediction of a level that these labels happen to lack is still that level.
+        whole = levels is None or (outputs == np.round(outputs)).all()
+        return Outcome(
+            labels,
+            outputs,
+            self.losses(outputs, labels),
+            levels=outputs if whole else to_levels(outputs, np.asarray(levels)),
+            is_positive=labels == 1,
+            positive_scores=outputs,
+        )
+
+    def constant(self, pairs: Pairs) -> tuple[str, np.ndarray, list[Any]]:
+        outputs = np.full(len(pairs), pairs.labels.mean())
+        return "mean label", outputs, self.decide(outputs)
+
+    def from_similarity(self, values: np.ndarray, pairs: Pairs, weights: np.ndarray) -> Any:
+        return partial(ridge.apply_line, ridge.fit_line(values, pairs.labels, weights))
