@@ -151,9 +151,15 @@ def _reader(**given: Any) -> Any:
 
 def reading(labels: bool) -> Decorator:
     """The flags that settle how a file is read, as `reader`."""
-    column = {"metavar": "COLUMN"}
+    column: dict[str, Any] = {"metavar": "COLUMN"}
     about_labels = (
         _option("--label", "The column of labels.", **column),
+        click.Option(
+            ["--field", "fields"],
+            help="More of the same row: a text, a number or a category. Repeats.",
+            multiple=True,
+            **column,
+        ),
         _option("--group", "Score each value of this column apart.", **column),
         _option("--block", "Keep rows that agree in this column on one side of a split.", **column),
         _option(

@@ -65,9 +65,9 @@ def to_rows(table: Table, columns: Columns, options: ReadOptions, reject: Reject
                 name: None for name in (columns.rater, columns.label) if name in record
             }
         code, scale = None if columns.graded else label, columns.scale
-        yield Row(
-            texts, place, id, group, block, label, ratings, scale, record, raters, records, code
-        )
+        fields = tuple(None if is_blank(x) or x != x else x for x in map(cells.get, columns.fields))
+        keys = id, group, block
+        yield Row(texts, place, *keys, label, ratings, scale, record, raters, records, code, fields)
 
 
 def _votes(cells: dict[str, Any], columns: Columns) -> tuple[list[Any], tuple[str, ...] | None]:

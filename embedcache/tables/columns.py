@@ -56,6 +56,7 @@ class Columns(NamedTuple):
     votes: str | None
     rater: str | None  # Of names: a list beside `votes`, or else one, whose vote is in `label`.
     graded: bool  # Whether the label's name, or the layout, says that its numbers are scores.
+    fields: tuple[str, ...]
     label: str | None = None
     id: str | None = None
     group: str | None = None
@@ -74,6 +75,7 @@ def header_score(cells: Sequence[Any], options: ReadOptions) -> int:
     texts = names & (named or {*_TEXTS, *(n for pair in _PAIRS if names >= {*pair} for n in pair)})
     roles = {name for usual in ROLES.values() for name in usual} | {*_CLASS_LABELS}
     roles |= by_name(options.label, options.id, options.votes, options.rater, *options.raters)
+    roles |= by_name(*options.fields)
     return len(texts) and len(texts | (names & roles))
 
 
@@ -119,7 +121,9 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
     def named(wanted: Sequence[str], flag: str) -> tuple[str, ...]:
         return tuple(find(source, columns, name, flag) for name in wanted)
 
-    texts = named(_text_names(source, columns, options, pairs), "--column, --text-a or --text-b")
+    fields = named(options.fields, "--field")
+    others = [column for column in columns if column not in fields]  # Only these are guessed at.
+    texts = named(_text_names(source, others, options, pairs), "--column, --text-a or --text-b")
     if pairs and len(set(texts)) < len(texts):
         raise UsageError(f"{source}: {texts[0]!r} is named for both texts; name two columns.")
     pair_id, both = map(plain, SEMREL.columns)
@@ -146,12 +150,12 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
         given = getattr(options, role)
         found = [given] if given else [name for name in usual_names if name in names]
         if role == "label" and not given:
-            found = [c for c in columns if plain(re.sub(r" \(\d+\)$", "", c)) in found]
-            found = found or [name for name in own if name in names][:1]
+            found = [c for c in others if plain(re.sub(r" \(\d+\)$", "", c)) in found]
+            found = found or [name for name in own if name in map(plain, others)][:1]
             if not found and "judgments" not in names and (labels or len(texts) + joined == 1):
-                found = [c for c in columns if plain(c) in _CLASS_LABELS and c not in texts]
+                found = [c for c in others if plain(c) in _CLASS_LABELS and c not in texts]
             if not found and rater:
-                found = [c for c in columns if plain(c) in _VOTES + _CLASS_LABELS]
+                found = [c for c in others if plain(c) in _VOTES + _CLASS_LABELS]
                 found = [c for c in found if c not in texts]
             if len(found) > 1 and labels is not False and pairs and not voted:
                 doubt = f"{source}: any of {', '.join(found)} could be the label"
@@ -167,11 +171,16 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
             f"{source}: cannot tell which column holds each rater's vote ({_listed(columns)}); "
             "name it with --label."
         )
+    answers = (roles.get("label"), votes, rater, *raters)
+    for number, field in enumerate(fields):
+        if field in (*texts, *answers, *fields[:number]):
+            role = "a text" if field in texts else "labels" if field in answers else "a field"
+            raise UsageError(f"{source}: {field!r} is read as {role} already; drop that --field.")
     other_labels = plain(roles["label"]) not in own if options.label else voted
     scale = layout.scale if layout and not other_labels else None
     name = plain(roles.get("label"))
     graded = bool(layout and not other_labels) or name.endswith(_SCORES) or name == "gold"
-    return Columns(texts, spans, raters, scale, joined, votes, rater, graded, **roles)
+    return Columns(texts, spans, raters, scale, joined, votes, rater, graded, fields, **roles)
 
 
 def _vote_columns(

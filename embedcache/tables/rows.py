@@ -46,11 +46,12 @@ class ReadOptions:
     skip_bad_rows: bool = False
     votes: str | None = None
     rater: str | None = None
+    fields: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in ("column", "span", "raters", "abstain"):
+        for name in ("column", "span", "raters", "abstain", "fields"):
             given = getattr(self, name)
-            values = [given] if isinstance(given, str | int) else given
+            values = [given] if isinstance(given, str | int) else () if given is None else given
             object.__setattr__(self, name, tuple(map(str, values)))
 
 
@@ -72,6 +73,7 @@ class Row:
     records: tuple[dict[str, Any], ...] = ()
     # The label as written, where nothing says whether a whole number is a score or a class.
     code: Any = None
+    fields: tuple[Any, ...] = ()  # The cells of the `fields` columns, None where one is blank.
 
 
 @dataclass(frozen=True)

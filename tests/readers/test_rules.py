@@ -151,7 +151,9 @@ def test_an_accent_far_into_a_file(encoding):
 def test_what_is_written_reads_back():
     write_table(Output("a.csv", overwrite=True), [ROW | {"text_a": "a\r=1+1"}])
     assert read("a.csv") == [("a\n=1+1", "q", 4)]
-    write_tables({"a.tsv": [ROW | {"text_a": '"a"'}]}, ReadOptions(no_quoting=True))
+    write_tables(
+        {Output("a.tsv", overwrite=True): [ROW | {"text_a": '"a"'}]}, ReadOptions(no_quoting=True)
+    )
     assert read("a.tsv", no_quoting=True) == [('"a"', "q", 4)]
     write_table(
         Output("a.xlsx", overwrite=True), [ROW | {"text_a": "a\uffff", "id": 1234567890123456789}]

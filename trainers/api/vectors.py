@@ -23,7 +23,17 @@ from trainers.tasks import Task
 log = logging.getLogger(__name__)
 
 _ENGLISH = re.compile(r"\b(the|and|of|is|are|was|with|that|this|you|to)\b", re.IGNORECASE)
-_ABOUT_LABELS = ("label", "group", "block", "raters", "rater", "votes", "abstain", "decimal")
+_ABOUT_LABELS = (
+    "label",
+    "group",
+    "block",
+    "raters",
+    "rater",
+    "fields",
+    "votes",
+    "abstain",
+    "decimal",
+)
 _SPAN_LAYERS = {
     "FacebookAI/xlm-roberta-base": [0, 2, 4, 6, 8, 10, 11, 12],
     "FacebookAI/xlm-roberta-large": [4, 8, 10, 12, 14, 16, 18],
