@@ -92,6 +92,7 @@ def measure(name, arguments):
                 space=spaces,
                 settings=dict(each.split("=") for each in arguments.set),
                 out=out,
+                drop_leaks=False,  # The published splits.
             )
         metric = "micro_f1" if train.task == "multilabel" else "accuracy"
         last = report.get("test", report["dev"])
@@ -109,9 +110,9 @@ if __name__ == "__main__":
     options.add_argument("--layer", nargs="+", type=int, default=[-1], help=f"of {MINILM}")
     options.add_argument("--peer", action=argparse.BooleanOptionalAction, default=True)
     options.add_argument("--with-dev", action="store_true", help="train on the dev set too")
-    options.add_argument("--no-test", action="store_true", help="score only the folds")
+    options.add_argument("--no-test", action="store_true", help="give only the dev scores")
     arguments = options.parse_args()
     logging.basicConfig(format="%(message)s")
-    header = ["", "", "folds", "test", "log loss", "on votes", "s"]
+    header = ["", "", "dev", "test", "log loss", "on votes", "s"]
     for name in arguments.sets:
         show(name, header, list(measure(name, arguments)))

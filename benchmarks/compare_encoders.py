@@ -23,7 +23,6 @@ if __name__ == "__main__":
             sets[name]["test"],
             out=arguments.work / f"compare-{name}",
             shards=arguments.work / name,
-            drop_leaks=True,
             overwrite=True,
             progress=True,
         )

@@ -30,7 +30,7 @@ def measure(name, trainer, data, arguments, **keywords):
     out = arguments.work / "runs" / f"{name}-{arguments.split}"
     held = data["test"] if arguments.split == "test" else None
     report = finished(
-        out, trainer, data["train"], data["dev"], held, **{"drop_leaks": True} | keywords
+        out, trainer, data["train"], data["dev"], held, **keywords
     )
     return report[arguments.split]["spearman"]
 

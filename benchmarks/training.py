@@ -12,13 +12,12 @@ from torch.utils.data import DataLoader, TensorDataset
 from trainers.features.sample import Sample
 
 from trainers import Pairs
-from trainers.data.scale import Scale
-from trainers.models.base import Context
+from trainers.dataset import Dataset
+from trainers.matrix import Matrix
+from trainers.models.base import Resources
 from trainers.models.neural.mlp import MLP
 from trainers.models.settings import make_settings
-from trainers.tasks import Scores
-
-CONTEXT = Context(Scores(Scale(0, 1, ordinal=False)))
+from trainers.tasks import task_of
 
 
 def commands(arguments, out):
@@ -60,11 +59,13 @@ def commands(arguments, out):
 def loops(count=4400, epochs=2):
     settings = replace(make_settings("mlp", "comedi-paper", {}), epochs=epochs)
     x, y = torch.randn(count, 1536), torch.rand(count)
-    sample = Sample(x.numpy(), (), np.zeros(count, int), Pairs.of([("a", "b")] * count, y.tolist()))
+    pairs = Pairs.of([("a", "b")] * count, y.tolist())
+    data = Dataset.of(pairs, task_of(pairs)).with_features(Matrix(x.numpy(), (), np.zeros(count, int)))
+    model = MLP(settings, data.task, Resources())
     held = slice(count // 4)
 
     def plain():
-        net = MLP(settings, CONTEXT).network(1536)
+        net = model.network(1536)
         optimiser = torch.optim.AdamW(net.parameters(), 1e-4)
         plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=2)
         for _ in range(epochs):
@@ -82,7 +83,7 @@ def loops(count=4400, epochs=2):
                 )
 
     times = race(
-        {"plain": plain, "ours": lambda: MLP(settings, CONTEXT).learn(sample, sample.take(held))},
+        {"plain": plain, "ours": lambda: model.fit(data, data.take(held))},
         7,
     )
     print(f"The paper's MLP: {times['plain'] / times['ours']:.2f} times a plain loop's speed.")

@@ -103,8 +103,8 @@ class Kernel(base.Model):
         features, task = data.features, self.task
         whole, rows = features.source or (None, None)
         blocks: Iterable[tuple[Any, np.ndarray]]
-        if self._whole and whole is self._whole:
-            blocks = [(rows, self._whole_kernel(self._whole)[rows])]
+        if isinstance(whole, Matrix) and whole is self._whole:
+            blocks = [(rows, self._whole_kernel(whole)[rows])]
         else:
             blocks = self._kernel(features)
         fitted = np.concatenate(
