@@ -97,6 +97,8 @@ def _of_run(opened: OpenRun, options: Evaluate, reader: Reader) -> dict[str, Any
         predictions = replace(predictions, seen=seen)
     metric = METRICS[run.metric([*run.metrics, ""][0])]
     metric = choose_metric(options.metric, task.kinds(data.pairs)) if options.metric else metric
+    if baseline and metric.name == task.loss_metric and task.calibrated and not baseline.task.output:
+        baseline = None  # It has no probabilities to set against the run's.
     plain = baseline.predict(data) if baseline else None
     return score(predictions, data, metric, plain, keep_leaks=not options.drop_leaks).scores
 

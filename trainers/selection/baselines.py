@@ -11,6 +11,7 @@ from trainers.data.pairs import rows_by_group
 from trainers.data.splits import Split
 from trainers.dataset import Dataset
 from trainers.features.vectors import PairedVectors
+from trainers.metrics import Metric
 from trainers.models.base import Resources
 from trainers.models.cosine import Overlap
 from trainers.models.tfidf import TfIdf
@@ -30,10 +31,19 @@ ADVICE = {
 }
 
 
-def tf_idf_for(task: Task) -> Pipeline:
+class _Uncalibrated(Pipeline):
+    """An SVM decides well without calibration, which would double its cost."""
+
+    def learn(self, train: Dataset) -> None:
+        self.model.fit(train)
+
+
+def tf_idf_for(task: Task, metric: Metric | None = None) -> Pipeline:
     """It has the model's class weights and threshold, and is trained on the same rows."""
     own = {name: getattr(task.settings, name, x) for name, x in vars(ClassSettings()).items()}
-    return Pipeline(TfIdf, ClassSettings(**own), task, Resources())
+    needs_probabilities = not metric or metric.name == task.loss_metric
+    calibrated = needs_probabilities or own["threshold"] or own["min_precision"]
+    return (Pipeline if calibrated else _Uncalibrated)(TfIdf, ClassSettings(**own), task, Resources())
 
 
 def plain_baselines(

@@ -60,7 +60,7 @@ def validate(
     phases = pacing.steps(range(2), "Training", (1, cost_of(split)))
     next(phases)
     pipeline = fit(learner, train)
-    baseline = None if train.pairs.paired else baselines.tf_idf_for(pipeline.task).fit(train)
+    baseline = None if train.pairs.paired else baselines.tf_idf_for(pipeline.task, metric).fit(train)
     next(phases)
     if split and not (predictions := cross_fit(learner, train, split)).seen.all():
         held = _as_read_by(pipeline, train).take(split.held)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -73,16 +74,18 @@ def fit(
 
 
 def minimise(cost: Callable[[np.ndarray], Any], start: np.ndarray, **options: Any) -> Any:
-    """L-BFGS on one thread, since NumPy's and SciPy's threads fight over such small products."""
+    """L-BFGS. SciPy's own BLAS gets one thread, since its threads and NumPy's fight."""
     from scipy.optimize import minimize
 
-    with _thread_pools().limit(limits=1):
+    with _scipy_blas().limit(limits=1):
         return minimize(cost, start, jac=True, method="L-BFGS-B", **options)
 
 
 @cache
-def _thread_pools() -> Any:
-    """Finding them takes longer than a small fit."""
+def _scipy_blas() -> Any:
+    """Finding it takes longer than a small fit. Where the two share one, there is none."""
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    pools = ThreadpoolController()
+    own = [x["filepath"] for x in pools.info() if "scipy" in str(Path(x["filepath"]).parent)]
+    return pools.select(filepath=own)
