@@ -20,7 +20,6 @@ from embedcache.encoders.keywords import (
     as_list,
     as_requested,
     check_keywords,
-    check_others,
     prompt_name_for,
     the_texts,
 )
@@ -164,8 +163,7 @@ class Cache:
         With `keep=False`, new vectors are not stored.
         """
         texts = the_texts(texts, inputs, sentences)
-        check_keywords(output_value, precision or "float32")
-        check_others(pool, unknown)
+        check_keywords(output_value, precision, device, pool, unknown)
         cache = self if device is None else self._moved_to(device)
         options = self._options
         if prompt is not None or prompt_name is not None:
@@ -185,8 +183,6 @@ class Cache:
 
     def _moved_to(self, device: Any) -> Cache:
         """This cache, or a copy of it whose model is on another device."""
-        if isinstance(device, list | tuple):
-            raise UsageError("encode takes one device; for several, use embedcache.build.")
         with self._resolving:
             if (name := str(device)) not in self._on_device:
                 moved = self

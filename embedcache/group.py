@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from embedcache import lookup
+from embedcache.chunk import Chunk
 from embedcache.encoders.base import Encoded
-from embedcache.encoders.keywords import (
-    as_list,
-)
+from embedcache.encoders.keywords import as_list
 from embedcache.encoders.model import Model, ModelName
 from embedcache.files import PathLike
 from embedcache.keys import Text, keys_of
@@ -41,6 +40,10 @@ class CacheGroup:
             store = SpaceStore(cache_root(shards), space.spec, space.origin, mmap=mmap)
             self._groups.setdefault(space.spec.model, (model, []))[1].append(store)
 
+    def model_of(self, space: Space) -> Model:
+        """The model that encodes this space's misses."""
+        return self._groups[space.spec.model][0]
+
     def load(self) -> None:
         """Load the models now, and not at the first miss."""
         for model, stores in self._groups.values():
@@ -59,7 +62,7 @@ class CacheGroup:
         items = as_list(texts)
         newly_cut = set[tuple[Spec, bytes]]()  # Without `keep`, no shard will know of these.
 
-        def note(chunk: lookup.Chunk, part: Encoded) -> None:
+        def note(chunk: Chunk, part: Encoded) -> None:
             keys = chunk.keys[part.spec.spans][part.indexes[part.truncated]]
             newly_cut.update((part.spec, bytes(key)) for key in keys)
 
@@ -79,7 +82,7 @@ class CacheGroup:
         encode: bool,
         keep: bool,
         progress: bool,
-        on_encoded: Callable[[lookup.Chunk, Encoded], None],
+        on_encoded: Callable[[Chunk, Encoded], None],
     ) -> list[np.ndarray]:
         found: dict[Spec, np.ndarray] = {}
         for model, stores in self._groups.values():

@@ -1,13 +1,15 @@
 """Real servers on loopback."""
 
+import os
 import re
 import socket
 import threading
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import uvicorn
-from helpers import DIM, spawn, true_vectors
+from helpers import DIM, cli, spawn, true_vectors
 
 from embedcache import CustomEncoder
 from embedcache.service.app import create_app
@@ -42,12 +44,27 @@ def in_thread(function=true_vectors, options=None, **limits):
         limits=Limits(**limits),
         **{"models": [model]} | (options or {}),
     )
-    server = uvicorn.Server(uvicorn.Config(create_app(service), log_level="error"))
+    with _listening(create_app(service)) as url:
+        yield url, service
+
+
+@contextmanager
+def in_process(*flags):
+    """`embedcache serve` up to its listening, which spares a new process the import of torch."""
+    with patch("embedcache.service.server.run") as run, patch.dict(os.environ):
+        cli("serve", *flags)
+    with _listening(run.call_args.args[0]) as url:
+        yield url
+
+
+@contextmanager
+def _listening(app):
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}", service
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
             thread.join()

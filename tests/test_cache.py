@@ -355,7 +355,7 @@ def test_the_public_classes_promise_only_these_names():
     with embedcache.Client() as client:
         for thing, names in (
             (cache, f"contains device encode eval get shards space {as_a_model}"),
-            (client, "close encode get"),
+            (client, "close encode encode_document encode_query get"),
             (index, "duplicates search search_vectors update"),
             (index.search("a")[0][0], "ids key score text"),
             (index.duplicates(["a", "a"])[0], "first score second"),

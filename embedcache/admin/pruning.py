@@ -50,8 +50,7 @@ def prune(
     if not dry_run:
         wait_for_writers(root, UNSAVED)  # Queued texts may be waiting for this very eviction.
     with nullcontext() if dry_run else maintenance(root):
-        stored = [(folder, removal.sound_shards(folder)) for folder in chosen_folders(root, spaces)]
-        plans = [_Plan(folder, found, texts) for folder, found in stored if found]
+        plans = _plans(chosen_folders(root, spaces), texts)
         before = sum(shard.header.size for plan in plans for shard in plan.shards)
         for plan in plans:
             if only_kept:
@@ -77,6 +76,19 @@ def prune(
     return {"removed": removed, "kept": kept, "bytes_before": before, "bytes_after": after}
 
 
+def evict(root: Path, spaces: Sequence[Space], max_size: int) -> int:
+    """Erase callers' oldest vectors until these spaces fit `max_size`, and return their number."""
+    wait_for_writers(root, UNSAVED)
+    with maintenance(root):
+        plans = _plans([root / space.id for space in spaces], None)
+        for plan in plans:
+            plan.protected = plan.owners == layout.OPERATOR
+        _fit(plans, max_size)
+        for plan in plans:
+            plan.carry_out(shrink=True)
+    return sum(int(plan.doomed.sum()) for plan in plans)
+
+
 def stored_bytes(folder: Path) -> int:
     """The size of one space's shards."""
     while True:
@@ -96,19 +108,19 @@ class _Plan:
         ends = np.cumsum([shard.rows for shard in shards])
         self._numbers = dict(zip(shards, np.split(numbers, ends[:-1]), strict=True))
         self._overhead: dict[Shard, int] = {}
-        self.written = np.full(len(distinct), np.iinfo(np.int64).max)  # Of the row that is served.
+        served = np.full(len(distinct), np.iinfo(np.uint64).max, np.uint64)  # The lowest `written`.
         self.sizes = np.zeros(len(distinct), np.int64)
         self.protected, self.doomed = np.zeros((2, len(distinct)), bool)
         row_bytes = layout.row_bytes(shards[0].header.spec)
         offset_bytes = 8 * any("texts" in shard.header.offsets for shard in shards)
         for shard, own in self._numbers.items():
             rows = np.arange(shard.rows)
-            written = layout.write_times(shard.records(rows))
-            self.written[own] = np.minimum(self.written[own], written)
+            served[own] = np.minimum(served[own], shard.records(rows)["written"])
             sizes = row_bytes + shard.text_bounds(rows)[1]
             self.sizes[own] += sizes + offset_bytes
             offsets = 8 * shard.rows * ("texts" in shard.header.offsets)
             self._overhead[shard] = shard.header.size - int(sizes.sum()) - offsets
+        self.written, self.owners = layout.write_times(served), layout.owners(served)
         self.holds_kept = False
         if keep is not None:
             for shard, (named, unsure) in zip(shards, removal.rows_of(shards, keep), strict=True):
@@ -135,6 +147,11 @@ class _Plan:
         for group in self._groups(shrink):
             picks = [(shard, np.flatnonzero(~self.doomed[self._numbers[shard]])) for shard in group]
             removal.keep_only(self.folder, picks)
+
+
+def _plans(folders: list[Path], keep: Sequence[Text] | None) -> list[_Plan]:
+    stored = [(folder, removal.sound_shards(folder)) for folder in folders]
+    return [_Plan(folder, shards, keep) for folder, shards in stored if shards]
 
 
 def _fit(plans: list[_Plan], max_size: int) -> None:

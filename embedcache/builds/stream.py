@@ -12,10 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
+from embedcache.chunk import Chunk
 from embedcache.encoders.model import Model
 from embedcache.errors import InputError, TextError
 from embedcache.keys import Entry, KeySet, Text, as_entries, keys_of
-from embedcache.lookup import Chunk, Writing, chunked, fill
+from embedcache.lookup import Writing, chunked, fill
 from embedcache.store import layout
 from embedcache.store.catalog import Space
 from embedcache.store.space import SpaceStore

@@ -61,9 +61,7 @@ _CONFLICTS = (
     callback=shared.byte_count,
     help="Stop the cache growing past this.",
 )
-@click.option(
-    "--evict", is_flag=True, help="At --max-size, erase the served spaces' oldest vectors."
-)
+@click.option("--evict", is_flag=True, help="At --max-size, erase callers' oldest vectors.")
 @click.option("--no-auto-truncate", is_flag=True, help="Refuse a text past the token limit.")
 @click.option("--max-body", metavar="SIZE", default="8MiB", callback=shared.byte_count)
 @click.option("--max-inputs", type=click.IntRange(1), default=Limits.inputs, metavar="N")
@@ -102,8 +100,10 @@ def serve(
     )
     served_run = None
     if run:
+        # --keep-texts asks for a cache as --shards does. A bundle stores nothing without one.
+        shards = root if given["keep_texts"] else given["shards"]
         load = pkgutil.resolve_name(SCORER).load
-        served_run = ServedRun(load(run, root, device=given["device"], mmap=False))
+        served_run = ServedRun(load(run, shards, device=given["device"], mmap=False))
     service = Service(
         root,
         models=given["model"],

@@ -18,12 +18,24 @@ def as_list(texts: Text | Iterable[Text]) -> list[Text]:
     return texts if isinstance(texts, list) else list(as_texts(texts))
 
 
-def check_keywords(output_value: str | None, precision: str) -> None:
-    if output_value != "sentence_embedding" or precision != "float32":
+def check_keywords(
+    output_value: str | None,
+    precision: str | None,
+    device: object,
+    pool: object,
+    unknown: Iterable[str],
+) -> None:
+    if output_value != "sentence_embedding" or precision not in ("float32", None):
         raise UsageError(
             f"output_value={output_value!r} with precision={precision!r} is not supported: "
             "only float32 sentence vectors are cached."
         )
+    if pool is not None or isinstance(device, list | tuple):
+        raise UsageError(
+            "encode takes one device and no pool; use embedcache.build(device='cuda:0,cuda:1')."
+        )
+    if names := ", ".join(unknown):
+        raise UsageError(f"encode takes no keyword {names}; drop it.")
 
 
 def the_texts(*aliases: Any) -> Any:
@@ -32,13 +44,6 @@ def the_texts(*aliases: Any) -> Any:
     if len(given) != 1:
         raise UsageError("give the texts once: as the first argument, `inputs` or `sentences`.")
     return given[0]
-
-
-def check_others(pool: object, unknown: Iterable[str]) -> None:
-    if pool is not None:
-        raise UsageError("a cache takes no pool; use embedcache.build(device='cuda:0,cuda:1').")
-    if names := ", ".join(unknown):
-        raise UsageError(f"encode takes no keyword {names}; drop it.")
 
 
 def prompt_name_for(task: str, origin: Origin, options: Options) -> str | None:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from embedcache.cache import Cache
 from embedcache.errors import require
 from embedcache.service.client import Client
-from embedcache.spec import prompt_roles
 
 if TYPE_CHECKING:
     from langchain_core.embeddings import Embeddings
@@ -26,18 +24,7 @@ class CacheEmbeddings(Embeddings):
         self.query_prompt = query_prompt
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
-        return list(self.cache.encode(texts, self._named("document")).tolist())
+        return list(self.cache.encode_document(texts).tolist())
 
     def embed_query(self, text: str) -> list[float]:
-        name = self._named("query") if self.query_prompt is None else None
-        return list(self.cache.encode(text, name, self.query_prompt).tolist())
-
-    def _named(self, role: str) -> str | None:
-        return role if role in self._roles else None
-
-    @cached_property
-    def _roles(self) -> list[str]:
-        if isinstance(self.cache, Client):
-            return self.cache._prompt_roles()
-        space = self.cache.space
-        return prompt_roles(space.spec, space.origin)
+        return list(self.cache.encode_query(text, prompt=self.query_prompt).tolist())

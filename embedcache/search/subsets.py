@@ -43,7 +43,7 @@ class Subset:
         entries = list(as_entries(texts))
         keys = keys_of([entry.text for entry in entries], store.spec.spans)
         found = store.read(keys, vectors=False)
-        lacking = np.flatnonzero(~found.hit | found.private).tolist()
+        lacking = np.flatnonzero(~found.hit | found.of_callers).tolist()
         try:
             lookup.vectors([store], [entries[index].text for index in lacking], model)
         except TextError as error:

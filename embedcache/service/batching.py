@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from embedcache.chunk import Chunk
 from embedcache.encoders.model import Model
 from embedcache.encoders.remote_api import UpstreamError
 from embedcache.errors import TextError
 from embedcache.keys import Text, text_of
-from embedcache.lookup import Chunk
 from embedcache.service.limits import Limits, Refusal
 from embedcache.store.space import SpaceStore
 

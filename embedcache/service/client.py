@@ -7,12 +7,13 @@ import random
 import time
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from embedcache.encoders.base import unit
-from embedcache.encoders.keywords import as_list, as_requested, check_keywords
+from embedcache.encoders.keywords import as_list, as_requested, check_keywords, the_texts
 from embedcache.errors import EmbedcacheError, InputError, MissingVectors, UsageError, require
 from embedcache.keys import Span, Text, serialise, text_of
 
@@ -55,7 +56,7 @@ class Client:
 
     def encode(
         self,
-        texts: Text | Iterable[Text],
+        texts: Text | Iterable[Text] | None = None,
         prompt_name: str | None = None,
         prompt: str | None = None,
         batch_size: int | None = None,
@@ -66,10 +67,27 @@ class Client:
         convert_to_numpy: bool = True,
         convert_to_tensor: bool = False,
         output_value: str | None = "sentence_embedding",
-        precision: str = "float32",
+        precision: str | None = "float32",
+        inputs: Text | Iterable[Text] | None = None,
+        sentences: Text | Iterable[Text] | None = None,
+        device: Any = None,
+        task: str | None = None,
+        pool: None = None,
+        chunk_size: int | None = None,
+        **unknown: Any,
     ) -> Any:
-        """As `Cache.encode`, but a prompt must be one that the model names."""
-        check_keywords(output_value, precision)
+        """As `Cache.encode`, but a prompt must be one that the model names.
+
+        `device` only holds the tensors. The service decides what it keeps, so there is no `keep`.
+        """
+        texts = the_texts(texts, inputs, sentences)
+        check_keywords(output_value, precision, device, pool, unknown)
+        is_plain = task in ("query", "document") and task not in self._prompt_roles
+        if task not in (None, prompt_name) and not is_plain:
+            raise UsageError(
+                f"the service takes task={task!r} only with the model's own prompt of that name; "
+                "call encode_query or encode_document."
+            )
         if prompt is not None:
             raise UsageError(
                 "the service takes no prompt text; use prompt_name, or serve --prompt."
@@ -79,11 +97,38 @@ class Client:
             raise UsageError(f"truncate_dim is {truncate_dim}; use 1 to {vectors.shape[1]}.")
         vectors = np.ascontiguousarray(vectors[:, :truncate_dim])
         vectors = unit(vectors) if normalize_embeddings else vectors
-        return as_requested(vectors, texts, convert_to_numpy, convert_to_tensor)
+        return as_requested(vectors, texts, convert_to_numpy, convert_to_tensor, device)
 
+    def encode_query(
+        self,
+        texts: Text | Iterable[Text] | None = None,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        **keywords: Any,
+    ) -> Any:
+        """As `encode`, with the model's own prompt or route for queries, if it has one."""
+        return self.encode(texts, prompt_name or self._role("query"), prompt, **keywords)
+
+    def encode_document(
+        self,
+        texts: Text | Iterable[Text] | None = None,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        **keywords: Any,
+    ) -> Any:
+        """As `encode`, with the model's own prompt or route for documents, if it has one."""
+        return self.encode(texts, prompt_name or self._role("document"), prompt, **keywords)
+
+    def _role(self, role: str) -> str | None:
+        return role if role in self._prompt_roles else None
+
+    @cached_property
     def _prompt_roles(self) -> list[str]:
         """Which of `query` and `document` the served model has a prompt for."""
-        return list(self._post({"model": self._model, "texts": []})[1].get("prompt_roles", ()))
+        status, answer = self._post({"model": self._model, "texts": []})
+        if status != 200:  # Not remembered, or later calls would go without their prompts.
+            raise EmbedcacheError(f"the service answered {status}: {_message(answer)}")
+        return list(answer["prompt_roles"])
 
     def _vectors(self, texts: list[Text], fields: dict[str, Any]) -> np.ndarray:
         serialise(texts, spans=False)  # Names a bad text by its place in the whole call.
@@ -105,7 +150,7 @@ class Client:
                 kind = InputError if status in (400, 413) else EmbedcacheError
                 raise kind(
                     f"the service answered {status} to the texts from {batch.start} on: "
-                    f"{error.get('message', 'is this an embedcache service?')}"
+                    f"{_message(answer)}"
                 )
         if missing:
             raise MissingVectors(
@@ -140,3 +185,7 @@ class Client:
             f"no answer from {self._http.base_url} in {self._retries + 1} tries ({reason}); "
             "check that the service runs, or raise timeout and retries."
         )
+
+
+def _message(answer: dict[str, Any]) -> str:
+    return str((answer.get("error") or {}).get("message", "is this an embedcache service?"))

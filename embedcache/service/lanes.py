@@ -178,7 +178,8 @@ class Lane:
         self._unsaved |= vectors
         keys = np.frombuffer(b"".join(vectors), np.uint8).reshape(-1, KEY_BYTES)
         values, tokens, truncated = map(np.array, zip(*vectors.values(), strict=True))
-        rows = Rows(keys, values, tokens, truncated, blobs[:count], self._private)
+        owner = layout.PRIVATE if self._private else layout.CALLER
+        rows = Rows(keys, values, tokens, truncated, blobs[:count], owner)
         if self._buffer is not None:
             try:
                 return await asyncio.to_thread(self._buffer.add, rows)

@@ -1,4 +1,4 @@
-"""Keeping the cache under its size: by storing no more, or by evicting the oldest vectors."""
+"""Keeping the cache under its size: by storing no more, or by evicting callers' oldest vectors."""
 
 from __future__ import annotations
 
@@ -10,54 +10,56 @@ from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from embedcache.admin.pruning import prune, stored_bytes
+from embedcache.admin.pruning import evict, stored_bytes
 from embedcache.errors import EmbedcacheError, UsageError
-from embedcache.keys import Text, text_of
 from embedcache.service.limits import Limits
 from embedcache.service.metrics import Metrics
 from embedcache.store import layout
 from embedcache.store.catalog import Space, space_folders
+from embedcache.store.space import SpaceStore
 
 log = logging.getLogger(__name__)
 
 _SHARD_OVERHEAD = 16384
-# Shares of the served spaces' room. Eviction starts early, so that a miss seldom waits for it.
+# Shares of the callers' room. Eviction starts early, so that a miss seldom waits for it.
 _EVICT_FROM, _EVICT_TO = 0.95, 0.8
 _RETRY_SECONDS = 30
 
 
 class DiskQuota:
-    """Runs on the event loop. The whole folder counts, but only served spaces are evicted from."""
+    """Runs on the event loop. The whole folder counts.
+
+    Only callers' vectors in the served spaces are evicted: never one that the operator added.
+    """
 
     def __init__(self, root: Path, limits: Limits, metrics: Metrics) -> None:
         self._root, self._limit, self._metrics = root, limits.cache_bytes, metrics
         self._evicts = limits.evict
-        self._served: Sequence[Space] = ()
-        self._protected: Sequence[Text] = ()
+        self._served: Sequence[SpaceStore] = ()
         self._reserved: Counter[str] = Counter()  # By space; each will write a shard of its own.
-        self._stored = self._unserved = 0  # Bytes: of all spaces, and of those not served.
+        # Bytes: of all spaces, of those that are not served, and of all that is never evicted.
+        self._stored = self._unserved = self._fixed = 0
         self._eviction: asyncio.Task[None] | None = None
         self._not_before = 0.0
         self._warned = False
 
-    def start(self, served: Sequence[Space], protected: Sequence[Text]) -> None:
-        """The vectors of `protected` are never evicted. Refuse a size that leaves no room."""
-        self._served, self._protected = served, protected
+    def start(self, served: Sequence[SpaceStore]) -> None:
+        """Refuse a size that leaves an evicting service no room."""
+        self._served = served
         self.measure()
         if not self._evicts or self._limit is None:
             return
-        if not served:
-            raise UsageError("--evict erases only from served spaces; add --model or --space.")
-        row_bytes = max(layout.row_bytes(space.spec) for space in served)
-        corpus = sum(row_bytes + len(text_of(text).encode()) for text in set(protected))
-        least = self._unserved + int((corpus + row_bytes + _SHARD_OVERHEAD) / _EVICT_TO)
+        row_bytes = max((layout.row_bytes(store.spec) for store in served), default=0)
+        least = self._fixed + int((row_bytes + _SHARD_OVERHEAD) / _EVICT_TO)
         if self._limit < least:
             raise UsageError(
-                f"--max-size leaves no room in {self._root}, since --evict erases neither the "
-                f"spaces that are not served ({self._unserved:,} bytes) nor the corpus; give it "
-                f"more than {least:,} bytes, or serve from another folder with --shards."
+                f"--max-size leaves no room in {self._root}, since --evict erases only callers' "
+                f"vectors in the served spaces, and all else takes {self._fixed:,} bytes; give it "
+                f"more than {least:,} bytes, or make room with `embedcache prune`."
             )
-        log.info("At --max-size, the oldest vectors are erased from: %s", _names(served))
+        if not served:
+            raise UsageError("--evict needs a model that encodes; add --model or --upstream.")
+        log.info("At --max-size, callers' oldest vectors are erased from: %s", _names(served))
 
     async def reserve(self, space: str, sizes: list[int]) -> int:
         """Reserve room for as many of the first rows as fit, and return their number."""
@@ -65,8 +67,8 @@ class DiskQuota:
             return len(sizes)
         needed = sum(sizes)
         for _ in range(2):  # An eviction that was under way did not reckon with these rows.
-            share = limit - self._unserved
-            if self._evicts and self._used(space) - self._unserved + needed > _EVICT_FROM * share:
+            share = limit - self._fixed
+            if self._evicts and self._used(space) - self._fixed + needed > _EVICT_FROM * share:
                 self._start_eviction(limit, needed)
             if self._eviction and self._used(space) + needed > limit:
                 await asyncio.shield(self._eviction)
@@ -92,7 +94,9 @@ class DiskQuota:
         if self._limit is not None:
             sizes = {folder.name: stored_bytes(folder) for folder in space_folders(self._root)}
             self._stored = sum(sizes.values())
-            self._unserved = self._stored - sum(sizes.get(space.id, 0) for space in self._served)
+            self._unserved = self._stored - sum(sizes.get(s.spec.id, 0) for s in self._served)
+            if self._evicts:
+                self._fixed = self._stored - sum(store.callers_bytes() for store in self._served)
 
     def _used(self, space: str) -> int:
         pending = +self._reserved
@@ -101,30 +105,31 @@ class DiskQuota:
     def _start_eviction(self, limit: int, needed: int) -> None:
         if self._eviction is None and time.monotonic() >= self._not_before:
             self.measure()
-            most = int(_EVICT_TO * (limit - self._unserved)) - _SHARD_OVERHEAD
-            # Where other spaces have taken all the room, erasing would gain nothing.
+            most = int(_EVICT_TO * (limit - self._fixed)) - _SHARD_OVERHEAD
+            # Where the operator's vectors have taken all the room, erasing would gain nothing.
             if most > 0:
                 size = max(most - needed, most // 4)  # Nor may one huge batch empty the cache.
-                self._eviction = asyncio.create_task(self._evict(size))
+                served_fixed = self._fixed - self._unserved
+                self._eviction = asyncio.create_task(self._evict(size + served_fixed))
 
     async def _evict(self, size: int) -> None:
+        """Shrink the served spaces to `size` bytes."""
+        spaces = [Space(store.spec, store.origin) for store in self._served]
         try:
-            report = await asyncio.to_thread(
-                prune, self._root, keep=self._protected or None, max_size=size, space=self._served
-            )
-            self._metrics.evicted += report["removed"]
-            if report["removed"]:
-                count = f"{report['removed']:,}"
-                log.info("Evicted the %s oldest vectors of: %s", count, _names(self._served))
-            stuck = report["bytes_after"] > size and not report["removed"]
+            removed = await asyncio.to_thread(evict, self._root, spaces, size)
+            self._metrics.evicted += removed
+            if removed:
+                names = _names(self._served)
+                log.info("Evicted the %s oldest vectors of callers from: %s", f"{removed:,}", names)
+            self.measure()
+            stuck = not removed and self._stored - self._unserved > size
         except (EmbedcacheError, OSError) as error:
             log.error("Nothing was evicted: %s", error)
             stuck = True
         finally:
             self._eviction = None
         self._not_before = time.monotonic() + _RETRY_SECONDS * stuck
-        self.measure()
 
 
-def _names(spaces: Sequence[Space]) -> str:
-    return ", ".join(f"{space.id} ({space.origin.name})" for space in spaces)
+def _names(stores: Sequence[SpaceStore]) -> str:
+    return ", ".join(f"{store.spec.id} ({store.origin.name})" for store in stores)

@@ -23,6 +23,7 @@ class ServedRun:
         self.score_range, self.paired = scorer.opened.run.label_range, scorer.opened.run.paired
         # Whether an input has one score: on the labels' scale, or the positive class's probability.
         self.ranks = bool(self.task.positive or not self.task.classes)
+        self._keeps = scorer.opened.shards is not None  # A bundle has no cache until given one.
         self.lanes: list[Lane] = []
         self._threads = ThreadPoolExecutor(4, "embedcache-scorer")
 
@@ -35,7 +36,7 @@ class ServedRun:
     ) -> tuple[np.ndarray, int]:
         """The scores or the classes' probabilities, and how many texts were truncated."""
         kept = list(dict.fromkeys(text for each in inputs for text in each if text not in unkept))
-        fetches = [self._fetch(kept, True, inputs), self._fetch(unkept, False, inputs)]
+        fetches = [self._fetch(kept, self._keeps, inputs), self._fetch(unkept, False, inputs)]
         answers = list(zip(*await asyncio.gather(*fetches), strict=True))
         positions = {text: row for row, text in enumerate([*kept, *unkept])}
 

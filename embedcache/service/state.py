@@ -115,8 +115,8 @@ class Service:
         stored = _without_prompted_twins(resolve(root, options).spaces)
         if self.limits.evict and len(stored) > 1:
             raise UsageError(
-                f"--evict would erase vectors of every space in {root}; name those to serve "
-                f"with --model or --space:\n{listed(stored)}"
+                f"--evict would erase callers' vectors from every space in {root}; name those to "
+                f"serve with --model or --space:\n{listed(stored)}"
             )
         return [], stored
 
@@ -132,8 +132,9 @@ class Service:
 
     def _add_run(self) -> None:
         if (run := self.run) is not None:
-            for content, (model, _) in run.group._groups.items():
-                self._load([s for s in run.group.spaces if s.spec.model == content], model)
+            for space in run.group.spaces:
+                siblings = [s for s in run.group.spaces if s.spec.model == space.spec.model]
+                self._load(siblings, run.group.model_of(space))
             run.lanes = [self._lane(space) for space in run.group.spaces]
 
     def _add_stored(self, spaces: list[Space], device: str) -> None:
@@ -160,9 +161,9 @@ class Service:
     def _start_storing(self) -> None:
         """Last, since only now are the served spaces known, and the corpus cached."""
         if self._quota is not None:
-            spaces = [Space(lane.store.spec, lane.store.origin) for lane in self._lanes.values()]
-            corpus = [entry.text for entry in self._corpus.entries] if self._corpus else []
-            self._quota.start(spaces, corpus)
+            # A space without a model gains no vectors, and could not get back any that it lost.
+            stores = [lane.store for lane in self._lanes.values()]
+            self._quota.start([store for store in stores if store.spec.model in self._batchers])
         if self._callers == "texts" and self._corpus is None:
             log.warning(
                 "Every text that a caller sends is stored, and any caller can find it with "
@@ -228,7 +229,6 @@ class Service:
         served = ", ".join(self.models) or "none; start the service with --model"
         if not self.names_model(name) and self.models:
             raise Refusal(400, f"name a model; these are served: {served}.", "model")
-
         raise Refusal(
             404, f"no such model; these are served: {served}.", "model", "model_not_found"
         )

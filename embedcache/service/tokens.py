@@ -10,10 +10,7 @@ from embedcache.encoders.model import Model
 
 def tokenizer_of(model: Model) -> Any:
     """The `tokenizers.Tokenizer` that a loaded model encodes with, or None if it has none."""
-    encoder: Any = model.load()
-    if encoder.origin.kind != "transformer" or not encoder._path.tokeniser.has_offsets:
-        return None
-    return encoder._path.tokeniser._tokenizer
+    return getattr(model.load(), "fast_tokenizer", None)
 
 
 def tokens_of(tokenizer: Any, text: str, add_special_tokens: bool) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from embedcache.store import compaction, handles, probes
+from embedcache.store import compaction, handles, probes, taught
 from embedcache.store.listing import Listing
 from embedcache.store.rewrite import Picks, copy_rows
 from embedcache.store.salvage import salvage
@@ -61,6 +61,7 @@ def audit(folder: Path, repair: bool) -> tuple[int, int, list[Problem]]:
         rows += saved
         problems.append(Problem(str(file.path), reason, repaired))
     problems += [Problem(*each) for each in probes.audit(folder, repair)]
+    problems += [Problem(*each) for each in taught.audit(folder)]
     return len(shards), rows, problems
 
 

@@ -21,10 +21,11 @@ MAX_HEADER_BYTES = 1 << 22
 # The frame is the same in every version, so that a newer shard is told from a damaged one.
 FRAME = struct.Struct("<8sQII")  # magic, checksum of all that follows it, version, JSON length
 RECORD = np.dtype([("checksum", "<u8"), ("written", "<u8"), ("tokens", "<u4"), ("truncated", "u1")])
-# The top bit of `written` marks a private row: one that the service keeps for a caller, with no
-# text and out of every search. The checksum covers it, every copy of the row carries it, and
-# since the lower `written` wins, a row that the operator adds later takes the private one's place.
-PRIVATE = 1 << 63
+# The top two bits of `written` say who asked for a row. The checksum covers them, and every copy of
+# the row carries them. The lower `written` wins, so an operator's row takes a caller's place.
+OPERATOR = 0
+CALLER = 1 << 62  # A service's caller, whose text the operator chose to keep.
+PRIVATE = 1 << 63  # Any other caller. The row has no text, and is out of every search.
 
 
 class DamagedShard(StoreError):
@@ -90,13 +91,18 @@ def row_bytes(spec: Spec) -> int:
     return 16 + RECORD.itemsize + spec.dim * vector_dtype(spec).itemsize
 
 
+def owners(written: np.ndarray) -> np.ndarray:
+    """`OPERATOR`, `CALLER` or `PRIVATE`."""
+    return written & np.uint64(CALLER | PRIVATE)
+
+
 def is_private(records: np.ndarray) -> np.ndarray:
     return records["written"] >= np.uint64(PRIVATE)
 
 
-def write_times(records: np.ndarray) -> np.ndarray:
+def write_times(written: np.ndarray) -> np.ndarray:
     """In nanoseconds since 1970."""
-    return (records["written"] & np.uint64(PRIVATE - 1)).astype(np.int64)
+    return (written & np.uint64(CALLER - 1)).astype(np.int64)
 
 
 def hash_vectors(vectors: np.ndarray) -> np.ndarray:

@@ -1,21 +1,18 @@
 """The probe of an API's space: the vector of a fixed text, which tells one model from another.
 
-A probe is a file of its own, named by its content. So copying one cache's files over another's
-keeps both probes, and the mixture can be seen.
+It is a sidecar file, so two caches that were copied together show their mixture.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from xxhash import xxh3_64_hexdigest
 
 from embedcache.errors import ModelError, StoreError
-from embedcache.store.writer import write_file
+from embedcache.store import sidecars
 
 SUFFIX = ".probe"
 _NOISE = 0.1  # A share of the vector's length. Between unit vectors, it is a cosine of 0.995.
@@ -37,8 +34,14 @@ def agree(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def stored(folder: Path) -> list[np.ndarray]:
-    """The sound probes of a space."""
-    return [vector for _, vector in _files(folder) if vector is not None]
+    """A space's probes. A damaged one must not pass for none, which would let any model in."""
+    sound, damaged = _read(folder)
+    if damaged and not sound:
+        raise StoreError(
+            f"{damaged[0]} is damaged, so the model cannot be checked; run `embedcache verify "
+            "--repair`, and then use the URL that filled this space first."
+        )
+    return sound
 
 
 def check(folder: Path, probe: np.ndarray) -> None:
@@ -59,8 +62,7 @@ def record(folder: Path, probe: np.ndarray) -> None:
     """Give a space its probe, unless it has one."""
     if stored(folder):
         return check(folder, probe)
-    data = probe.astype("<f4").tobytes()
-    path = write_file(folder, lambda: xxh3_64_hexdigest(data) + SUFFIX, lambda f: f.write(data))
+    path = sidecars.write(folder, SUFFIX, probe.astype("<f4").tobytes())
     try:
         check(folder, probe)  # Another process may have recorded one in the same moment.
     except OtherModel:
@@ -70,23 +72,18 @@ def record(folder: Path, probe: np.ndarray) -> None:
 
 def audit(folder: Path, repair: bool) -> Iterator[tuple[str, str, bool]]:
     """Each problem's path and reason, and whether it was repaired."""
-    for path, vector in _files(folder):
-        if vector is None:
-            if repair:  # The next vector that the API gives brings a new one.
-                path.unlink(missing_ok=True)
-            yield str(path), "this probe is damaged", repair
+    for path in _read(folder)[1]:
+        if repair:  # The next vector that the API gives brings a new one.
+            path.unlink(missing_ok=True)
+        yield str(path), "this probe is damaged", repair
     if _is_mixed(folder):
         yield str(folder), _MIXED.format(folder.name), False
 
 
 def _is_mixed(folder: Path) -> bool:
-    return not all(agree(*pair) for pair in combinations(stored(folder), 2))
+    return not all(agree(*pair) for pair in combinations(_read(folder)[0], 2))
 
 
-def _files(folder: Path) -> Iterator[tuple[Path, np.ndarray | None]]:
-    """Each probe's path and vector, which is None if the file is damaged."""
-    for path in sorted(folder.glob("[!.]*" + SUFFIX)):
-        with suppress(FileNotFoundError):
-            data = path.read_bytes()
-            sound = xxh3_64_hexdigest(data) == path.stem
-            yield path, np.frombuffer(data, "<f4") if sound else None
+def _read(folder: Path) -> tuple[list[np.ndarray], list[Path]]:
+    sound, damaged = sidecars.read(folder, SUFFIX)
+    return [np.frombuffer(data, "<f4") for data in sound], damaged

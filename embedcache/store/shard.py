@@ -125,9 +125,20 @@ class Shard:
     def has_public_rows(self) -> bool:
         return bool(self._public_rows().any())
 
+    @cached_property
+    def callers_bytes(self) -> int:
+        """The share of the file that holds the rows of a service's callers."""
+        rows = np.flatnonzero(layout.owners(self._all_records()["written"]))
+        if 0 < len(rows) == self.rows:
+            return self.header.size
+        return len(rows) * layout.row_bytes(self.header.spec) + int(self.text_bounds(rows)[1].sum())
+
     def _public_rows(self) -> np.ndarray:
+        return ~layout.is_private(self._all_records())
+
+    def _all_records(self) -> np.ndarray:
         data = self._handle().read(self.header.offsets["rows"], self.rows * layout.RECORD.itemsize)
-        return ~layout.is_private(np.frombuffer(data, layout.RECORD))
+        return np.frombuffer(data, layout.RECORD)
 
     def keys_at(self, rows: np.ndarray) -> np.ndarray:
         return self._gather("keys", KEY_BYTES, rows)

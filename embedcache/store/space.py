@@ -31,8 +31,8 @@ _HELPER_FROM_BYTES = 1 << 23
 class Rows:
     """New rows. `texts` are the hashed bytes, which the store may be told not to keep.
 
-    An empty one stands for a text that is withheld. `private` rows are a caller's: they are hits
-    like any others, but have no texts, and no search finds them.
+    An empty one stands for a text that is withheld. `owner` says who asked for the rows: see
+    `layout.OPERATOR`.
     """
 
     keys: np.ndarray
@@ -40,7 +40,7 @@ class Rows:
     tokens: np.ndarray
     truncated: np.ndarray
     texts: Sequence[bytes]
-    private: bool = False
+    owner: int = layout.OPERATOR
 
     @staticmethod
     def join(parts: Sequence[Rows]) -> Rows:
@@ -50,7 +50,7 @@ class Rows:
             np.concatenate([part.tokens for part in parts]),
             np.concatenate([part.truncated for part in parts]),
             [text for part in parts for text in part.texts],
-            any(part.private for part in parts),
+            max(part.owner for part in parts),
         )
 
 
@@ -64,8 +64,12 @@ class Found:
 
     @property
     def private(self) -> np.ndarray:
-        """The hits that only the service's callers have asked for."""
         return self.hit & layout.is_private(self.records)
+
+    @property
+    def of_callers(self) -> np.ndarray:
+        """The hits that only a service's callers have asked for, private or not."""
+        return self.hit & (self.records["written"] >= np.uint64(layout.CALLER))
 
 
 def _as_stored(spec: Spec, vectors: np.ndarray) -> np.ndarray:
@@ -103,7 +107,7 @@ class SpaceStore:
         self._compact = compact
         self._others: dict[Path, SpaceStore] = {}
         self._probe: np.ndarray | None = None  # That of the model whose vectors are being added.
-        self.taught = taught.NONE  # The rows that fine-tuned it, for the next write to record.
+        self._taught = taught.NONE  # The rows that fine-tuned it, for the next write to record.
         self._may_be_mixed = origin.kind == "upstream"
 
     def relatives(self) -> list[SpaceStore]:
@@ -230,7 +234,12 @@ class SpaceStore:
     def covers(self, shard: Shard, rows: np.ndarray) -> np.ndarray:
         """Which rows of another cache's shard would add nothing here."""
         found = self.read(shard.keys_at(rows), vectors=False)
-        return found.hit & (~found.private | layout.is_private(shard.records(rows)))
+        here, there = found.records["written"], shard.records(rows)["written"]
+        return found.hit & (layout.owners(here) <= layout.owners(there))
+
+    def callers_bytes(self) -> int:
+        """The disk that eviction could free."""
+        return self.with_shards(lambda shards: sum(shard.callers_bytes for shard in shards))
 
     def write(self, rows: Rows) -> None:
         """Commit rows; of a repeated key, the first."""
@@ -242,7 +251,7 @@ class SpaceStore:
         vectors = _as_stored(self.spec, rows.vectors)
         if self._probe is not None:
             probes.record(self.folder, self._probe)
-        taught.record(self.folder, self.taught)
+        taught.record(self.folder, self._taught)
         order = np.unique(comparable(rows.keys), return_index=True)[1]
         step = max(1, compaction.MAX_SHARD_BYTES // layout.row_bytes(self.spec))
         for start in range(0, max(1, len(order)), step):
@@ -264,10 +273,15 @@ class SpaceStore:
                 probes.check(store.folder, probe)
             self._probe = probe
 
-    def accept_probes_of(self, source: SpaceStore) -> None:
-        """As `accept_probe`, before vectors are derived from another space."""
+    def accept_taught(self, hashes: np.ndarray) -> None:
+        """Take the hashes of rows that fine-tuned the model. The next write records them."""
+        self._taught = np.union1d(self._taught, hashes)
+
+    def accept_identity_of(self, source: SpaceStore) -> None:
+        """Accept another space's probe and taught rows, before its vectors are used here."""
         for probe in probes.stored(source.folder):
             self.accept_probe(probe)
+        self.accept_taught(taught.stored(source.folder))
 
     def taught_rows(self) -> np.ndarray:
         """The hashes of the rows that fine-tuned the model, as any of its spaces records them."""
@@ -277,10 +291,11 @@ class SpaceStore:
     def copy_identity_of(self, source: SpaceStore) -> None:
         """Check and record what another cache knows of the model, before its rows are copied."""
         probes.check_unmixed(source.folder)
-        self.accept_probes_of(source)
+        self.accept_identity_of(source)
+        self.accept_taught(source.taught_rows())
         if self._probe is not None:
             probes.record(self.folder, self._probe)
-        taught.record(self.folder, source.taught_rows())
+        taught.record(self.folder, self._taught)
 
     def record_origin(self) -> None:
         """Commit a shard with no rows, so that the model's name resolves to this space."""
@@ -306,10 +321,10 @@ class SpaceStore:
     def _write_sorted(self, rows: Rows, vectors: np.ndarray, order: np.ndarray) -> None:
         keys, vectors = rows.keys[order], vectors[order]
         records = np.zeros(len(order), layout.RECORD)
-        records["written"] = time.time_ns() | (layout.PRIVATE if rows.private else 0)
+        records["written"] = time.time_ns() | rows.owner
         records["tokens"], records["truncated"] = rows.tokens[order], rows.truncated[order]
         records["checksum"] = layout.hash_vectors(vectors) ^ layout.row_salts(keys, records)
-        with_texts = not rows.private and self.keeps_texts()
+        with_texts = rows.owner != layout.PRIVATE and self.keeps_texts()
         texts = [rows.texts[row] for row in order.tolist()] if with_texts else []
         lengths = np.fromiter(map(len, texts), np.int64, len(texts)) if texts else None
         content = Content(keys, records, lambda: [vectors], lengths, lambda: [b"".join(texts)])

@@ -1,33 +1,40 @@
 """The hashes of the labelled rows that fine-tuned a space's encoder.
 
 Its vectors give those rows' labels away, so the hashes go wherever the vectors go. Each set is a
-file named by its content, and a space's rows are those of all its files.
+sidecar file, and a space's rows are those of all its files.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from xxhash import xxh3_64_hexdigest
 
 from embedcache.errors import StoreError
-from embedcache.store.writer import write_file
+from embedcache.store import sidecars
 
 SUFFIX = ".taught"
 NONE = np.empty(0, "<i8")
+_DAMAGED = (
+    "this list of the rows that fine-tuned the model is damaged; copy it from another copy of the "
+    "cache, or erase the space with `embedcache remove --space {}` and build it again"
+)
 
 
 def stored(folder: Path) -> np.ndarray:
-    sets = [NONE]
-    for path in folder.glob("[!.]*" + SUFFIX):
-        if xxh3_64_hexdigest(data := path.read_bytes()) != path.stem:
-            raise StoreError(f"{path} is damaged; copy it again, or erase this space and build it.")
-        sets.append(np.frombuffer(data, NONE.dtype))
-    return np.unique(np.concatenate(sets))
+    sound, damaged = sidecars.read(folder, SUFFIX)
+    if damaged:
+        raise StoreError(f"{damaged[0]}: {_DAMAGED.format(folder.name)}.")
+    return np.unique(np.frombuffer(b"".join(sound), NONE.dtype))
 
 
 def record(folder: Path, hashes: np.ndarray) -> None:
-    data = hashes.astype(NONE.dtype).tobytes()
-    if data and not (folder / (name := xxh3_64_hexdigest(data) + SUFFIX)).exists():
-        write_file(folder, lambda: name, lambda file: file.write(data))
+    if len(hashes):
+        sidecars.write(folder, SUFFIX, hashes.astype(NONE.dtype).tobytes())
+
+
+def audit(folder: Path) -> Iterator[tuple[str, str]]:
+    """Each problem's path and reason. A repair deletes none, or seen rows would pass for new."""
+    for path in sidecars.read(folder, SUFFIX)[1]:
+        yield str(path), _DAMAGED.format(folder.name)

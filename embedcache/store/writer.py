@@ -55,7 +55,7 @@ def write_file(folder: Path, name: Callable[[], str], fill: Callable[[BinaryIO],
                 file.flush()
                 _sync(file.fileno())
             # Rename last, so that a reader never opens half a shard.
-            os.rename(draft, final)
+            os.replace(draft, final)
             sync_folder(folder)
             break
         except OSError as error:

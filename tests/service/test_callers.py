@@ -3,6 +3,7 @@
 import shutil
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import numpy as np
@@ -65,7 +66,7 @@ def test_no_route_leaves_a_callers_text_in_a_file_a_log_or_another_reply(run, co
 
 
 @pytest.mark.parametrize("keep_texts", [True, False])
-def test_search_answers_only_from_what_the_operator_built(keep_texts):
+def test_search_answers_only_from_what_the_operator_built(keep_texts, prompt_commits):
     send()
     with in_thread() as (url, service):
         assert served_hits(url) == []
@@ -148,8 +149,18 @@ def test_a_callers_vector_ages_as_any_other():
     assert Cache("shards").contains(SENT).all() and 0 < len(searchable()) < 100
 
 
-def test_the_operator_can_ask_for_callers_texts():
+def test_a_text_is_as_old_as_its_build_though_a_caller_sent_it_earlier(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("embedcache.store.space.time", SimpleNamespace(time_ns=lambda: 1))
+        send()
+    hashed_cache("shards").encode(SENT[0])
+    embedcache.prune("shards", older_than=timedelta(days=30))
+    assert Cache("shards").contains(SENT).tolist() == [True, False]
+
+
+def test_the_operator_can_ask_for_callers_texts(caplog):
     send(callers="texts")
+    assert "any caller can find it with /search" in caplog.text
     assert sorted(searchable()) == SENT
     assert "contradict" in cli("serve", "--keep-texts", "--no-keep", code=2).err
 

@@ -132,8 +132,11 @@ def test_a_damaged_probe_is_reported_and_replaced():
         cache_of(api).encode("a")
         flip(probe_files()[0], 3)
         assert not embedcache.verify("shards")["ok"]
+        with mock_api(model=other_model) as other, pytest.raises(StoreError, match="--repair"):
+            cache_of(other).encode("b")
+        assert embedcache.verify("shards", repair=True)["ok"] and not other.paid
         cache_of(api).encode("b")
-        assert embedcache.verify("shards", repair=True)["ok"] and len(probe_files()) == 1
+        assert len(probe_files()) == 1
         assert_sound("shards")
 
 

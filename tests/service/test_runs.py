@@ -10,8 +10,8 @@ import httpx
 import labelled
 import numpy as np
 import pytest
-from helpers import cli, read_csv, true_vectors, wait_for
-from servers import command, in_thread
+from helpers import cli, read_csv, shard_files, true_vectors, wait_for
+from servers import in_process, in_thread
 
 import trainers
 from embedcache import Cache
@@ -78,7 +78,7 @@ def test_a_run_and_the_same_model_load_it_once(run, bert, cached_pairs, monkeypa
 
 def test_no_keep_leaves_the_disk_as_it_was(run, cached_pairs):
     before = sorted(Path().rglob("*"))
-    with command("--run", run, "--no-keep") as (url, process):
+    with in_process("--run", run, "--no-keep") as url:
         for path, body in [
             ("/score", {"pairs": [TEXTS[:2]]}),
             ("/embed", {"inputs": TEXTS}),
@@ -86,9 +86,19 @@ def test_no_keep_leaves_the_disk_as_it_was(run, cached_pairs):
             ("/search", {"query": QUERY}),
         ]:
             assert httpx.post(url + path, json=body, timeout=60).is_success
-        process.terminate()
-        assert process.wait(60) == 0
     assert sorted(Path().rglob("*")) == before
+
+
+@pytest.mark.parametrize("flags", [[], ["--shards", "shards"], ["--keep-texts"]])
+def test_a_bundle_stores_only_in_a_cache_that_it_is_given(run, corpus, cached_pairs, flags):
+    cli("bundle", run, "--out", "shipped")
+    before = shard_files("shards"), shard_files(corpus / "shards")
+    cli("search", QUERY, "--run", "shipped")
+    with in_process("--run", "shipped", *flags) as url:
+        assert httpx.post(url + "/score", json={"pairs": [TEXTS[:2]]}, timeout=60).is_success
+        assert httpx.post(url + "/rerank", json={"query": QUERY, "texts": TEXTS}).is_success
+    assert Cache("shards").contains(TEXTS).all() == bool(flags)
+    assert flags or (shard_files("shards"), shard_files(corpus / "shards")) == before
 
 
 def test_rerank_by_the_run(run, cached_pairs):

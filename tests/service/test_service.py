@@ -13,7 +13,7 @@ import pytest
 import toy_models
 from helpers import assert_sound, cli, hashed_cache, numbered, true_vectors, wait_for
 from huggingface_hub import InferenceClient
-from servers import command, in_thread
+from servers import command, in_process, in_thread
 
 import embedcache
 from embedcache import Cache, Client, MissingVectors, Span
@@ -38,8 +38,15 @@ def served(tmp_path_factory, prompted, corpus, run):
         "--alias",
         f"text-embedding-3-small={prompted}",
     ]
-    with command("--shards", shards, *models, "--run", run, "--api-key", "key") as (url, _):
+    with in_process("--shards", shards, *models, "--run", run, "--api-key", "key") as url:
         yield url, shards
+
+
+@pytest.fixture
+def hugging_face_client(served, monkeypatch):
+    """Its offline mode, which the quick tests set, would refuse our own server on loopback too."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    return lambda path: InferenceClient(served[0] + path, api_key="key")
 
 
 def test_the_openai_client(served, prompted, corpus):
@@ -67,8 +74,8 @@ def test_the_openai_client(served, prompted, corpus):
 
 
 @pytest.mark.parametrize("path", ["", "/embed"])
-def test_the_hugging_face_client(served, prompted, path):
-    client, true = InferenceClient(served[0] + path, api_key="key"), toy_models.reference(prompted)
+def test_the_hugging_face_client(hugging_face_client, prompted, path):
+    client, true = hugging_face_client(path), toy_models.reference(prompted)
     assert np.allclose(client.feature_extraction("ban"), unit(true.encode(["ban"])), atol=1e-5)
     raw = client.feature_extraction("ban", normalize=False, prompt_name="query")
     assert np.allclose(raw, true.encode(["ban"], prompt_name="query"), atol=1e-5)
@@ -231,7 +238,7 @@ def test_sigterm_commits_and_read_only_needs_no_model(corpus):
         process.terminate()
         assert process.wait(60) == 0 and "secret" not in process.stderr.read()
     shutil.rmtree("words")
-    with command("--read-only") as (url, _):
+    with in_process("--read-only") as url:
         assert np.array_equal(Client(url).encode(["ban secret", "kol"]), first)
         with pytest.raises(MissingVectors):
             Client(url).encode("new")
@@ -269,6 +276,29 @@ def test_langchain_over_a_client_uses_the_models_prompts(served, prompted):
     )
 
 
+def test_the_client_takes_the_keywords_that_a_cache_takes(served, prompted, corpus):
+    cache = Cache("shards", prompted)
+    with Client(served[0], api_key="key") as client:
+        for keywords in (
+            {"sentences": TEXTS, "chunk_size": 1, "precision": None},
+            {"inputs": TEXTS, "device": "cpu", "convert_to_tensor": True},
+            {"texts": TEXTS, "task": "query", "prompt_name": "query"},
+        ):
+            assert np.allclose(client.encode(**keywords), cache.encode(**keywords), atol=1e-5)
+        assert np.allclose(client.encode_query(TEXTS), cache.encode_query(TEXTS), atol=1e-5)
+        assert np.allclose(client.encode_document(TEXTS), cache.encode_document(TEXTS), atol=1e-5)
+        for keywords in ({"keep": False}, {"task": "query"}, {"inputs": "a"}, {"device": ["cpu"]}):
+            with pytest.raises(embedcache.UsageError):
+                client.encode(TEXTS, **keywords)
+    with Client(served[0], str(corpus / "words"), api_key="key") as plain:
+        assert np.array_equal(plain.encode(TEXTS, task="query"), plain.encode(TEXTS))
+
+
+def test_a_refused_client_never_goes_on_without_its_prompt(served):
+    with Client(served[0]) as client, pytest.raises(embedcache.EmbedcacheError, match="API key"):
+        client.encode_query("ban")
+
+
 def test_both_protocols_routes(served, prompted):
     client = openai.OpenAI(base_url=served[0], api_key="key")
     assert len(client.embeddings.create(model=str(prompted), input="ban").data[0].embedding) == 32
@@ -302,9 +332,9 @@ def test_liveness_answers_head_without_a_key(served):
     assert [httpx.head(served[0] + p).status_code for p in ("/", "/ping", "/health")] == [200] * 3
 
 
-def test_similarity_gives_cosines_in_order(served, prompted):
+def test_similarity_gives_cosines_in_order(served, hugging_face_client, prompted):
     model = toy_models.reference(prompted)
-    client = InferenceClient(served[0] + "/similarity", api_key="key")
+    client = hugging_face_client("/similarity")
     true = unit(model.encode(["tut", *TEXTS]))
     assert client.sentence_similarity("tut", TEXTS) == pytest.approx(true[1:] @ true[0], abs=1e-5)
     inputs = {"source_sentence": "tut", "sentences": TEXTS}

@@ -23,8 +23,8 @@ from helpers import (
     wait_for,
     write_csv,
 )
-from mock_api import mock_api
-from servers import command, in_thread
+from mock_api import as_a_new_process, mock_api
+from servers import command, in_process, in_thread
 
 import embedcache
 from embedcache import Cache, Client, Upstream
@@ -32,6 +32,20 @@ from embedcache.encoders.base import unit
 from embedcache.service.corpus import Corpus
 from embedcache.store import lock
 from embedcache.tables import Row
+
+KILLED_AT_A_DELETION = """
+import itertools, os, signal, sys
+from embedcache.commands.main import main
+from embedcache.service import lanes
+
+def kill(event, arguments, deletions=itertools.count(1)):
+    if event == "os.remove" and str(arguments[0]).endswith(".h5") and next(deletions) == {}:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+lanes.FLUSH_SECONDS = 0.02
+sys.addaudithook(kill)
+main()
+"""
 
 
 def metric(url, name):
@@ -51,14 +65,13 @@ def test_many_clients_pay_for_each_text_once_and_a_second_run_for_none():
 
     with mock_api() as api:
         for paid_tokens in (2 * 113, 0):
-            with command("--upstream", api.url, "--model", "paid") as (url, process):
+            with in_process("--upstream", api.url, "--model", "paid") as url:
                 with Client(url) as client, ThreadPoolExecutor(32) as pool:
                     assert all(pool.map(ask, range(32)))
                 total = metric(url, "tokens_saved") + metric(url, "tokens_encoded")
                 assert metric(url, "tokens_encoded") == paid_tokens
                 assert total == pytest.approx(32 * 20 * 2, rel=0.05)
-                process.terminate()
-                assert process.wait(60) == 0
+            as_a_new_process()
             assert sorted(api.paid) == sorted(numbered(0, 113))
 
 
@@ -83,11 +96,11 @@ def test_our_own_service_can_be_the_upstream():
         assert service.metrics.encoded == 51
 
 
-def test_search_returns_only_the_corpus_with_its_ids_and_columns(corpus):
+def test_search_returns_only_the_corpus_with_its_ids_and_columns(corpus, prompt_commits):
     rows = [("a", "ban kol", "faq"), ("b", "mis tut", "blog"), ("c", "ban kol", "wiki")]
     write_csv("corpus.csv", rows, ("id", "text", "source"))
     words = ("--model", corpus / "words")
-    with command(*words, "--corpus", "corpus.csv", "--column", "text") as (url, _):
+    with in_process(*words, "--corpus", "corpus.csv", "--column", "text") as url:
         Client(url).encode("ban kol ban kol")
         wait_for(lambda: Cache("shards").contains(["ban kol ban kol"]).all())
         hits = httpx.post(url + "/search", json={"query": "ban kol ban kol"}).json()["hits"]
@@ -98,13 +111,11 @@ def test_search_returns_only_the_corpus_with_its_ids_and_columns(corpus):
     assert hits[0]["columns"] == [
         dict(zip(("id", "text", "source"), rows[n], strict=True)) for n in (0, 2)
     ]
-    with command(*words, "--keep-texts") as (_, process):
-        assert "any caller can find it with /search" in process.greeting
     Path("new.txt").write_text("not cached")
     assert "embedcache build" in cli("serve", "--read-only", "--corpus", "new.txt", code=1).err
 
 
-def test_eviction_keeps_the_size_the_newest_and_the_corpus():
+def test_eviction_keeps_the_size_the_newest_and_the_corpus(prompt_commits):
     cells = {"day": date(2020, 1, 2), "serial": 10**20}
     corpus = Corpus([Row(("the corpus",), "line 1", cells=cells)])
     with (
@@ -122,19 +133,26 @@ def test_eviction_keeps_the_size_the_newest_and_the_corpus():
     assert_sound("shards")
 
 
-def test_eviction_spares_the_spaces_that_are_not_served_and_is_logged(caplog):
+@pytest.mark.parametrize("callers", ["vectors", "texts"])
+def test_eviction_spares_all_that_the_operator_added_and_is_logged(callers, caplog, prompt_commits):
     caplog.set_level("INFO", "embedcache")
-    other = Cache("shards", hasher(version="other"))
-    other.encode(numbered(0, 1000))
-    with in_thread(cache_bytes=200_000, evict=True) as (url, service), Client(url) as client:
+    other, own = Cache("shards", hasher(version="other")), hashed_cache("shards")
+    other.encode(numbered(0, 500)), own.encode(numbered(0, 500))
+    serving = in_thread(options={"callers": callers}, cache_bytes=200_000, evict=True)
+    with serving as (url, service), Client(url) as client:
+        client.encode(sent_first := ["sent, then built", "only sent"])
+        wait_for(lambda: own.contains(sent_first).all())
+        own.encode(sent_first[0])
         for start in range(0, 3000, 200):
-            client.encode(numbered(start, start + 200))
-    assert other.contains(numbered(0, 1000)).all() and size() <= 200_000
+            client.encode(newest := numbered(start, start + 200))
+    assert other.contains(numbered(0, 500)).all() and size() <= 200_000
+    assert own.contains([*numbered(0, 500), sent_first[0], *newest]).all()
+    assert not own.contains([sent_first[1], *numbered(500, 700)]).any()
     logged = re.findall(rf"Evicted the ([\d,]+) .* {service.find(None).space.id}", caplog.text)
     assert sum(int(count.replace(",", "")) for count in logged) == service.metrics.evicted > 0
 
 
-def test_nothing_is_evicted_once_another_space_has_taken_the_room():
+def test_nothing_is_evicted_once_another_space_has_taken_the_room(prompt_commits):
     hashed_cache("shards").encode(numbered(0, 100))
     with in_thread(cache_bytes=60_000, evict=True) as (url, _), Client(url) as client:
         Cache("shards", hasher(version="other")).encode(numbered(0, 1000))
@@ -150,6 +168,7 @@ def test_nothing_is_evicted_once_another_space_has_taken_the_room():
         (["--max-size", "1MB", "--read-only"], "contradict"),
         (["--max-size", "1MB", "--no-keep"], "contradict"),
         (["--max-size", "70kB", "--dim", "4"], "leaves no room"),
+        (["--max-size", "1MB", "--dim", "4"], "needs a model"),
     ],
 )
 def test_an_empty_or_wrong_choice_stops_an_evicting_service(flags, words):
@@ -163,14 +182,15 @@ def test_an_empty_or_wrong_choice_stops_an_evicting_service(flags, words):
 def test_sigkill_during_eviction_needs_no_repair():
     with mock_api() as api:
         flags = ("--upstream", api.url, "--model", "paid", "--max-size", "80kB", "--evict")
-        for attempt, delay in enumerate((0.3, 1.0, 1.3)):
-            with command(*flags) as (url, process), Client(url, retries=0) as client:
-                threading.Timer(delay, process.kill).start()
-                with pytest.raises(embedcache.EmbedcacheError, match="no answer"):
-                    for start in range(10**6 * attempt, 10**7, 200):
-                        client.encode(numbered(start, start + 200))
-            if shard_files("shards"):
-                assert_sound("shards")
+        for attempt, deletions in enumerate((1, 4)):
+            program = ("-c", KILLED_AT_A_DELETION.format(deletions))
+            with (
+                command(*flags, program=program) as (url, _),
+                Client(url, retries=0, batch_size=200) as client,
+                pytest.raises(embedcache.EmbedcacheError, match="no answer"),
+            ):
+                client.encode(numbered(20_000 * attempt, 20_000 * (attempt + 1)))
+            assert_sound("shards")
     cache = Cache("shards")
     held = [text for text, hit in zip(api.paid, cache.contains(api.paid), strict=True) if hit]
     assert held and np.array_equal(cache.get(held), true_vectors(held))

@@ -2,6 +2,7 @@ import errno
 import os
 import shutil
 import struct
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -20,7 +21,8 @@ from helpers import (
 from xxhash import xxh3_64_intdigest
 
 import embedcache
-from embedcache import Cache, MissingVectors, StoreError
+from embedcache import Cache, MissingVectors, StoreError, lookup
+from embedcache.store import taught
 from embedcache.store.shard import Shard
 
 TEXTS = numbered(0, 40)
@@ -205,3 +207,18 @@ def test_without_locks_writes_work_and_compaction_declines(monkeypatch):
     assert len(shard_files("shards")) == 10 == len(served())
     with pytest.raises(StoreError, match="cannot lock"):
         embedcache.compact("shards")
+
+
+def test_a_damaged_list_of_fine_tuning_rows_is_reported_kept_and_mended_by_a_merge():
+    hashed_cache("shards").encode("a")
+    [space] = embedcache.spaces("shards")
+    taught.record(folder := Path("shards", space.id), np.arange(5))
+    shutil.copytree("shards", "copy")
+    flip(path := next(folder.glob("*.taught")), 3)
+    for flags in ([], ["--repair"]):
+        assert path.name in cli("verify", *flags, code=1).out
+    with pytest.raises(embedcache.StoreError, match="another copy"):
+        lookup.taught_rows("shards", space)
+    embedcache.merge("copy", "shards")
+    assert lookup.taught_rows("shards", space).tolist() == [0, 1, 2, 3, 4]
+    assert_sound("shards")

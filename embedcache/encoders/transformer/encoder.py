@@ -38,6 +38,10 @@ class TransformerEncoder:
     def packed(self) -> bool:
         return isinstance(self._path, PackedPath)
 
+    @property
+    def fast_tokenizer(self) -> object | None:
+        return self._path.tokeniser.fast
+
     def prepare(self, specs: Sequence[Spec]) -> None:
         with self._lock:
             new = {spec: self._choose(spec) for spec in specs if spec not in self._computed_in}

@@ -78,6 +78,7 @@ class Tokeniser:
             tokenizer.no_truncation()
             tokenizer.no_padding()
         self._tokenizer = tokenizer
+        self.fast = tokenizer if self.has_offsets else None
 
     def __call__(self, texts: list[str], prompt: str = "", offsets: bool = False) -> Tokenised:
         """Offsets cost a third more, so without `offsets` they are all zero."""
