@@ -276,6 +276,9 @@ class Cache:
                 if not (stores := self._stores.get(options)):
                     spaces = self._find(options, texts, load)
                     stores = [self._writing.open(self.shards, s, self._mmap) for s in spaces]
+                    if options != self._options:  # As for a query's prompt.
+                        for store in stores:
+                            store.withhold_texts_as(self._store(self._options, (), load))
                     # An empty one is not kept: it may yet be built in another precision.
                     if load or stores[0].listing.recent():
                         self._stores[options] = stores

@@ -79,6 +79,8 @@ def resolve(
     If none is stored and one is `required`, `select` raises `MissingVectors`. `new_precision`
     chooses the precision of a new space, in place of the model on its own device.
     """
+    if space == "":  # As from a shell variable that is not set.
+        raise UsageError("--space is empty; give a space's id or a model's name, or leave it out.")
     known, options = catalog(root), options or Options()
     if purpose == "select":
         found = _stored(known, options, model, space)
@@ -138,7 +140,7 @@ def _stored(
     if model is not None:
         found = _of_model(found, model)
     if space is not None:
-        found = [s for s in found if space and s.id.startswith(space)] or _of_model(found, space)
+        found = [s for s in found if s.id.startswith(space)] or _of_model(found, space)
     return list({s.id: s for s in found if _fits(s, options)}.values())
 
 

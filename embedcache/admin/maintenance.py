@@ -92,9 +92,10 @@ def compact(shards: PathLike | None = None) -> dict[str, int]:
 def merge(sources: PathLike | Sequence[PathLike], shards: PathLike | None = None) -> dict[str, int]:
     """Add other caches' sound rows to this one. Texts that were removed here come back."""
     root = cache_root(shards)
-    roots = list(
-        map(existing_root, [sources] if isinstance(sources, str | os.PathLike) else sources)
-    )
+    names = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if "" in names:
+        raise UsageError("a source is empty; name the cache's folder.")
+    roots = list(map(existing_root, names))
     for source in roots:
         if source.resolve() == root.resolve() or not space_folders(source):
             raise UsageError(

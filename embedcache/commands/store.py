@@ -29,6 +29,20 @@ def _chosen(
     return found
 
 
+def _chosen_to_erase(
+    shards: str | None, model: str | None, space: tuple[str, ...], flags: Any
+) -> list[Any] | None:
+    if model is None and not space and list(flags.values()) == [""]:
+        raise click.UsageError("an empty prompt alone fits most spaces; add --model or --space.")
+    return _chosen(shards, model, space, flags)
+
+
+def _paths(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
+    if "" in paths:  # It would stand for all the files of the current folder.
+        raise click.BadParameter("it is empty; name a file or a folder.")
+    return paths
+
+
 @click.command()
 @shared.shards
 @shared.as_json
@@ -102,7 +116,7 @@ def merge(sources: tuple[str, ...], shards: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("data", nargs=-1)
+@click.argument("data", nargs=-1, callback=_paths)
 @click.option("--text", multiple=True, help="A text to erase. Repeats.")
 @shared.shards
 @shared.spaces
@@ -123,7 +137,7 @@ def remove(
 
     Texts are erased from every space, unless some are picked. With no texts, the picked spaces go.
     """
-    spaces, texts = _chosen(**picks), None
+    spaces, texts = _chosen_to_erase(**picks), None
     if not (data or text or spaces):
         raise click.UsageError("say what to remove: texts, or a space.")
     if data or text:
@@ -145,7 +159,13 @@ def _age(_: click.Context, __: click.Parameter, value: str | None) -> timedelta 
 
 
 @click.command()
-@click.option("--keep", multiple=True, metavar="DATA", help="Never erase its vectors. Repeats.")
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="DATA",
+    callback=_paths,
+    help="Never erase its vectors. Repeats.",
+)
 @click.option("--older-than", metavar="AGE", callback=_age, help="Such as 12h, 30d or 8w.")
 @click.option(
     "--max-size", metavar="SIZE", callback=shared.byte_count, help="Erase the oldest, to fit this."
@@ -178,7 +198,7 @@ def prune(
         "keep": list(reader.texts(keep)) if keep else None,
         "older_than": older_than,
         "max_size": max_size,
-        "space": _chosen(**picks),
+        "space": _chosen_to_erase(**picks),
     }
 
     def summary(report: dict[str, int], verb: str) -> str:

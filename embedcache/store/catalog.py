@@ -15,6 +15,7 @@ from embedcache.store.listing import Listing
 
 INDEX_FOLDER = "index"
 TRIAL_MARK = "trial"  # An empty file, in a space that was made only to compare encoders.
+NO_TEXTS_MARK = "no-texts"  # An empty file, in a space without texts that has lost rows.
 _URL = re.compile("[a-z][a-z0-9+]+:/", re.IGNORECASE)  # A Path keeps only one of the slashes.
 _SPACE_NAME = re.compile("[0-9a-f]{16}")
 

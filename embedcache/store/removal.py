@@ -14,7 +14,7 @@ from embedcache.errors import StoreError
 from embedcache.keys import Span, Text, comparable, deserialise, keys_of
 from embedcache.store import compaction, handles, layout, probes, taught
 from embedcache.store.audit import SET_ASIDE
-from embedcache.store.catalog import INDEX_FOLDER, TRIAL_MARK
+from embedcache.store.catalog import INDEX_FOLDER, NO_TEXTS_MARK, TRIAL_MARK
 from embedcache.store.listing import Listing
 from embedcache.store.rewrite import Picks
 from embedcache.store.shard import Shard
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _TEXT_ROWS = 1 << 15
 _OUR_ENDINGS = (layout.SUFFIX, layout.TEMPORARY, SET_ASIDE, ".merged", probes.SUFFIX, taught.SUFFIX)
+_OUR_MARKS = (NO_TEXTS_MARK, TRIAL_MARK)
 
 
 def sound_shards(folder: Path) -> list[Shard]:
@@ -60,7 +61,16 @@ def erase_texts(folder: Path, shards: list[Shard], texts: Sequence[Text]) -> int
 def keep_only(folder: Path, picks: Picks) -> None:
     # The index goes first, so that a kill cannot leave it behind the rows.
     shutil.rmtree(folder / INDEX_FOLDER, ignore_errors=True)
+    _mark_if_without_texts(folder, [shard for shard, _ in picks])
     compaction.replace(picks)
+
+
+def _mark_if_without_texts(folder: Path, shrinking: list[Shard]) -> None:
+    """Only its rows show that a space was built without texts, and it may lose them all."""
+    if any(shard.has_public_rows and not shard.has_texts for shard in shrinking) and not any(
+        shard.has_texts for shard in Listing(folder, quiet=True).complete()
+    ):
+        (folder / NO_TEXTS_MARK).touch()
 
 
 def rows_of(shards: list[Shard], texts: Sequence[Text]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -100,7 +110,7 @@ def erase_space(folder: Path) -> None:
     """Whatever else the user keeps in its folder stays."""
     shutil.rmtree(folder / INDEX_FOLDER, ignore_errors=True)
     for path in list(folder.iterdir()):
-        if path.is_file() and (path.suffix in _OUR_ENDINGS or path.name == TRIAL_MARK):
+        if path.is_file() and (path.suffix in _OUR_ENDINGS or path.name in _OUR_MARKS):
             handles.release_all(str(path))
             path.unlink(missing_ok=True)
     with suppress(OSError):  # It holds the user's files, or a writer has just added to it.

@@ -121,6 +121,10 @@ class Shard:
         """The keys of the rows that are not private."""
         return self.keys()[self._public_rows()]
 
+    @property
+    def has_texts(self) -> bool:
+        return bool(self.rows) and "texts" in self.header.offsets
+
     @cached_property
     def has_public_rows(self) -> bool:
         return bool(self._public_rows().any())

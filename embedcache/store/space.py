@@ -16,7 +16,7 @@ from embedcache.errors import ModelError, StoreError
 from embedcache.keys import KEY_BYTES, comparable, prefixes
 from embedcache.spec import RULES, Origin, Spec
 from embedcache.store import compaction, layout, probes, taught
-from embedcache.store.catalog import space_folders
+from embedcache.store.catalog import NO_TEXTS_MARK, space_folders
 from embedcache.store.listing import Listing
 from embedcache.store.shard import Shard
 from embedcache.store.writer import Content, write_shard
@@ -305,7 +305,9 @@ class SpaceStore:
 
     def keeps_texts(self) -> bool:
         """A space that was built without texts stays so, whichever command adds to it."""
-        return self._keep_texts and (self._has_texts() or not self.has_public_rows())
+        if not self._keep_texts or self._has_texts():
+            return self._keep_texts
+        return not (self.has_public_rows() or (self.folder / NO_TEXTS_MARK).exists())
 
     def withhold_texts_as(self, source: SpaceStore) -> None:
         """A new space that is derived from one without texts has none either."""
@@ -316,7 +318,7 @@ class SpaceStore:
         return self.with_shards(lambda shards: any(shard.has_public_rows for shard in shards))
 
     def _has_texts(self) -> bool:
-        return any(s.rows and "texts" in s.header.offsets for s in self.listing.complete())
+        return any(shard.has_texts for shard in self.listing.complete())
 
     def _write_sorted(self, rows: Rows, vectors: np.ndarray, order: np.ndarray) -> None:
         keys, vectors = rows.keys[order], vectors[order]

@@ -2,6 +2,7 @@
 
 import shutil
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -173,6 +174,27 @@ def test_what_is_derived_from_a_space_without_texts_has_none(flags):
     spaces = embedcache.spaces("shards")
     assert [lookup.keeps_texts("shards", space) for space in spaces] == [False, False]
     assert not on_disk("secret")
+
+
+def test_a_cache_without_texts_stores_none_under_another_prompt():
+    embedcache.build(["built"], "shards", hasher(), keep_texts=False)
+    hashed_cache("shards").encode(SENT, prompt="query: ")
+    assert len(embedcache.spaces("shards")) == 2 and not on_disk("secret")
+
+
+@pytest.mark.parametrize("keep_texts", [True, False])
+@pytest.mark.parametrize(
+    "erase",
+    [partial(embedcache.prune, max_size=0), partial(embedcache.remove, texts=["built"])],
+    ids=["prune", "remove"],
+)
+def test_a_space_that_was_emptied_still_knows_whether_it_keeps_texts(erase, keep_texts):
+    embedcache.build(["built"], "shards", hasher(), keep_texts=keep_texts)
+    assert erase("shards")["removed"] == 1
+    hashed_cache("shards").encode(SENT)
+    assert on_disk("secret") == keep_texts
+    embedcache.remove("shards", space=embedcache.spaces("shards"))
+    assert not list(Path("shards").glob("*/"))
 
 
 def test_a_row_without_its_text_gives_none_to_a_space_that_has_others():

@@ -169,6 +169,7 @@ def test_nothing_is_evicted_once_another_space_has_taken_the_room(prompt_commits
         (["--max-size", "1MB", "--no-keep"], "contradict"),
         (["--max-size", "70kB", "--dim", "4"], "leaves no room"),
         (["--max-size", "1MB", "--dim", "4"], "needs a model"),
+        (["--max-size", "1MB", "--space", ""], "--space is empty"),
     ],
 )
 def test_an_empty_or_wrong_choice_stops_an_evicting_service(flags, words):

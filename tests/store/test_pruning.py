@@ -102,6 +102,9 @@ def test_mistakes_erase_nothing():
         ["prune", "--older-than", "0s", "--model", ""],
         ["prune", "--older-than", "0s", "--space", ""],
         ["prune", "--older-than", "0s", "--shards", ""],
+        ["prune", "--keep", ""],
+        ["remove", ""],
+        ["remove", "--prompt", ""],
         ["remove", "--text", "text 1", "--model", ""],
         ["remove", "--text", "text 1", "--shards", ""],
     ],
@@ -110,6 +113,7 @@ def test_mistakes_erase_nothing():
 def test_a_wrong_or_empty_choice_stops_a_command(words):
     hashed_cache("shards").encode(numbered(0, 3))
     Path("wrong.txt").write_text("not cached")
+    Path("other.txt").write_text("text 1")
     cli(*words, "--yes", code=2)
     assert embedcache.verify("shards")["rows"] == 3
 
