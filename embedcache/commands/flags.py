@@ -153,7 +153,12 @@ def reading(labels: bool) -> Decorator:
     """The flags that settle how a file is read, as `reader`."""
     column: dict[str, Any] = {"metavar": "COLUMN"}
     about_labels = (
-        _option("--label", "The column of labels.", **column),
+        _option(
+            "--label",
+            "The column of labels. Repeat it for one-hot columns.",
+            multiple=True,
+            **column,
+        ),
         click.Option(
             ["--field", "fields"],
             help="More of the same row: a text, a number or a category. Repeats.",
@@ -171,7 +176,7 @@ def reading(labels: bool) -> Decorator:
         ),
         _option(
             "--abstain",
-            "A rating that means no answer, or a list of them.",
+            "A label or vote that means no answer, or a list of them.",
             metavar="VALUE",
             multiple=True,
         ),
@@ -194,7 +199,7 @@ def reading(labels: bool) -> Decorator:
         ),
         _option("--id", "The column of row ids.", **column),
         *(about_labels if labels else ()),
-        _option("--sheet", "A workbook's sheet, by name or number.", metavar="NAME"),
+        _option("--sheet", "A workbook's sheet, or a JSON object's list of rows.", metavar="NAME"),
         _option("--input-format", "If the name does not tell.", type=click.Choice(formats)),
         _option("--encoding", "If it is not UTF-8, UTF-16 or Windows-1252.", metavar="NAME"),
         _option("--separator", "One character, or `tab`.", metavar="CHAR"),

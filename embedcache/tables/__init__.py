@@ -2,16 +2,17 @@
 
 from embedcache.tables.columns import ROLES, plain, vote_flags
 from embedcache.tables.formats import open_table, suffix_of
-from embedcache.tables.layouts import (
+from embedcache.tables.known import (
     PREDICTION,
     PREDICTION_COLUMNS,
     PROBABILITY,
     SUBMISSIONS,
     USE_PAIR,
 )
+from embedcache.tables.lists import HASH, Name, as_items, parsed
 from embedcache.tables.reader import Reader, unreadable
 from embedcache.tables.records import in_memory
-from embedcache.tables.rows import ReadOptions, Row, as_items, as_string
+from embedcache.tables.rows import ReadOptions, Row, as_string
 from embedcache.tables.writing import (
     SUFFIXES,
     check_suffix,
@@ -22,6 +23,7 @@ from embedcache.tables.writing import (
 )
 
 __all__ = [
+    "HASH",
     "PREDICTION",
     "PREDICTION_COLUMNS",
     "PROBABILITY",
@@ -29,6 +31,7 @@ __all__ = [
     "SUBMISSIONS",
     "SUFFIXES",
     "USE_PAIR",
+    "Name",
     "ReadOptions",
     "Reader",
     "Row",
@@ -38,6 +41,7 @@ __all__ = [
     "defuse",
     "in_memory",
     "open_table",
+    "parsed",
     "plain",
     "suffix_of",
     "unreadable",

@@ -2,28 +2,46 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import warnings
 import zipfile
 from collections.abc import Iterator
-from itertools import chain
+from dataclasses import replace
 from typing import IO, Any
 
 from embedcache.errors import InputError, first_line, require
 from embedcache.tables.grids import Cells, Recognise, top
-from embedcache.tables.rows import ReadOptions
+from embedcache.tables.records import to_table
+from embedcache.tables.rows import ReadOptions, Reject, Table
 
 log = logging.getLogger(__name__)
 
 
-def parquet(stream: IO[bytes], name: str) -> Iterator[tuple[str, Any]]:
+def parquet(stream: IO[bytes], name: str, reject: Reject) -> Table:
     reader = require("pyarrow.parquet", "formats")
-    try:
-        batches = reader.ParquetFile(stream).iter_batches(batch_size=4096)
-        for number, record in enumerate(chain.from_iterable(b.to_pylist() for b in batches), 1):
-            yield f"{name} row {number}", record
-    except (ValueError, OSError) as error:
-        raise InputError(f"{name} is damaged ({first_line(error)}); save it again.") from error
+
+    def batches() -> Iterator[Any]:
+        yield from reader.ParquetFile(stream).iter_batches(batch_size=4096)
+
+    return from_batches(batches(), name, reject)
+
+
+def from_batches(batches: Iterator[Any], name: str, reject: Reject) -> Table:
+    """A table of Arrow's record batches, with any Hugging Face features that their schema has."""
+    features: dict[str, Any] = {}
+
+    def rows() -> Iterator[Any]:
+        try:
+            for batch in batches:
+                described = json.loads((batch.schema.metadata or {}).get(b"huggingface", "{}"))
+                features.update(described.get("info", {}).get("features") or {})
+                yield from batch.to_pylist()
+        except (ValueError, OSError) as error:
+            raise InputError(f"{name} is damaged ({first_line(error)}); save it again.") from error
+
+    placed = ((f"{name} row {number}", row) for number, row in enumerate(rows(), 1))
+    return replace(to_table(name, placed, reject), features=features)
 
 
 def workbook(
@@ -32,6 +50,10 @@ def workbook(
     openpyxl = require("openpyxl", "formats")
     try:
         parts = zipfile.ZipFile(stream).infolist()
+        if not any(
+            part.filename == "[Content_Types].xml" or "xl/" in part.filename for part in parts
+        ):
+            raise InputError(f"{name} is a zip archive; unzip it, and name a file in it.")
         packed = sum(part.compress_size for part in parts)
         if sum(part.file_size for part in parts) > min(10**9, max(32 * 10**6, 100 * packed)):
             limit = "1 GB, or of 32 MB and 100 times its size"

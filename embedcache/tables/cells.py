@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-import ast
-import json
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from embedcache.errors import InputError
 from embedcache.keys import Span, Text, fault_of
 from embedcache.tables.columns import Columns
-from embedcache.tables.rows import ReadOptions, Reject, Row, Table, as_items, as_string, is_blank
+from embedcache.tables.lists import as_items, marked, parsed
+from embedcache.tables.rows import (
+    NoAnswer,
+    ReadOptions,
+    Record,
+    Reject,
+    Row,
+    Table,
+    as_string,
+    is_blank,
+)
 from embedcache.tables.shapes import flatten
+
+log = logging.getLogger(__name__)
 
 _OFFSETS = re.compile(r"[^\w-]*(\d{1,9})\s*[-:,]\s*(\d{1,9})[^\w-]*")
 
@@ -38,15 +50,20 @@ def to_text(cell: Any, column: str, offsets: str | None = None) -> Text:
         raise InputError(str(error).partition(";")[0]) from None
 
 
-def to_rows(table: Table, columns: Columns, options: ReadOptions, reject: Reject) -> Iterator[Row]:
+def to_rows(
+    table: Table, columns: Columns, options: ReadOptions, labels: bool, reject: Reject
+) -> Iterator[Row]:
+    """If `labels` are wanted, rows that nobody labelled are left out, unless all are such."""
     nested = any("." in column for column in table.columns)
     kept = table.layout.columns if table.layout and table.layout.assembled else None
-    abstain = {"", *(value.strip().casefold() for value in options.abstain)}
+    abstain = {value.strip().casefold() for value in options.abstain}
+    left_out, unlabelled, any_labelled = Counter[str](), list[Row](), False
     for place, record in table.records:
-        cells = flatten(record) if nested else record
         try:
-            texts = _texts(cells, columns)
-            votes, raters = _votes(cells, columns)
+            cells = table.view(record) if table.view else record
+            cells = flatten(cells) if nested else cells
+            label = _label(cells, columns) if labels or not columns.one_hot else None
+            texts, (votes, raters) = _texts(cells, columns), _votes(cells, columns, label)
         except InputError as error:
             reject(place, str(error))
             continue
@@ -54,35 +71,58 @@ def to_rows(table: Table, columns: Columns, options: ReadOptions, reject: Reject
             None if column is None else as_string(cells.get(column)).strip()
             for column in (columns.id, columns.group, columns.block)
         )
-        label = columns.label and ("" if is_blank(x := cells.get(columns.label)) else x)
-        ratings = tuple(_rating(cell, abstain) for cell in votes) or None
         record = {name: record[name] for name in kept if name in record} if kept else record
-        records: tuple[dict[str, Any], ...] = ()
+        fields = tuple(None if _is_missing(x) else x for x in map(cells.get, columns.fields))
+        row = partial(Row, texts, place, id, group, block, scale=columns.scale, fields=fields)
+        if labels and abstain and not (votes or options.rater) and _is_among(label, abstain):
+            label = NoAnswer("abstained")
+        if isinstance(label, NoAnswer):
+            left_out[label.reason] += 1
+            unlabelled += [] if any_labelled else [row(cells=record)]
+            continue
+        any_labelled = True
+        left_out.update(vote.reason for vote in votes if isinstance(vote, NoAnswer))
+        ratings = tuple(None if _is_among(x, {"", *abstain}) else x for x in votes) or None
         if columns.rater and not columns.votes:
             # An empty vote stays "", since among lists of classes it is the empty list.
-            label, ratings, records = None, ratings if label != "" else ("",), (record,)
-            record = record | {
-                name: None for name in (columns.rater, columns.label) if name in record
-            }
-        code, scale = None if columns.graded else label, columns.scale
-        fields = tuple(None if is_blank(x) or x != x else x for x in map(cells.get, columns.fields))
-        keys = id, group, block
-        yield Row(texts, place, *keys, label, ratings, scale, record, raters, records, code, fields)
+            own = (columns.rater, columns.label, *columns.one_hot)
+            shared = record | {name: None for name in own if name in record}
+            ratings = ratings if label != "" else ("",)
+            yield row(ratings=ratings, raters=raters, cells=shared, records=(record,))
+        else:
+            code = None if columns.graded else label
+            yield row(label=label, ratings=ratings, raters=raters, cells=record, code=code)
+    if not any_labelled:
+        yield from unlabelled
+    if left_out:
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+        log.warning("%s: answers that do not count are left out: %s.", table.name, counts)
 
 
-def _votes(cells: dict[str, Any], columns: Columns) -> tuple[list[Any], tuple[str, ...] | None]:
+def _is_missing(cell: Any) -> bool:
+    return is_blank(cell) or cell != cell or isinstance(cell, NoAnswer)
+
+
+def _label(cells: Record, columns: Columns) -> Any:
+    if not columns.one_hot:
+        return columns.label and ("" if is_blank(cell := cells.get(columns.label)) else cell)
+    marks = {name: cells.get(name) for name in columns.one_hot}
+    return next((x for x in marks.values() if isinstance(x, NoAnswer)), None) or marked(marks)
+
+
+def _votes(cells: Record, columns: Columns, label: Any) -> tuple[list[Any], tuple[str, ...] | None]:
     """A row's votes, and who cast them, where the table says."""
     if columns.raters:
         return [cells.get(column) for column in columns.raters], columns.raters
     if columns.votes:
-        if (by_rater := _as_object(cell := cells.get(columns.votes))) is not None:
-            votes, names = list(by_rater.values()), list(by_rater)
+        if isinstance(cell := parsed(cells.get(columns.votes)), dict):
+            votes, names = list(cell.values()), list(cell)
         elif columns.rater:
             votes, names = as_items(cell), as_items(cells.get(columns.rater))
         else:
             return as_items(cell), None
     elif columns.rater:
-        votes, names = [cells.get(columns.label or "")], [cells.get(columns.rater)]
+        votes, names = [label], [cells.get(columns.rater)]
         if is_blank(votes[0]) and is_blank(names[0]):  # A row that waits for its first vote.
             return votes, ("",)
     elif isinstance(votes := cells.get("judgments", ()), list):
@@ -100,15 +140,6 @@ def _votes(cells: dict[str, Any], columns: Columns) -> tuple[list[Any], tuple[st
     return votes, tuple(as_string(name).strip() for name in names)
 
 
-def _as_object(cell: Any) -> dict[Any, Any] | None:
-    """A cell's object: a real one, or one in JSON or Python."""
-    if isinstance(cell, str) and cell.lstrip().startswith("{"):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return _as_object(parse(cell.strip()))
-    return cell if isinstance(cell, dict) else None
-
-
 def _texts(cells: dict[str, Any], columns: Columns) -> tuple[Text, ...]:
     if not columns.joined:
         spans = [":".join(as_string(cells.get(name)) for name in span) for span in columns.spans]
@@ -121,6 +152,6 @@ def _texts(cells: dict[str, Any], columns: Columns) -> tuple[Text, ...]:
     raise InputError(f"{column!r} should hold two sentences, separated by one line break or tab")
 
 
-def _rating(cell: Any, abstain: set[str]) -> Any:
-    spelt = as_string(cell).strip().casefold()
-    return None if spelt in abstain or re.sub(r"(?<=.)[.,]0+$", "", spelt) in abstain else cell
+def _is_among(cell: Any, abstentions: set[str]) -> bool:
+    spelt = "" if isinstance(cell, NoAnswer) else as_string(cell).strip().casefold()
+    return spelt in abstentions or re.sub(r"(?<=.)[.,]0+$", "", spelt) in abstentions

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from embedcache.errors import InputError, UsageError
-from embedcache.tables.layouts import MRPC, SEMREL, SICK, VOTE_LISTS, Layout
+from embedcache.tables.known import MRPC, SEMREL, SICK, VOTE_LISTS, Layout
 from embedcache.tables.rows import ReadOptions, Table, as_string
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ ROLES = {
 }
 _SCORES = ("score", "rating", "similarity", "relatedness")
 # These name the label only where none of the usual names is there.
-_CLASS_LABELS = (
+CLASS_LABELS = (
     *("labels", "hardlabel", "goldlabel", "class", "classes", "category", "categories"),
     *("intent", "intents", "sentiment", "tags"),
 )
@@ -57,7 +57,8 @@ class Columns(NamedTuple):
     rater: str | None  # Of names: a list beside `votes`, or else one, whose vote is in `label`.
     graded: bool  # Whether the label's name, or the layout, says that its numbers are scores.
     fields: tuple[str, ...]
-    label: str | None = None
+    label: str | None
+    one_hot: tuple[str, ...]
     id: str | None = None
     group: str | None = None
     block: str | None = None
@@ -73,9 +74,7 @@ def header_score(cells: Sequence[Any], options: ReadOptions) -> int:
     names = set(map(plain, cells))
     named = by_name(*options.column, options.text_a, options.text_b)
     texts = names & (named or {*_TEXTS, *(n for pair in _PAIRS if names >= {*pair} for n in pair)})
-    roles = {name for usual in ROLES.values() for name in usual} | {*_CLASS_LABELS}
-    roles |= by_name(options.label, options.id, options.votes, options.rater, *options.raters)
-    roles |= by_name(*options.fields)
+    roles = {*chain(*ROLES.values()), *CLASS_LABELS} | _named_otherwise(options)
     return len(texts) and len(texts | (names & roles))
 
 
@@ -115,8 +114,6 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
     """
     source, columns, layout = table.name, table.columns, table.layout or layout_of(table.columns)
     names = set(map(plain, columns))
-    if layout and layout.assembled:
-        options = _applicable(source, names, options)
 
     def named(wanted: Sequence[str], flag: str) -> tuple[str, ...]:
         return tuple(find(source, columns, name, flag) for name in wanted)
@@ -145,42 +142,56 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
     votes, rater = _vote_columns(table, options, labels)
     voted = bool(raters or votes)
 
-    roles, own = {}, [plain(name) for name in layout.labels] if layout else []
-    for role, usual_names in ROLES.items():
-        given = getattr(options, role)
-        found = [given] if given else [name for name in usual_names if name in names]
-        if role == "label" and not given:
-            found = [c for c in others if plain(re.sub(r" \(\d+\)$", "", c)) in found]
-            found = found or [name for name in own if name in map(plain, others)][:1]
-            if not found and "judgments" not in names and (labels or len(texts) + joined == 1):
-                found = [c for c in others if plain(c) in _CLASS_LABELS and c not in texts]
-            if not found and rater:
-                found = [c for c in others if plain(c) in _VOTES + _CLASS_LABELS]
-                found = [c for c in found if c not in texts]
-            if len(found) > 1 and labels is not False and pairs and not voted:
-                doubt = f"{source}: any of {', '.join(found)} could be the label"
-                if labels:
-                    raise InputError(f"{doubt}; choose with --label.")
-                log.warning("%s, so none is read; choose with --label.", doubt)
-            if voted or not pairs or len(found) > 1:
-                continue
-        if found:
-            roles[role] = find(source, columns, found[0], f"--{role}")
-    if rater and not votes and roles.get("label", rater) == rater:
+    given = named(options.labels, "--label")
+    if len(set(given)) < len(given):
+        raise UsageError(f"{source}: --label names a column twice; name each once.")
+    own = [plain(name) for name in layout.labels] if layout else []
+    found = list(given[:1]) if pairs else []
+    if pairs and not (given or voted):
+        classes = "judgments" not in names and (labels or len(texts) + joined == 1)
+        tiers = (ROLES["label"], *zip(own), CLASS_LABELS if classes else ())
+        tiers += (_VOTES + CLASS_LABELS,) * bool(rater)
+        found = _first_named([column for column in others if column not in texts], tiers)
+    label = one_of(source, found, labels)
+    if rater and not votes and label in (None, rater):
         raise InputError(
             f"{source}: cannot tell which column holds each rater's vote ({_listed(columns)}); "
             "name it with --label."
         )
-    answers = (roles.get("label"), votes, rater, *raters)
+    roles = {
+        role: find(source, columns, name, f"--{role}")
+        for role in ("id", "group", "block")
+        if (name := getattr(options, role) or next((x for x in ROLES[role] if x in names), None))
+    }
+    answers = (label, *given, votes, rater, *raters)
     for number, field in enumerate(fields):
         if field in (*texts, *answers, *fields[:number]):
             role = "a text" if field in texts else "labels" if field in answers else "a field"
             raise UsageError(f"{source}: {field!r} is read as {role} already; drop that --field.")
-    other_labels = plain(roles["label"]) not in own if options.label else voted
+    other_labels = plain(label) not in own if given else voted
     scale = layout.scale if layout and not other_labels else None
-    name = plain(roles.get("label"))
-    graded = bool(layout and not other_labels) or name.endswith(_SCORES) or name == "gold"
-    return Columns(texts, spans, raters, scale, joined, votes, rater, graded, fields, **roles)
+    graded = bool(layout and not other_labels) or plain(label).endswith(_SCORES)
+    graded |= plain(label) == "gold"
+    one_hot = given if pairs and len(given) > 1 else ()
+    return Columns(
+        texts, spans, raters, scale, joined, votes, rater, graded, fields, label, one_hot, **roles
+    )
+
+
+def _first_named(columns: Sequence[str], tiers: Sequence[Sequence[str]]) -> list[str]:
+    """The columns that the first tier of names to fit any has."""
+    found = ([c for c in columns if plain(re.sub(r" \(\d+\)$", "", c)) in tier] for tier in tiers)
+    return next(filter(None, found), [])
+
+
+def one_of(source: str, candidates: Sequence[str], labels: bool | None) -> str | None:
+    """The label's column, if there is no doubt about it."""
+    doubt = f"{source}: any of {', '.join(candidates[:30])} could be the label"
+    if len(candidates) > 1 and labels:
+        raise InputError(f"{doubt}; choose with --label.")
+    if len(candidates) > 1 and labels is None:
+        log.warning("%s, so none is read; choose with --label.", doubt)
+    return candidates[0] if len(candidates) == 1 else None
 
 
 def _vote_columns(
@@ -200,18 +211,6 @@ def _vote_columns(
     return votes, rater
 
 
-def _applicable(source: str, names: set[str], options: ReadOptions) -> ReadOptions:
-    """Drop the flags that name columns of a command's other files, which a known layout lacks."""
-    if "annotators" in names and plain(options.rater) in ("annotator", "annotators"):
-        options = replace(options, rater=None)  # A word usage graph's votes come with their names.
-    for flag in ("column", "text_a", "text_b", "span", "raters", "votes", "rater", *ROLES):
-        given = getattr(options, flag)
-        if by_name(*(given if isinstance(given, tuple) else [given])) - names:
-            log.warning("%s has no column for --%s to name.", source, flag.replace("_", "-"))
-            options = replace(options, **{flag: getattr(ReadOptions(), flag)})
-    return options
-
-
 def _text_names(
     source: str, columns: Sequence[str], options: ReadOptions, pairs: bool
 ) -> Sequence[str]:
@@ -221,20 +220,28 @@ def _text_names(
         return options.text_a, options.text_b
     if options.column:
         return options.column
-    names = set(map(plain, columns)) - by_name(
-        options.label, options.id, options.votes, options.rater, *options.raters
-    )
-    found: list[tuple[str, ...]] = [pair for pair in _PAIRS if names >= {*pair}]
-    if len(found) > 1 and found[0][0].startswith(("text", "sent")):
-        found = [pair for pair in found if pair[0].startswith(("text", "sent"))]
-    found = found or [(name,) for name in _TEXTS if name in names]
-    if len(found) == 1:
-        return found[0]
+    taken = _named_otherwise(options)
+    if found := usual_texts([column for column in columns if plain(column) not in taken]):
+        return found
     raise InputError(
         f"{source}: cannot tell which columns hold the texts ({_listed(columns)}); "
         "name them with --column, or --text-a and --text-b. If that row is no header, add "
         "--header-row or --no-header; if each line is one text, pass --input-format text."
     )
+
+
+def usual_texts(columns: Iterable[str]) -> tuple[str, ...]:
+    """The plain names of the one column, or pair of columns, with a usual name for texts."""
+    names = set(map(plain, columns))
+    found: list[tuple[str, ...]] = [pair for pair in _PAIRS if names >= {*pair}]
+    found = [pair for pair in found if pair[0].startswith(("text", "sent"))] or found
+    found = found or [(name,) for name in _TEXTS if name in names]
+    return found[0] if len(found) == 1 else ()
+
+
+def _named_otherwise(options: ReadOptions) -> set[str]:
+    voting = options.votes, options.rater, *options.raters
+    return by_name(*options.labels, options.id, *voting, *options.fields)
 
 
 def _listed(columns: Sequence[str]) -> str:

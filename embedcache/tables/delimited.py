@@ -7,10 +7,10 @@ import logging
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from io import StringIO
 
 from embedcache.errors import InputError, UsageError
 from embedcache.tables import grids
+from embedcache.tables.known import headless_layout
 from embedcache.tables.rows import MAX_ROW_CHARS, ReadOptions, Reject, Table
 from embedcache.tables.streams import Lines
 
@@ -31,26 +31,26 @@ def given_separator(options: ReadOptions) -> str | None:
 
 
 def sample(
-    start: str, options: ReadOptions, recognise: grids.Recognise, usual: str
+    lines: Lines, options: ReadOptions, recognise: grids.Recognise, usual: str
 ) -> tuple[str, list[grids.Cells]]:
     """The separator that shows a header, else that gives the most even table; and the top rows."""
-    declared = _DECLARED.match(start)
-    given = given_separator(options) or (declared and declared[1])
-    lines = StringIO(start).readlines()
+    declared = _DECLARED.match(lines.start())
     samples = {
         separator: grids.top(_split(lines, separator, not options.no_quoting), options)
-        for separator in given or ",\t;|"
+        for separator in given_separator(options) or (declared and declared[1]) or ",\t;|"
     }
+    # A line that any separator finds inside a quoted cell is no row, and so no header.
+    starts = set.intersection(*({number for number, _ in top} for top in samples.values()))
 
-    def merit(separator: str) -> tuple[int, int, float, bool]:
-        rows = [cells for _, cells in samples[separator]]
+    def fit(separator: str) -> tuple[int, int, float, bool]:
+        rows = [cells for number, cells in samples[separator] if number in starts]
         # With the wrong separator the header is one cell, which may still look right.
         if score := max(map(recognise, rows), default=0):
             return score, len(max(rows, key=recognise)), 0, separator == usual
         width, evenness = grids.usual_width(rows)
-        return 0, bool(grids.headless_layout(rows)), evenness * (width > 1), separator == usual
+        return 0, bool(headless_layout(rows)), evenness * (width > 1), separator == usual
 
-    best = max(samples, key=merit)
+    best = max(samples, key=fit)
     return best, samples[best]
 
 
@@ -58,7 +58,7 @@ def read(
     lines: Lines, usual: str, options: ReadOptions, recognise: grids.Recognise, reject: Reject
 ) -> Table:
     """`usual` is the separator that the file's name suggests."""
-    separator, top = sample(lines.start(), options, recognise, usual)
+    separator, top = sample(lines, options, recognise, usual)
     header = grids.find_header(f"{lines.name} line", top, options, recognise)
     quoting = not options.no_quoting and (header.layout is None or header.layout.quoting)
     names = header.cells[1:] if header.number and separator != "\t" else ()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePath
 
 from embedcache.errors import InputError
 from embedcache.tables import binary, delimited, grids, records
 from embedcache.tables.grids import Recognise
+from embedcache.tables.known import headless_layout
 from embedcache.tables.rows import ReadOptions, Reject, Table
 from embedcache.tables.streams import Lines, open_bytes, peek
 
@@ -24,7 +25,12 @@ def suffix_of(source: str) -> str:
 
 @contextmanager
 def open_table(
-    source: str, options: ReadOptions, recognise: Recognise, reject: Reject, pairs: bool = False
+    source: str,
+    options: ReadOptions,
+    recognise: Recognise,
+    reject: Reject,
+    pairs: bool = False,
+    text_layouts: Sequence[Callable[[Lines], Table | None]] = (),
 ) -> Iterator[Table]:
     """`pairs` rules out plain text, which is otherwise what an unrecognised file is taken for."""
     name = "standard input" if source == "-" else source
@@ -33,13 +39,16 @@ def open_table(
             raise InputError(f"{name} is an old or encrypted workbook; save it as .xlsx or CSV.")
         kind = options.input_format or _MAGIC.get(start) or FORMATS.get(suffix_of(source))
         if kind == "parquet":
-            yield records.to_table(name, binary.parquet(stream, name), reject)
+            yield binary.parquet(stream, name, reject)
         elif kind == "xlsx":
             grid = binary.workbook(stream, name, options, recognise)
             yield grids.read(name, grid, options, recognise)
         else:
             lines = Lines(stream, name, options.encoding)
-            kind = kind or _text_kind(lines.start(), options, recognise, pairs)
+            if not kind and (table := next(filter(None, (x(lines) for x in text_layouts)), None)):
+                yield table
+                return
+            kind = kind or _text_kind(lines, options, recognise, pairs)
             if kind in ("json", "jsonl"):
                 yield records.read_json(lines, kind, options, recognise, reject)
             elif kind == "text":
@@ -50,14 +59,14 @@ def open_table(
                 yield delimited.read(lines, usual, options, recognise, reject)
 
 
-def _text_kind(start: str, options: ReadOptions, recognise: Recognise, pairs: bool) -> str:
+def _text_kind(lines: Lines, options: ReadOptions, recognise: Recognise, pairs: bool) -> str:
     """Judge by its start a file whose name does not tell."""
-    first = start.lstrip().partition("\n")[0].strip()
+    first = lines.start().lstrip().partition("\n")[0].strip()
     if first in ("{", "[") or first.startswith(("[{", '{"')) or records.is_container(first):
         return "json"
     tabular = options.separator or options.no_header or options.header_row
     if pairs or options.column or options.text_a or tabular or "\t" in first:
         return "csv"
-    rows = [cells for _, cells in delimited.sample(start, options, recognise, ",")[1]]
-    known = any(recognise(row) > 1 for row in rows) or grids.headless_layout(rows)
+    rows = [cells for _, cells in delimited.sample(lines, options, recognise, ",")[1]]
+    known = any(recognise(row) > 1 for row in rows) or headless_layout(rows)
     return "csv" if known else "text"

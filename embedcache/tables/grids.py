@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, repeat
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 from embedcache.errors import InputError, UsageError
 from embedcache.tables.columns import by_name, layout_of
-from embedcache.tables.layouts import BARE_PAIRS, STS_BENCHMARK, Layout
+from embedcache.tables.known import STS_BENCHMARK, Layout, headless_layout
 from embedcache.tables.rows import ReadOptions, Reject, Table, as_string, head, is_blank
 
 log = logging.getLogger(__name__)
@@ -20,7 +19,6 @@ Cells = tuple[int, Sequence[Any]]  # a row's number and its cells
 Recognise = Callable[[Sequence[Any]], int]  # how much a row looks like the header
 
 _MAX_COLUMNS = 100_000
-_NUMBER = re.compile(r"\s*[-+]?(\d*[.,])?\d+\s*")
 
 
 class Header(NamedTuple):
@@ -41,18 +39,6 @@ def usual_width(rows: Sequence[Sequence[Any]]) -> tuple[int, float]:
     widths = Counter(map(len, rows))
     width = max(widths, key=lambda count: (widths[count], count), default=0)
     return width, widths[width] / max(1, len(rows))
-
-
-def is_number(cell: Any) -> bool:
-    return bool(_NUMBER.fullmatch(as_string(cell)))
-
-
-def headless_layout(rows: Sequence[Sequence[Any]]) -> Layout | None:
-    """The layout of a file that begins with data, if it is a known one."""
-    if rows and len(rows[0]) > 5 and str(rows[0][0]).startswith("main-") and is_number(rows[0][4]):
-        return STS_BENCHMARK
-    bare = all(list(map(is_number, row[:4])) == [False, False, True] for row in rows[:2])
-    return BARE_PAIRS if rows and bare else None
 
 
 def find_header(unit: str, top: list[Cells], options: ReadOptions, recognise: Recognise) -> Header:

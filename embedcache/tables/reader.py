@@ -7,17 +7,15 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from embedcache.errors import InputError
 from embedcache.keys import Entry
-from embedcache.tables import folders, records
+from embedcache.tables import folders, layouts, records
 from embedcache.tables.cells import to_rows
 from embedcache.tables.columns import assign, by_name, header_score, plain
 from embedcache.tables.formats import open_table
 from embedcache.tables.rows import ReadOptions, Reject, Row, Table
-from embedcache.tables.word_in_context import word_in_context
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +53,14 @@ class Reader:
 
     def _text_rows(self, sources: Any) -> Iterator[Row]:
         one = isinstance(sources, str | os.PathLike) or records.in_memory(sources)
-        for part in [part for source in ([sources] if one else sources) for part in _parts(source)]:
+        parts = [
+            part
+            for source in ([sources] if one else sources)
+            for part in (
+                [source] if records.in_memory(source) else folders.parts(source, self.options)
+            )
+        ]
+        for part in parts:
             yield from self._rows(part, pairs=False, labels=False)
 
     def pairs(self, source: Any, labels: bool | None = True) -> Iterator[Row]:
@@ -67,13 +72,7 @@ class Reader:
         if records.in_memory(source):
             yield from self._rows(source, pairs=True, labels=labels)
             return
-        parts = folders.parts(source)
-        # One data set may be a split's languages, a graph's words, or an STS year's files.
-        alike = all(map(Path.is_dir, parts)) or all(map(folders.is_sts_input, parts))
-        if len(parts) > 1 and not (alike and len({part.parent for part in parts}) == 1):
-            names = ", ".join(str(part.relative_to(source)) for part in parts[:8])
-            raise InputError(f"{source} holds several data sets ({names}); name the one you mean.")
-        for part in parts:
+        for part in folders.one_data_set(source, self.options):
             yield from self._rows(part, pairs=True, labels=labels)
 
     def _open(
@@ -82,18 +81,19 @@ class Reader:
         """The one place where a source becomes a table."""
         if records.in_memory(path):
             return nullcontext(records.from_memory(path, reject))
-        if path.is_dir():
-            return nullcontext(folders.word_uses(path, self.options, labels, self.reject))
-        if table := folders.sts_year(path, self.options, labels):
-            return nullcontext(table)
-        if table := word_in_context(path, self.options, reject):
+        if table := layouts.read(
+            path, self.options, labels, self.reject if path.is_dir() else reject
+        ):
             return nullcontext(table)
         either = self.options, self.completed(None)
 
         def recognise(cells: Sequence[Any]) -> int:
             return max(header_score(cells, options) for options in either)
 
-        return open_table(str(path), self.options, recognise, reject, pairs and labels)
+        text_layouts = layouts.TEXT_LAYOUTS
+        return open_table(
+            str(path), self.options, recognise, reject, pairs and labels, text_layouts
+        )
 
     def _options_for(self, table: Table, labels: bool | None) -> ReadOptions:
         """A test set of settled labels may follow training data that has one vote a row."""
@@ -116,21 +116,19 @@ class Reader:
                 raise unreadable(*faults[0], f"none of the first {_HOPELESS} rows can be read")
 
         self.options = self.completed(())
-        with self._open(path, pairs, labels is not False, reject) as table:
-            self.options = self.completed(table.columns)
-            columns = assign(table, self._options_for(table, labels), pairs, labels)
+        with self._open(path, pairs, labels is not False, reject) as opened:
+            export = layouts.recognise(opened, self.completed(opened.columns), labels is not False)
+            table, self.options = export.table, self.completed(export.table.columns)
+            options = export.completed(self._options_for(table, labels), labels)
+            columns = assign(table, options, pairs, labels)
             self._found_rater |= bool(columns.rater)
-            for row in to_rows(table, columns, self.options, reject):
+            for row in to_rows(table, columns, self.options, labels is not False, reject):
                 if faults:
                     self.reject(*faults[0])
                 waiting = False
                 yield row
         if faults:
             raise unreadable(*faults[0], "no row can be read")
-
-
-def _parts(source: Any) -> list[Any]:
-    return [source] if records.in_memory(source) else list(folders.parts(source))
 
 
 def unreadable(place: str, reason: str, extent: str) -> InputError:

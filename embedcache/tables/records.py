@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -37,7 +38,10 @@ def to_table(name: str, values: Iterable[tuple[str, Any]], reject: Reject) -> Ta
     if not (first := list(head(rest, 1000))):
         raise InputError(f"{name} holds no rows; check that it is the right file.")
     columns = {key: 0 for _, row in first if isinstance(row, dict) for key in flatten(row)}
-    return Table(name, list(columns or ["text_a", "text_b"]), checked(chain(first, rest)))
+    example = next((row for _, row in first if isinstance(row, dict)), {})
+    return Table(
+        name, [*(columns or ("text_a", "text_b"))], checked(chain(first, rest)), first=example
+    )
 
 
 def in_memory(data: Any) -> bool:
@@ -65,7 +69,12 @@ def from_memory(data: Any, reject: Reject) -> Table:
         if len(set(map(len, columns))) > 1:
             raise InputError(f"the columns of {name} differ in length; make them equal.")
         rows = (dict(zip(map(str, names), row, strict=True)) for row in zip(*columns, strict=True))
-    return to_table(name, ((f"{name}'s row {n}", row) for n, row in enumerate(rows)), reject)
+    table = to_table(name, ((f"{name}'s row {n}", row) for n, row in enumerate(rows)), reject)
+    return (
+        replace(table, features=data.features.to_dict())
+        if hasattr(type(data), "features")
+        else table
+    )
 
 
 def _column_names(data: Any) -> list[Any] | None:
@@ -77,19 +86,13 @@ def _column_names(data: Any) -> list[Any] | None:
 
 
 def _column(data: Any, name: Any) -> list[Any]:
-    """A Hugging Face dataset holds classes as numbers, with their names beside; -1 is no label."""
     column = data[name]
     if isinstance(column, str) or not isinstance(column, Iterable) or in_memory(column):
         raise InputError(
             f"{name!r} in the {type(data).__name__} is not a column of values; give one table, "
             "such as data['train']."
         )
-    values = list(map(_native, column))
-    feature = data.features[name] if hasattr(type(data), "features") else None
-    if classes := getattr(getattr(feature, "feature", feature), "names", None):
-        named = dict(enumerate(classes)).get
-        return [list(map(named, x)) if isinstance(x, list) else named(x) for x in values]
-    return values
+    return list(map(_native, column))
 
 
 def _native(cell: Any) -> Any:
@@ -120,7 +123,7 @@ def read_json(
     if isinstance(data := _parse(lines.whole()), InputError):
         line = getattr(data.__cause__, "lineno", 1)
         raise InputError(f"{lines.name} line {line}: {data}; mend it.")
-    rows = rows_of(data, lines.name, recognise)
+    rows = rows_of(data, lines.name, recognise, options.sheet)
     if rows and all(isinstance(row, list) for row in rows):
         headed = options.no_header or options.header_row or recognise(rows[0]) > 1
         if headed or len(rows[0]) > 3:

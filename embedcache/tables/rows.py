@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import ast
-import json
-import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
 
 from embedcache.keys import Text
-from embedcache.tables.layouts import Layout
+from embedcache.tables.known import Layout
 
 MAX_ROW_CHARS = 8_000_000
 T = TypeVar("T")
+Record = dict[str, Any]
 
 # Takes a place and what is wrong there. It raises, unless bad rows are to be skipped.
 Reject = Callable[[str, str], None]
@@ -29,7 +26,7 @@ class ReadOptions:
     text_a: str | None = None
     text_b: str | None = None
     span: tuple[str, ...] = ()
-    label: str | None = None
+    label: str | tuple[str, ...] | None = None  # Several are one-hot columns.
     id: str | None = None
     group: str | None = None
     block: str | None = None
@@ -53,6 +50,14 @@ class ReadOptions:
             given = getattr(self, name)
             values = [given] if isinstance(given, str | int) else () if given is None else given
             object.__setattr__(self, name, tuple(map(str, values)))
+        if not isinstance(self.label, str | None):
+            names = tuple(map(str, [self.label] if isinstance(self.label, int) else self.label))
+            object.__setattr__(self, "label", names if len(names) > 1 else next(iter(names), None))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The columns that `label` names."""
+        return (self.label,) if isinstance(self.label, str) else self.label or ()
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,19 @@ class Table:
 
     name: str
     columns: list[str]
-    records: Iterator[tuple[str, dict[str, Any]]]
+    records: Iterator[tuple[str, Record]]
     layout: Layout | None = None
+    # The cells to read, where a layout derives them. The record is what is written back.
+    view: Callable[[Record], Record] | None = None
+    first: Record = field(default_factory=dict)  # The first record, of JSON and the like.
+    features: Mapping[str, Any] = field(default_factory=dict)  # A Hugging Face dataset's
+
+
+@dataclass(frozen=True)
+class NoAnswer:
+    """Stands in for a label or a vote that does not count."""
+
+    reason: str = "unlabelled"
 
 
 def head(items: Iterable[T], count: int) -> Iterator[T]:
@@ -104,19 +120,3 @@ def as_string(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     return "" if cell is None else str(cell)
-
-
-def as_items(cell: Any) -> list[Any]:
-    """A cell's list: a real one, one in JSON or Python, or items between commas, `;` or `|`."""
-    if isinstance(cell, list | tuple):
-        return list(cell)
-    text = as_string(cell).strip()
-    if text.startswith("[") and text.endswith("]"):
-        if "," not in text:  # NumPy prints an array without commas.
-            return [x.strip("'\"") for x in re.findall(r"""'[^']*'|"[^"]*"|[^\s\[\]]+""", text)]
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return list(parse(text))
-        text = text[1:-1]
-    separator = next((mark for mark in "|;" if mark in text), ",")
-    return [item.strip() for item in text.split(separator)] if text else []

@@ -19,15 +19,19 @@ def flatten(record: dict[str, Any], depth: int = 4) -> dict[str, Any]:
     return flat
 
 
-def rows_of(data: Any, name: str, recognise: Callable[[Sequence[Any]], int]) -> list[Any]:
+def rows_of(
+    data: Any, name: str, recognise: Callable[[Sequence[Any]], int], sheet: str | None
+) -> list[Any]:
     """The rows of a list, of an object around one, of an object of columns, or of one keyed by id.
 
-    That covers every `orient` of pandas' `to_json`.
+    That covers every `orient` of pandas' `to_json`. `sheet` picks one of an object's tables.
     """
     if not isinstance(data, dict):
         return data if isinstance(data, list) else [data]
     lists = {key: value for key, value in data.items() if isinstance(value, list)}
     objects = {key: value for key, value in data.items() if isinstance(value, dict)}
+    if picked := [key for key in lists | objects if sheet and plain(key) == plain(sheet)]:
+        return rows_of(data[picked[0]], name, recognise, None)
     if lists.keys() >= {"columns", "data"} and all(isinstance(x, list) for x in data["data"]):
         return [dict(zip(map(str, data["columns"]), row, strict=False)) for row in data["data"]]
     named = recognise(list(data))
@@ -42,15 +46,16 @@ def rows_of(data: Any, name: str, recognise: Callable[[Sequence[Any]], int]) -> 
             keys = dict.fromkeys(key for column in objects.values() for key in column)
             return [{column: cells.get(key) for column, cells in objects.items()} for key in keys]
         if len(data) == 1 and not recognise(list(inner)):  # A wrapper, as in {"data": {...}}
-            return rows_of(inner, name, recognise)
+            return rows_of(inner, name, recognise, sheet)
         return [row if _has_id(row) else row | {"id": key} for key, row in objects.items()]
-    tables = [rows for rows in lists.values() if rows and isinstance(rows[0], dict)]
-    tables = tables or [rows for rows in lists.values() if rows and isinstance(rows[0], list)]
-    if named > 1 or not tables:
+    found = [key for key, rows in lists.items() if rows and isinstance(rows[0], dict)]
+    found = found or [key for key, rows in lists.items() if rows and isinstance(rows[0], list)]
+    if named > 1 or not found:
         return [data]
-    if len(tables) > 1:
-        raise InputError(f"{name} holds several lists of rows; save each to its own file.")
-    return tables[0]
+    if len(found) > 1 or sheet:
+        listed = ", ".join(repr(key[:40]) for key in found[:30])
+        raise InputError(f"{name} has the lists of rows {listed}; choose one with --sheet.")
+    return lists[found[0]]
 
 
 def _has_id(row: dict[str, Any]) -> bool:

@@ -27,7 +27,7 @@ HEADER = ("id", "text_a", "text_b", "score")
 
 
 def read(path, **options):
-    pairs = read_pairs(path, Reader(ReadOptions(**options)))
+    pairs = read_pairs(path, Reader(ReadOptions(**options)), task="score")
     return [(row.id, *row.texts, row.label) for row in pairs.rows]
 
 

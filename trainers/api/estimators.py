@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, column
 
 from embedcache import InputError
 from embedcache.files import PathLike
+from embedcache.tables import Name
 from trainers.api.options import Train, make_options
 from trainers.api.preparing import Training
 from trainers.api.training import about, describe
-from trainers.data.classes import class_name
+from trainers.data.classes import class_key, class_name
 from trainers.data.pairs import Pairs
 from trainers.runs.loading import OpenRun
 from trainers.scorer import Scorer
@@ -114,12 +115,13 @@ class Classifier(ClassifierMixin, _Estimator):
             )
         y = column_or_1d(y, warn=True)
         self.classes_ = np.unique(y)
-        if len(set(names := list(map(class_name, self.classes_.tolist())))) < len(names):
-            alike = [x for x in self.classes_.tolist() if names.count(class_name(x)) > 1]
+        keys = {x: class_key(class_name(x)) for x in self.classes_.tolist()}
+        if len(set(keys.values())) < len(keys):
+            alike = [x for x, key in keys.items() if [*keys.values()].count(key) > 1]
             raise InputError(
                 f"the classes {alike[0]!r} and {alike[1]!r} read as one; write them alike."
             )
-        return self._fit(X, y.tolist(), "class", sample_weight)
+        return self._fit(X, [Name(class_name(x)) for x in y.tolist()], "class", sample_weight)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return calibrated probabilities (rows, classes), in the order of `classes_`."""

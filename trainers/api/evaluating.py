@@ -80,6 +80,7 @@ def _of_run(opened: OpenRun, options: Evaluate, reader: Reader) -> dict[str, Any
     # Votes make the labels that the run was trained on.
     flags = reader.options
     voted = ((flags.raters or flags.votes) and not flags.label) or flags.rater
+    voted = voted or any(isinstance(x, list) and x and x[0].label is None for _, x in found)
     target = options.target or (run.target if voted else None)
     parts = [
         rows if isinstance(rows, Pairs) else to_pairs(rows, name, reader, target, True, task.name)

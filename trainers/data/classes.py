@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from embedcache import InputError
-from embedcache.tables import Reader, Row, as_items, as_string
+from embedcache.tables import HASH, Name, Reader, Row, as_items, as_string, parsed
 from trainers.data.numbers import BOOLEANS, TRUTH, to_number
+
+log = logging.getLogger(__name__)
 
 TASKS = ("score", "class", "multilabel")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
-_LIST = re.compile(r"\s*\[.*\]\s*", re.DOTALL)
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
@@ -50,24 +55,46 @@ def infer_task(rows: list[Row], reader: Reader) -> str:
 
 
 def _is_list(cell: Any) -> bool:
-    return isinstance(cell, list | tuple) or (isinstance(cell, str) and bool(_LIST.fullmatch(cell)))
+    try:
+        return isinstance(parsed(cell), list | dict)
+    except InputError:  # It is refused when its row is read.
+        return True
 
 
 def class_name(cell: Any) -> str:
     """Raises InputError with a reason that lacks only its place."""
     if isinstance(cell, list | tuple | dict):
-        raise InputError(f"the label {str(cell)[:40]} is not one class (see --task multilabel)")
+        raise InputError(f"the label holds {str(cell)[:40]}, which is not a class's name")
     if cell != cell or not (name := as_string(cell).strip()):
         raise InputError("the label is empty")
     return whole[1] if (whole := _WHOLE.fullmatch(name)) else name
 
 
+def _one_class(cell: Any) -> str:
+    """A cell's class, which may be alone in a list."""
+    if not isinstance(value := parsed(cell), list | dict):
+        return class_name(cell)
+    if len(names := class_names(value)) != 1:
+        raise InputError(f"the label {str(cell)[:40]} is not one class (see --task multilabel)")
+    return names[0]
+
+
 def class_names(cell: Any) -> tuple[str, ...]:
     """A row of 0s and 1s, with a repeat among them, marks its classes by position."""
-    names = [class_name(item) for item in as_items(cell) if as_string(item).strip()]
+    items = as_items(cell)
+    if items == [as_string(cell).strip()] and not isinstance(cell, Name):
+        items = HASH.split(items[0])
+    names = [class_name(item) for item in items if as_string(item).strip()]
     if {*names} <= {"0", "1"} and len({*names}) < len(names):
         names = [str(position) for position, mark in enumerate(names) if mark == "1"]
     return tuple(in_order(names))
+
+
+def is_list_of(name: str, known: Set[str]) -> bool:
+    """Whether a class's name could be a list of other classes."""
+    with suppress(InputError):
+        return name not in (items := class_names(name)) and {*items} <= known
+    return False
 
 
 def names_in(label: str | Sequence[str]) -> Sequence[str]:
@@ -86,7 +113,7 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 def parse(rows: list[Row], reader: Reader, task: str) -> list[Row]:
     """The rows with names for labels and votes."""
-    read: Any = class_name if task == "class" else class_names
+    read: Any = _one_class if task == "class" else class_names
     kept = []
     for row in rows:
         try:
@@ -95,7 +122,41 @@ def parse(rows: list[Row], reader: Reader, task: str) -> list[Row]:
             kept.append(replace(row, label=label, ratings=ratings, scale=None, code=None))
         except InputError as error:
             reader.reject(row.place, str(error))
-    return kept
+    return respelt(kept, usual_spellings(kept))
+
+
+@lru_cache(maxsize=4096)
+def class_key(name: str) -> str:
+    """Names that differ only in case, width or spacing are one class."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def usual_spellings(rows: Iterable[Row]) -> dict[str, str]:
+    """For each rarer spelling of a class, the commonest."""
+    cells = (cell for row in rows for cell in (row.label, *(row.ratings or ())))
+    counts = Counter(name for x in cells if isinstance(x, str | tuple) for name in names_in(x))
+    usual: dict[str, str] = {}
+    spellings = {name: usual.setdefault(class_key(name), name) for name, _ in counts.most_common()}
+    if rarer := {name: other for name, other in spellings.items() if name != other}:
+        message = "The classes %s are read as %s, which differ only in case, width or spacing."
+        log.warning(message, listed([*rarer]), listed([*dict.fromkeys(rarer.values())]))
+    return rarer
+
+
+def respelt(rows: list[Row], spellings: dict[str, str]) -> list[Row]:
+    def usual(cell: Any) -> Any:
+        return (
+            tuple(in_order(map(usual, cell)))
+            if isinstance(cell, tuple)
+            else spellings.get(cell, cell)
+        )
+
+    if not spellings:
+        return rows
+    return [
+        replace(row, label=usual(row.label), ratings=row.ratings and tuple(map(usual, row.ratings)))
+        for row in rows
+    ]
 
 
 def majority(votes: list[Any], task: str) -> tuple[Any, bool]:

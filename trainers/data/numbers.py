@@ -25,6 +25,8 @@ def parse(rows: list[Row], reader: Reader, labels: bool, hint: str, settled: boo
     """
     cells = [(row.place, cell) for row in rows for cell in (row.label, *(row.ratings or ()))]
     read = label_parser(cells, reader.options.decimal)
+    if not (settled or reader.options.decimal):
+        _check_for_lists(rows)
     if labels and all(read(row.label) is None for row in rows):
         raise unreadable(
             rows[0].place, f'score "{rows[0].label}" is not a number', "nor is any other"
@@ -51,6 +53,19 @@ def parse(rows: list[Row], reader: Reader, labels: bool, hint: str, settled: boo
                 raise unreadable(row.place, str(error), "nor is any other") from None
             reader.reject(row.place, str(error))
     return kept
+
+
+def _check_for_lists(rows: list[Row]) -> None:
+    """With a decimal comma, the lists of classes 2,1 and 2,10 would be one number."""
+    spellings: dict[float, str] = {}
+    for row in rows:
+        cell = row.code.strip() if isinstance(row.code, str) else ""
+        number = to_number(cell, "") if "," in cell else None
+        if number is not None and (other := spellings.setdefault(number, cell)) != cell:
+            raise InputError(
+                f'{row.place}: the labels "{other}" and "{cell}" would be one number; if they '
+                "list classes, pass --task multilabel, and if they are scores, --decimal ,"
+            )
 
 
 def label_parser(

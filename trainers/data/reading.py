@@ -190,7 +190,9 @@ def join(sets: list[tuple[str, Pairs]], labels: bool | None) -> Pairs:
         check_alike(part, name, first, "the first data set", bool(labels))
     if labels and any(part.target != first.target for part in rest):
         log.warning("These data sets' labels do not follow from votes alike, so no votes are used.")
-    return sum(rest, first)
+    joined = sum(rest, first)
+    spellings = classes.usual_spellings(joined.rows) if rest else {}
+    return Pairs(classes.respelt(joined.rows, spellings), joined.target) if spellings else joined
 
 
 def check_labelling(target: str | None, task: str | None) -> None:

@@ -12,8 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from embedcache import InputError, UsageError
-from embedcache.tables import as_items
-from trainers.data.classes import in_order, listed, names_in
+from trainers.data.classes import class_key, in_order, is_list_of, listed, names_in
 from trainers.data.numbers import to_number
 from trainers.data.pairs import Pairs
 from trainers.data.splits import Split
@@ -111,16 +110,16 @@ class Classes(Task):
     def marks(self, labels: Iterable[Any]) -> np.ndarray:
         """Return bool (labels, classes). Case is forgiven, and an unknown class marks nothing."""
         exact = {name: number for number, name in enumerate(self.classes)}
-        loose = {name.casefold(): number for name, number in exact.items()}
+        loose = {class_key(name): number for name, number in exact.items()}
         rows = list(map(names_in, labels))
         marks = np.zeros((len(rows), len(exact) + 1), bool)
-        columns = [exact.get(n, loose.get(n.casefold(), -1)) for names in rows for n in names]
+        columns = [exact.get(n, loose.get(class_key(n), -1)) for names in rows for n in names]
         marks[np.repeat(np.arange(len(rows)), list(map(len, rows))), columns] = True
         return marks[:, :-1]
 
     def unseen(self, labels: Iterable[Any]) -> list[str]:
-        known = {name.casefold() for name in self.classes}
-        return in_order(n for each in labels for n in names_in(each) if n.casefold() not in known)
+        known = set(map(class_key, self.classes))
+        return in_order(n for each in labels for n in names_in(each) if class_key(n) not in known)
 
     def with_unseen(self, labels: Iterable[Any]) -> Self:
         return replace(self, classes=(*self.classes, *self.unseen(labels)))
@@ -294,10 +293,7 @@ class MultiLabel(Classes):
 def _warn_of_doubtful_names(
     pairs: Pairs, names: list[str], counts: Counter[str], exclusive: bool
 ) -> None:
-    folded = Counter(name.casefold() for name in names)
-    if twins := [name for name in names if folded[name.casefold()] > 1]:
-        log.warning("The classes %s differ only in case, and are kept apart.", listed(twins, 6))
-    lists = [n for n in names if n not in as_items(n) and {*map(str, as_items(n))} <= counts.keys()]
+    lists = [name for name in names if is_list_of(name, counts.keys())]
     if lists and exclusive:
         log.warning(
             "%s is taken as one class; for lists, pass --task multilabel.", listed(lists, 1)

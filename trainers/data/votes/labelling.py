@@ -22,7 +22,7 @@ def label_rows(
     rows: list[Row], reader: Reader, target: str | None, source: str, task: str | None
 ) -> tuple[list[Row], str | None]:
     """Return the usable rows, and what their labels are of the votes."""
-    hint = "" if task or target else " (for classes, pass --task class)"
+    hint = "" if task or target else " (for classes, pass --task class or multilabel)"
     if target is not None and not any(row.ratings for row in rows):
         if target != WEIGHTED and task not in (None, "score"):
             raise _makes_scores(task)

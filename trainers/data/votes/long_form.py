@@ -71,13 +71,13 @@ def by_example(rows: list[Row], ordered: bool) -> list[list[Row]]:
     """Rows are of one example if their texts and group agree, and their id if that is its id.
 
     Ids that do not repeat with the texts, or stand beside several, number the votes instead.
-    Under one id, texts may differ in spacing and punctuation, as a spreadsheet leaves them.
+    Texts may differ in spacing, and under one id in punctuation too, as a spreadsheet leaves them.
     """
     texts_of = defaultdict(set)
     for row in rows:
         texts_of[row.group, row.id].add(frozenset(map(_letters, row.texts)))
-    ids, alike = Counter((x.group, x.id) for x in rows), Counter((x.group, x.texts) for x in rows)
-    with_texts = [ids[row.group, row.id] > 1 for row in rows if alike[row.group, row.texts] > 1]
+    ids, alike = Counter((x.group, x.id) for x in rows), Counter((x.group, _words(x)) for x in rows)
+    with_texts = [ids[row.group, row.id] > 1 for row in rows if alike[row.group, _words(row)] > 1]
     repeated = all(row.id for row in rows) and len(ids) < len(rows)
     repeated &= sum(with_texts) >= _NEARLY_ALL * len(with_texts)
     mixed = [row for row in rows if len(texts_of[row.group, row.id]) > 1] if repeated else []
@@ -89,14 +89,24 @@ def by_example(rows: list[Row], ordered: bool) -> list[list[Row]]:
     examples: dict[Hashable, list[Row]] = defaultdict(list)
     for row in rows:
         id = row.id if repeated and not mixed else None
-        texts = tuple(map(_letters, row.texts)) if id else row.texts
+        texts = tuple(map(_letters, row.texts)) if id else _words(row)
         examples[row.group, id, texts if ordered else frozenset(texts)].append(row)
     return list(examples.values())
 
 
+def _parts(text: Text) -> tuple[str, ...]:
+    """A target word is told from another by what comes before it, and by itself."""
+    if isinstance(text, Span):
+        return text.text[: text.start], text.text[text.start : text.end], text.text
+    return (text,)
+
+
+def _words(row: Row) -> tuple[tuple[str, ...], ...]:
+    return tuple(tuple(" ".join(part.split()) for part in _parts(text)) for text in row.texts)
+
+
 def _letters(text: Text) -> tuple[str, ...]:
-    parts = (text.text[: text.start], text.text) if isinstance(text, Span) else (text,)
-    return tuple(re.sub(r"\W+", "", part) for part in parts)
+    return tuple(re.sub(r"\W+", "", part) for part in _parts(text))
 
 
 def warn_of_repeats(rows: list[Row], source: str) -> None:

@@ -1,6 +1,10 @@
-"""The layouts of known data sets, for reading their files and for writing their submissions."""
+"""Known data sets' columns and scales, for reading their files and writing their submissions."""
 
-from typing import NamedTuple
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+_NUMBER = re.compile(r"\s*[-+]?(\d*[.,])?\d+\s*")
 
 
 class Layout(NamedTuple):
@@ -46,3 +50,15 @@ SUBMISSIONS = {
     "semrel": Submission(".csv", SEMREL.columns[:1], "Pred_Score"),
 }
 PREDICTION_COLUMNS = (PREDICTION, SUBMISSIONS["semrel"].prediction, "predicted", "pred")
+
+
+def is_number(cell: Any) -> bool:
+    return bool(_NUMBER.fullmatch(str(cell)))
+
+
+def headless_layout(rows: Sequence[Sequence[Any]]) -> Layout | None:
+    """The layout of a file that begins with data, if it is a known one."""
+    if rows and len(rows[0]) > 5 and str(rows[0][0]).startswith("main-") and is_number(rows[0][4]):
+        return STS_BENCHMARK
+    bare = all(list(map(is_number, row[:4])) == [False, False, True] for row in rows[:2])
+    return BARE_PAIRS if rows and bare else None

@@ -8,17 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from embedcache.errors import InputError
 from embedcache.keys import Span
 from embedcache.tables.formats import open_table
-from embedcache.tables.layouts import WORD_IN_CONTEXT
+from embedcache.tables.known import WORD_IN_CONTEXT
+from embedcache.tables.layouts.line_by_line import lines_beside
 from embedcache.tables.rows import ReadOptions, Reject, Table
 from embedcache.tables.streams import open_bytes, peek, read_lines
 
 _WIC_ROW = re.compile(r"([^\t]*)\t([^\t]*)\t(\d+)-(\d+)\t([^\t]*)\t([^\t]*)")
 
 
-def word_in_context(path: Path, options: ReadOptions, reject: Reject) -> Table | None:
+def read(path: Path, options: ReadOptions, labels: bool, reject: Reject) -> Table | None:
     """The pairs with any labels, or None if the name, the flags or the content rule that out."""
     form = options.input_format or options.separator or options.header_row or options.no_header
     if form or options.column or options.text_a or options.text_b or options.span:
@@ -34,10 +34,7 @@ def _wic(path: Path, options: ReadOptions, reject: Reject) -> Table | None:
     if not lines or not _WIC_ROW.fullmatch(lines[0]):
         return None
     gold = path.with_name(path.name.removesuffix("data.txt") + "gold.txt")
-    labels = read_lines(gold, options.encoding) if gold.exists() else [None] * len(lines)
-    if len(lines) != len(labels):
-        counts = f"{path} has {len(lines)} lines and {gold.name} has {len(labels)}"
-        raise InputError(f"{counts}; they must match line for line.")
+    labels = lines_beside(gold, path, len(lines), options)
 
     def records() -> Iterator[tuple[str, dict[str, Any]]]:
         for number, (line, label) in enumerate(zip(lines, labels, strict=True), 1):
@@ -65,13 +62,13 @@ def _mcl_wic(path: Path, options: ReadOptions, reject: Reject) -> Table | None:
     if b'"lemma"' not in start or b'"sentence1"' not in start:
         return None
 
-    def read(file: Path) -> Table:
+    def whole(file: Path) -> Table:
         with open_table(str(file), replace(options, input_format="json"), len, reject) as table:
             return replace(table, records=iter(list(table.records)), layout=WORD_IN_CONTEXT)
 
-    table, gold = read(path), path.with_suffix(".gold")
+    table, gold = whole(path), path.with_suffix(".gold")
     if not gold.exists():
         return table
-    labels = {record.get("id"): record.get("tag") for _, record in read(gold).records}
+    labels = {record.get("id"): record.get("tag") for _, record in whole(gold).records}
     records = ((at, row | {"label": labels.get(row.get("id"), "")}) for at, row in table.records)
     return replace(table, columns=[*table.columns, "label"], records=records)

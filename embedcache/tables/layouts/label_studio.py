@@ -1,0 +1,138 @@
+"""Label Studio: JSON, with a task a row, and JSON-MIN and CSV, with an annotation a row."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from embedcache.errors import InputError
+from embedcache.tables.columns import CLASS_LABELS, ROLES, plain
+from embedcache.tables.known import Layout
+from embedcache.tables.layouts.export import (
+    Export,
+    Picks,
+    objects_in,
+    texts_among,
+    whole,
+    with_answers,
+)
+from embedcache.tables.lists import parsed
+from embedcache.tables.rows import NoAnswer, ReadOptions, Record, Table, as_string, is_blank
+
+_CLASSES = ("choices", "taxonomy")
+_SCORES = ("rating", "number")
+_OF_TASK = {"id", "data", "annotations", "completions", "predictions", "meta"}
+_OF_ANNOTATION = {"id", "annotator", "annotation_id"}
+_BOOKKEEPING = {*_OF_ANNOTATION, "created_at", "updated_at", "lead_time", "agreement"}
+
+
+def recognise(table: Table, options: ReadOptions, labels: bool) -> Export | None:
+    if isinstance(table.first.get("data"), dict):
+        done = (table.first.get(key) for key in ("annotations", "completions"))
+        if any(isinstance(x, list) for x in done) or table.first.keys() <= _OF_TASK:
+            return _tasks(table, labels)
+    return _annotations(table, options, labels) if {*table.columns} >= _OF_ANNOTATION else None
+
+
+def _tasks(table: Table, labels: bool) -> Export:
+    shown = [name.removeprefix("data.") for name in table.columns if name.startswith("data.")]
+
+    def with_data(task: Record) -> Record:
+        data = task.get("data")
+        return (
+            task | data | {"id": task.get("id", data.get("id"))} if isinstance(data, dict) else task
+        )
+
+    table = replace(table, columns=list(dict.fromkeys([*shown, *table.columns])))
+    if not labels:
+        records = ((place, with_data(task)) for place, task in table.records)
+        return Export(replace(table, records=records), texts=texts_among(shown))
+    table, tasks = whole(replace(table, view=with_data))
+    questions: dict[str, bool] = {}  # Whether each is answered with classes
+    for task in tasks:
+        with suppress(AttributeError, LookupError, TypeError, ValueError, InputError):
+            for annotation in _annotations_of(task):
+                questions |= {q: isinstance(x, Picks) for q, x in _results(annotation).items()}
+
+    def answers(task: Record) -> Record:
+        votes: Record = {question: {} for question in questions}
+        for annotation in _annotations_of(task):
+            rater, results = annotation.get("completed_by", "unnamed"), _results(annotation)
+            rater = as_string(
+                rater.get("email") or rater["id"] if isinstance(rater, dict) else rater
+            )
+            for question, of_classes in questions.items():
+                if annotation.get("was_cancelled") or annotation.get("skipped"):
+                    votes[question].setdefault(rater, NoAnswer("cancelled"))
+                else:
+                    votes[question][rater] = results.get(question, Picks() if of_classes else None)
+        return votes
+
+    flags = {question: {"votes": question} for question in questions}
+    return Export(with_answers(table, answers)[0], flags, texts_among(shown))
+
+
+def _annotations_of(task: Record) -> list[Record]:
+    return objects_in(task.get("annotations") or task.get("completions"))
+
+
+def _results(annotation: Record) -> Record:
+    """The answers about the whole text. Those about a region of it, and comments, are no labels."""
+    values = {
+        x.get("from_name"): x.get("value") or {}
+        for x in annotation.get("result") or ()
+        if "start" not in (x.get("value") or {})
+    }
+    return {str(name): x for name, value in values.items() if (x := _answer(value)) is not None}
+
+
+def _answer(value: Record) -> Any:
+    for kind in _CLASSES:
+        if kind in value:  # A taxonomy's class is its whole path.
+            return Picks(" / ".join(x) if isinstance(x, list) else x for x in value[kind])
+    if "selected" in value:
+        return Picks([value["selected"]])
+    return next((value[kind] for kind in _SCORES if kind in value), None)
+
+
+def _annotations(table: Table, options: ReadOptions, labels: bool) -> Export:
+    """These files do not say which columns were shown and which are answers."""
+    if not labels:
+        return Export(table)
+    own = [
+        name
+        for name in table.columns
+        if name not in _BOOKKEEPING and name.split(".")[0] not in {*table.columns} - {name}
+    ]
+    named = [name for name in own if plain(name) in map(plain, options.labels)]
+    others = [name for name in own if name not in texts_among(own)]
+    usual = [name for name in others if plain(name) in (*ROLES["label"], *CLASS_LABELS)]
+    questions = [] if len(options.labels) > 1 else named or usual or others
+    scores = set()
+
+    def answer(record: Record, question: str) -> Any:
+        if is_blank(cell := record.get(question)):
+            return (
+                NoAnswer()
+                if is_blank(record.get("annotation_id")) or question in scores
+                else Picks()
+            )
+        value = cell
+        with suppress(InputError):  # One choice is written bare, whatever it looks like.
+            value = parsed(cell)
+        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+            value = value[0]
+        if not isinstance(value, dict):
+            return value if isinstance(value, list) else Picks([value])
+        if value.keys() & {*_SCORES}:
+            scores.add(question)
+        found = None if "start" in value else _answer(value)
+        return [value] if found is None else found
+
+    table, records = whole(table)
+    table, _ = with_answers(table, lambda record: {x: answer(record, x) for x in questions})
+    repeated = len({as_string(record.get("id")) for record in records}) < len(records)
+    table = replace(table, layout=Layout((), tuple(scores)) if scores else None)
+    flags = {question: {"label": question} for question in questions}
+    return Export(table, flags, rater="annotator" if repeated else None)
