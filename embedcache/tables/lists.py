@@ -15,6 +15,7 @@ from embedcache.tables.rows import as_string
 
 _ITEM = r"""'[^']*'|"[^"]*"|[-+.\d][-+.\de]*+|True|False"""
 _ARRAY = re.compile(rf"\[(?:\s*+(?:{_ITEM})(?=[\s\]]))*+\s*\]")  # NumPy prints no commas.
+_BARE_WORDS = re.compile(r"""\[[^\[\]{}()'":;|]+\]""")  # As YAML writes a list: [a, b]
 # Brackets around several things, or before a quote. "(none)" and "(0, 5]" are names.
 _STRUCTURED = re.compile(r"""(?=.*[,;|:'"])(\[.*\]|\{.*\}|\(.*\))|\w*[\[{(]+\s*['"{\[].*""", re.S)
 HASH = re.compile(r"(?<=\S)#(?=\w)")  # Between doccano's labels, and not in "C#" or "#tag".
@@ -37,6 +38,8 @@ def parsed(cell: Any) -> Any:
         with suppress(*failures), warnings.catch_warnings(action="ignore"):
             if isinstance(value := parse(text), list | tuple | set | dict):
                 return parsed(value)
+    if _BARE_WORDS.fullmatch(text):
+        return [word.strip() for word in text[1:-1].split(",")]
     if _STRUCTURED.fullmatch(text):
         raise InputError(f'{text[:40]!r} is neither JSON nor Python, as ["a", "b"] is')
     return cell

@@ -119,8 +119,8 @@ def test_a_run_trains_on_an_export_and_predicts_and_is_scored_on_it(bert):
     cli("predict", "run", "test.json", "--out", "out.csv")
     assert pd.read_csv("out.csv").text.tolist() == [f"text {n}" for n in range(20, 30)]
     of_file = cli("evaluate", "out.csv", "test.json", "--target", "median", "--json").json
-    assert cli("evaluate", "run", "test.json", "--json").json["mean"]["mse"] == pytest.approx(
-        of_file["mean"]["mse"]
+    assert cli("evaluate", "run", "test.json", "--json").json["mse"] == pytest.approx(
+        of_file["mse"]
     )
 
 
@@ -392,7 +392,8 @@ def test_a_line_inside_a_cell_is_never_the_header(separator, inside, length):
         ("C#", ("C#",)),
         ("C#, F#", ("C#", "F#")),
         ("#a", ("#a",)),
-        ("[deleted]", ("[deleted]",)),
+        ("[a, b c]", ("a", "b c")),
+        ("(none)", ("(none)",)),
     ],
 )
 def test_a_cell_of_json_or_python_is_parsed(cell, expected):

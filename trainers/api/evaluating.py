@@ -78,9 +78,8 @@ def _of_run(opened: OpenRun, options: Evaluate, reader: Reader) -> dict[str, Any
     check_labelling(options.target, options.task)
     found = read_rows(options.data, reader, True)  # Only then is it known which flags fit.
     # Votes make the labels that the run was trained on.
-    flags = reader.options
-    voted = ((flags.raters or flags.votes) and not flags.label) or flags.rater
-    voted = voted or any(isinstance(x, list) and x and x[0].label is None for _, x in found)
+    first = [rows[0] for _, rows in found if isinstance(rows, list) and rows]
+    voted = reader.options.rater or any(row.label is None for row in first)
     target = options.target or (run.target if voted else None)
     parts = [
         rows if isinstance(rows, Pairs) else to_pairs(rows, name, reader, target, True, task.name)

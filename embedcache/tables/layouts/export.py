@@ -56,10 +56,8 @@ class Export:
             )
         ]
         if len(given) < 2 and (question := one_of(self.table.name, fitting, labels)):
-            flags = {"label": None, "votes": None, **self.questions[question]}
-            options = replace(
-                options, **flags | ({"rater": options.rater} if options.rater else {})
-            )
+            flags: dict[str, Any] = {"label": None, "votes": None, **self.questions[question]}
+            options = replace(options, **flags | {"rater": options.rater or flags.get("rater")})
         if options.label and not options.votes:
             return replace(options, rater=options.rater or self.rater)
         return options

@@ -118,9 +118,8 @@ def _annotations(table: Table, options: ReadOptions, labels: bool) -> Export:
                 if is_blank(record.get("annotation_id")) or question in scores
                 else Picks()
             )
-        value = cell
-        with suppress(InputError):  # One choice is written bare, whatever it looks like.
-            value = parsed(cell)
+        # One choice is written bare, and may be "(a, b)" or "[other]".
+        value = parsed(cell) if str(cell).startswith(("{", "[{", '["')) else cell
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
             value = value[0]
         if not isinstance(value, dict):
