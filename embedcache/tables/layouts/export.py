@@ -57,7 +57,8 @@ class Export:
         ]
         if len(given) < 2 and (question := one_of(self.table.name, fitting, labels)):
             flags: dict[str, Any] = {"label": None, "votes": None, **self.questions[question]}
-            options = replace(options, **flags | {"rater": options.rater or flags.get("rater")})
+            flags["rater"] = options.rater or flags.get("rater")
+            options = replace(options, **flags)
         if options.label and not options.votes:
             return replace(options, rater=options.rater or self.rater)
         return options
