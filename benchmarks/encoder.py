@@ -11,7 +11,7 @@ import statistics
 import tempfile
 import time
 from functools import partial
-from itertools import count, product
+from itertools import product
 
 import numpy as np
 import peers
@@ -45,29 +45,23 @@ def texts_for(workload, sentences, tokenizer, arguments):
     return texts
 
 
-def in_turns(encoders, texts, rounds):
-    """Each encoder's median texts a second, and its vectors."""
-    vectors = {name: encode(texts) for name, encode in encoders.items()}  # Also warms them up.
+def in_turns(encoders, samples):
+    """Each encoder's vectors of the first sample, and its median texts a second on the others."""
+    vectors = {name: encode(samples[0]) for name, encode in encoders.items()}
     rates = {name: [] for name in encoders}
-    for _, (name, encode) in product(range(rounds), encoders.items()):
+    for texts, (name, encode) in product(samples[1:], encoders.items()):
         time.sleep(PAUSE_SECONDS)
         rates[name].append(len(texts) / seconds(partial(encode, texts)))
     return {name: statistics.median(each) for name, each in rates.items()}, vectors
 
 
+def parts(texts, size, count):
+    assert size * count <= len(texts), "there are too few texts for so many rounds"
+    return [texts[start : start + size] for start in range(0, size * count, size)]
+
+
 def one_by_one(encode):
     return lambda texts: np.concatenate([encode([text]) for text in texts])
-
-
-def storing(cache):
-    """`Cache.encode` at its defaults. Trailing spaces make the texts new, with the same tokens."""
-    turns = count(1)
-
-    def encode(texts):
-        spaces = " " * next(turns)
-        return np.stack([cache.encode(text + spaces) for text in texts])
-
-    return encode
 
 
 def product_rate(precision):
@@ -107,13 +101,20 @@ def transformer_pieces(name, wanted, sentences, arguments):
                 texts = texts_for(workload, sentences, model.tokenizer, arguments)
                 encoders = {peer: make(PEER_BATCH[workload]) for peer, make in makers.items()}
                 encoders[OURS] = partial(cache.encode, keep=False)
-                if workload == "single":
+                checked = texts[: 3 if workload == "long" else 32]
+                samples = [checked, *[texts] * arguments.rounds]
+                if workload == "single":  # Each round's texts are new, since some are stored.
+                    encoders[STORING] = cache.encode
                     encoders = {key: one_by_one(encode) for key, encode in encoders.items()}
-                    encoders[STORING] = storing(cache)
-                rates, vectors = in_turns(encoders, texts, arguments.rounds)
-                checked = slice(3 if workload == "long" else 32)
-                true = unit(model.encode(texts[checked]))
-                cosines = {k: centred_cosine(true, unit(v[checked])) for k, v in vectors.items()}
+                    samples = [
+                        checked,
+                        *parts(sentences[len(texts) :], len(texts), arguments.rounds),
+                    ]
+                    texts = [text for sample in samples[1:] for text in sample]
+                    cache.encode(sentences[-16:])  # So that the cache is not empty.
+                rates, vectors = in_turns(encoders, samples)
+                true = unit(model.encode(checked))
+                cosines = {key: centred_cosine(true, unit(each)) for key, each in vectors.items()}
                 done = rates[OURS] * operations(model, texts) / len(texts)
                 share = done / product_rate(precision)
                 yield (workload, precision), {"rates": rates, "cosines": cosines, "share": share}
@@ -128,19 +129,21 @@ def static_pieces(name, wanted, sentences, arguments):
     model = SentenceTransformer(modules=[StaticEmbedding(tokenizer, embedding_dim=256)])
     with tempfile.TemporaryDirectory(dir=arguments.work) as folder:
         model.save(f"{folder}/model", create_model_card=False)
-        cache, turns = Cache(f"{folder}/shards", f"{folder}/model", device="cpu"), count(1)
-
-        def store(texts):
-            spaces = " " * next(turns)
-            return cache.encode([text + spaces for text in texts])
-
+        first, second = (Cache(f"{folder}/{n}", f"{folder}/model", device="cpu") for n in "12")
         encoders = {
             LIBRARY: model.encode,
             f"{LIBRARY}, batches of 1,024": partial(model.encode, batch_size=1024),
-            OURS: partial(cache.encode, keep=False),
-            STORING: store,
+            OURS: partial(first.encode, keep=False),
+            STORING: second.encode,
         }
-        rates, vectors = in_turns(encoders, sentences, arguments.rounds)
+        # Each round's texts are new, since we remember the tokens of words.
+        paths = [arguments.data / "banking77/train.csv", arguments.data / "sst5/train.csv"]
+        sentences = sorted(
+            {*sentences, *texts_of(*(read_pairs(path, labels=False) for path in paths))}
+        )
+        random.Random(0).shuffle(sentences)
+        samples = parts(sentences, len(sentences) // (arguments.rounds + 1), arguments.rounds + 1)
+        rates, vectors = in_turns(encoders, samples)
     cosines = {key: centred_cosine(vectors[LIBRARY], each) for key, each in vectors.items()}
     yield wanted[0], {"rates": rates, "cosines": cosines, "share": None}
 
@@ -185,9 +188,9 @@ if __name__ == "__main__":
     options.add_argument("--model", nargs="+", default=[DEFAULT_MODEL, "all-MiniLM-L6-v2", STATIC])
     options.add_argument("--workload", nargs="+", choices=PEER_BATCH, default=list(PEER_BATCH))
     options.add_argument("--precision", nargs="+", default=["fp32", "bf16", "int8"])
-    options.add_argument("--short", type=int, default=256, help="how many sentences")
-    options.add_argument("--long", type=int, default=8, help="how many texts of 256 to 512 tokens")
-    options.add_argument("--single", type=int, default=48, help="how many texts, one at a time")
+    options.add_argument("--short", type=int, default=200, help="how many sentences")
+    options.add_argument("--long", type=int, default=6, help="how many texts of 256 to 512 tokens")
+    options.add_argument("--single", type=int, default=32, help="how many texts, one at a time")
     options.add_argument("--rounds", type=int, default=3)
     options.add_argument("--again", action="store_true")
     main(options.parse_args())

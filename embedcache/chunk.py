@@ -132,17 +132,20 @@ class Chunk:
         """Round to the stored type. Pass on each finite vector, then name the first that is not."""
         with self._locating():
             for part in parts:
-                with np.errstate(over="ignore"):
-                    stored = part.vectors.astype(layout.vector_dtype(part.spec), copy=False)
-                part, good = replace(part, vectors=stored), np.isfinite(stored).all(axis=1)
-                if good.any():
-                    yield part if good.all() else part.take(good)
-                if not good.all():
-                    raise TextError(
-                        int(part.indexes[~good][0]),
-                        f"its vector is not finite as {part.spec.store_dtype}; drop it, or check "
-                        "the model",
-                    )
+                if part.vectors.dtype != (dtype := layout.vector_dtype(part.spec)):
+                    with np.errstate(over="ignore"):
+                        part = replace(part, vectors=part.vectors.astype(dtype))
+                if np.isfinite(part.vectors).all():
+                    if len(part.indexes):
+                        yield part
+                    continue
+                if (good := np.isfinite(part.vectors).all(axis=1)).any():
+                    yield part.take(good)
+                raise TextError(
+                    int(part.indexes[~good][0]),
+                    f"its vector is not finite as {part.spec.store_dtype}; drop it, or check "
+                    "the model",
+                )
 
     @contextmanager
     def _locating(self) -> Iterator[None]:

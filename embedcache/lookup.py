@@ -80,16 +80,18 @@ def chunked(items: Iterable[T], text: Callable[[T], Text]) -> Iterator[list[T]]:
 
 
 def fill(
-    chunks: Iterator[Chunk], model: Model, keep: bool = True
+    chunks: Iterator[Chunk], model: Model, keep: bool = True, several: bool = True
 ) -> Generator[tuple[Chunk, Encoded], None, None]:
     """Yield the chunks' new vectors. However this ends, those made so far are committed.
 
     The texts that an API refuses are named at the end, so that they hold no others back.
+    Of `several` chunks, each is tokenised while the one before it is encoded.
     """
     refused: list[Exception] = []
     with ExitStack() as stack:
         buffers: dict[Spec, WriteBuffer] = {}
-        for chunk, parts in _ahead((chunk, chunk.encode(model)) for chunk in chunks):
+        begun = ((chunk, chunk.encode(model)) for chunk in chunks)
+        for chunk, parts in _ahead(begun) if several else begun:
             if keep:
                 chunk.publish()
             for part in parts:
@@ -115,6 +117,7 @@ def vectors(
     on_encoded: Callable[[Chunk, Encoded], None] = lambda *_: None,
 ) -> list[np.ndarray]:
     """Return each store's vectors. The stores share `model`; without one, a miss is an error."""
+    turns = model and model.turns
     keys = {spans: keys_of(texts, spans) for spans in {store.spec.spans for store in stores}}
     found = {store.spec: store.read(keys[store.spec.spans]) for store in stores}
     for store in stores if keep and model is not None else ():
@@ -123,26 +126,38 @@ def vectors(
     if lacking and model is None:
         raise _missing(lacking[0], texts, np.flatnonzero(~found[lacking[0].spec].hit).tolist())
     if lacking and model is not None:
-        misses = np.flatnonzero(~np.all([found[store.spec].hit for store in lacking], axis=0))
-        finest = comparable(keys[max(store.spec.spans for store in lacking)])
-        distinct = np.sort(misses[np.unique(finest[misses], return_index=True)[1]])
-        chunks = (_chunk_at(at, lacking, texts) for at in chunked(distinct, texts.__getitem__))
+        finest = keys[max(store.spec.spans for store in lacking)]
+        distinct = _distinct_misses(finest, [found[store.spec].hit for store in lacking])
+        groups = list(chunked(distinct, texts.__getitem__))
+        is_simple = len(groups) == len(lacking) == 1
+        chunks = (
+            _chunk_at(at, lacking, texts, is_simple and model.turns == turns) for at in groups
+        )
+        parts = fill(chunks, model, keep, several=len(groups) > 1)
         made: dict[Spec, dict[bytes, np.ndarray]] = {store.spec: {} for store in lacking}
         bar = progress_of(lambda: len(distinct) * len(lacking), progress, "vector")
-        # One thread at a time, and each looks up again, so that none repeats another's work.
-        with model.turn, bar as advance, closing(fill(chunks, model, keep)) as parts:
+        # One thread at a time, and each looks up again after another's turn, to repeat no work.
+        with model.turn(), bar as advance, closing(parts):
             for chunk, part in parts:
                 advance(len(part.indexes))
                 on_encoded(chunk, part)
                 if not keep:
-                    names = map(bytes, chunk.keys[part.spec.spans][part.indexes])
+                    names = _as_bytes(chunk.keys[part.spec.spans][part.indexes])
                     made[part.spec].update(zip(names, part.vectors, strict=True))
         for store in lacking:
-            at = np.flatnonzero(~found[store.spec].hit)
+            [at] = (~found[store.spec].hit).nonzero()
             found[store.spec].vectors[at] = _read_back(
                 store, keys[store.spec.spans][at], made[store.spec]
             )
     return [found[store.spec].vectors for store in stores]
+
+
+def _distinct_misses(keys: np.ndarray, hits: list[np.ndarray]) -> list[int]:
+    """The first position of each key that any of the spaces lacks."""
+    if len(keys) == 1:
+        return [0]
+    misses = np.flatnonzero(~np.all(hits, axis=0))
+    return np.sort(misses[np.unique(comparable(keys)[misses], return_index=True)[1]]).tolist()
 
 
 def _publish(store: SpaceStore, texts: list[Text], positions: list[int]) -> None:
@@ -153,12 +168,15 @@ def _publish(store: SpaceStore, texts: list[Text], positions: list[int]) -> None
         log.warning("Texts that a service's callers sent first stay out of search: %s", error)
 
 
-def _chunk_at(positions: list[int], stores: Sequence[SpaceStore], texts: list[Text]) -> Chunk:
+def _chunk_at(
+    positions: list[int], stores: Sequence[SpaceStore], texts: list[Text], all_missing: bool = False
+) -> Chunk:
     def locate(error: TextError) -> Exception:
         return TextError(int(positions[error.index]), error.reason)
 
     chunk = Chunk(stores, [texts[position] for position in positions], locate)
-    chunk.look_up()
+    if not all_missing:
+        chunk.look_up()
     return chunk
 
 
@@ -166,12 +184,18 @@ def _read_back(
     store: SpaceStore, keys: np.ndarray, unsaved: Mapping[bytes, np.ndarray]
 ) -> np.ndarray:
     """From the disk, so that the first answer is bit for bit what later hits will be."""
+    if unsaved and unsaved.keys() >= {*(names := _as_bytes(keys))}:
+        return np.array([unsaved[name] for name in names])
     found = store.read(keys)
     for row in np.flatnonzero(~found.hit):
         if (key := bytes(keys[row])) not in unsaved:
             raise StoreError(f"new vectors vanished from {store.folder}; run `embedcache verify`.")
         found.vectors[row] = unsaved[key]
     return found.vectors
+
+
+def _as_bytes(keys: np.ndarray) -> list[bytes]:
+    return np.ascontiguousarray(keys).view(f"V{keys.shape[1]}")[:, 0].tolist()
 
 
 def _missing(store: SpaceStore, texts: Sequence[Text], indexes: list[int]) -> MissingVectors:

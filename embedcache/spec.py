@@ -98,7 +98,8 @@ class Origin:
     def updated(self, loaded: Origin) -> Origin:
         """This record, with all that loading the model has just told."""
         names = ("token_ids", "routes", "limits", "template", "positions")
-        return replace(self, **{name: getattr(loaded, name) for name in names})
+        news = {n: getattr(loaded, n) for n in names if getattr(loaded, n) != getattr(self, n)}
+        return replace(self, **news) if news else self
 
     def check_same(self, other: Origin) -> None:
         """Refuse to mix vectors of one model's files that were tokenised in two ways."""

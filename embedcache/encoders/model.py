@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -54,7 +55,17 @@ class Model:
         self._inspection: Inspection | None = None
         self._encoder: Encoder | None = FunctionEncoder(custom) if custom else None
         self._lock = threading.Lock()
-        self.turn = threading.Lock()  # Held while encoding, so that threads never repeat work.
+        self._turn = threading.Lock()
+        self.turns = 0  # How many have ended.
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Held while encoding, so that threads never repeat work."""
+        with self._turn:
+            try:
+                yield
+            finally:
+                self.turns += 1
 
     @staticmethod
     def of(origin: Origin, device: str = "auto", name: ModelName | None = None) -> Model:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -115,7 +116,7 @@ def _fill(file: BinaryIO, spec: Spec, origins: tuple[Origin, ...], content: Cont
     body_start = 1 << (len(widest.pack()) - 1).bit_length()
     if body_start > layout.MAX_HEADER_BYTES:
         raise StoreError("the prompt is too long to record in a shard; shorten it.")
-    skeleton, offsets = _lay_out(spec, origins, shapes, body_start)
+    skeleton, offsets = _lay_out(spec, origins, tuple(shapes.items()), body_start)
     for position, data in skeleton.writes:
         file.seek(position)
         file.write(data)
@@ -137,10 +138,11 @@ def _fill(file: BinaryIO, spec: Spec, origins: tuple[Origin, ...], content: Cont
     file.write(header.pack())
 
 
+@lru_cache(maxsize=256)  # It is most of the cost of committing one row.
 def _lay_out(
     spec: Spec,
     origins: tuple[Origin, ...],
-    shapes: dict[str, tuple[tuple[int, ...], np.dtype]],
+    shapes: tuple[tuple[str, tuple[tuple[int, ...], np.dtype]], ...],
     body_start: int,
 ) -> tuple[_Skeleton, dict[str, int]]:
     """Have h5py place empty, contiguous data sets, and return its metadata and their offsets."""
@@ -159,7 +161,7 @@ def _lay_out(
         hdf.attrs["format_version"] = layout.VERSION
         hdf.attrs["spec"] = spec.canonical()
         hdf.attrs["origins"] = json.dumps(list(map(as_json, origins)))
-        for name, (shape, dtype) in shapes.items():
+        for name, (shape, dtype) in shapes:
             plan = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             plan.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             dataset = hdf.create_dataset(name, shape, dtype, dcpl=plan, fill_time="never")

@@ -13,7 +13,7 @@ from embedcache import Span
 from embedcache.encoders import devices
 from embedcache.encoders.loading import load_encoder
 from embedcache.encoders.transformer import attention, kernels, packed, passes, probes
-from embedcache.encoders.transformer.batch import Batch, View
+from embedcache.encoders.transformer.batch import Batch, View, fetch
 from embedcache.encoders.transformer.paths import CPU, DTYPES, PackedPath, ReferencePath
 from embedcache.encoders.transformer.tunable import Tunable
 from embedcache.encoders.transformer.weights import LiveParameters
@@ -112,12 +112,12 @@ def test_no_tensor_is_left_on_the_wrong_device(kind, flash, monkeypatch):
 def test_rows_that_overflow_in_half_precision_are_redone_together(kind, on_a_card, monkeypatch):
     model = toy_models.save_encoder("model", kind)
     toy_models.scale_weight(model, WORD_VECTORS, 10, 1e6)  # "kol", which is in no probe.
-    encoder, real, calls = on_a_card(model), passes._call, []
+    encoder, calls = on_a_card(model), []
     true = toy_models.reference(model).encode(TEXTS)
     assert encoder.default_precision() == "fp16"
     vectors(encoder, ["ban"], precision="fp16")
     assert list(encoder._backends) == ["fp16"]
-    monkeypatch.setattr(passes, "_call", lambda *given: calls.append(1) or real(*given))
+    monkeypatch.setattr(passes, "fetch", lambda made: calls.append(1) or fetch(made))
     half = vectors(encoder, precision="fp16")
     overflows = np.array(["kol" in text.lower().replace(",", " ").split()[:30] for text in TEXTS])
     assert gap(half[overflows], true[overflows]) < 1e-5 < gap(half, true) < 0.02
@@ -177,7 +177,7 @@ def test_half_precision_leaves_rotary_frequencies_exact():
     assert torch.dist(*cosines, np.inf) < 0.004
 
 
-def test_cudnn_attention_is_left_out_and_then_restored(bert, monkeypatch):
+def test_cudnn_attention_is_left_out_and_then_restored(bert, torch_alone, monkeypatch):
     encoder, real, seen = load_encoder(bert, device="cpu"), packed.Packed.states, set()
 
     def states(self, batch):

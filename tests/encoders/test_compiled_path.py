@@ -31,7 +31,7 @@ def test_the_kernels_bring_no_openmp_runtime_of_their_own():
 def test_kernels_that_differ_from_torch_are_not_used(bert, monkeypatch, caplog):
     true = vectors(load_encoder(bert, device="cpu"))
     assert "WARNING" not in caplog.text
-    monkeypatch.setattr(fused, "norm", lambda _, hidden, *rest: hidden)
+    monkeypatch.setattr(kernels.best(), "norm", lambda *_: None)
     assert gap(vectors(load_encoder(bert, device="cpu")), true) < 1e-5
     assert "The compiled kernels differ from torch" in caplog.text
 

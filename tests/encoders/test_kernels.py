@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from embedcache.encoders.transformer import attention, fused, int8, kernels, linear
-from embedcache.encoders.transformer.batch import Batch
-from embedcache.encoders.transformer.packed import torch_norm
-from embedcache.encoders.transformer.weights import CAUSAL, EVERYWHERE, Affine
+from embedcache.encoders.transformer.batch import Batch, View
+from embedcache.encoders.transformer.packed import Packed, torch_norm
+from embedcache.encoders.transformer.weights import CAUSAL, EVERYWHERE, Affine, Layer, Weights
+from embedcache.encoders.transformer.whole_layers import WholeLayers
 
 CPU = torch.device("cpu")
 MODULES = {name: module for name in kernels.NEEDS if (module := kernels.load(name))}
@@ -70,7 +71,7 @@ def test_a_float_layer_equals_torchs(module, shape, ending, threads):
 def test_an_int8_layer_equals_torchs(module, shape, ending, threads):
     part, inputs, residual = random_layer(shape)
     levels = min(module.WEIGHT_LEVELS, int8.weight_levels())
-    layer = int8.quantise(part, 2 * torch.randn(9, shape[1]) + 1, levels)
+    layer = int8.quantise(part, 2 * torch.randn(9, shape[1]) + 1, levels, module.INT8_WORDS == 2)
     true = run(int8.Int8(layer), ending, inputs, residual)
     for kind in (fused.OwnProduct, fused.AroundOneDnn):
         errors = (run(kind(module, layer), ending, inputs, residual, threads) - true).abs()
@@ -79,12 +80,17 @@ def test_an_int8_layer_equals_torchs(module, shape, ending, threads):
 
 
 def test_the_largest_bytes_and_weights_do_not_saturate(module):
-    weight = torch.full((3, 4096), module.WEIGHT_LEVELS, dtype=torch.int8)
-    ones, inputs = torch.ones(4096), torch.full((1, 4096), 255.0)
-    layer = int8.Quantised(ones, 0 * ones, weight, ones[:3], torch.zeros(2, 3))
-    inputs[0, 0] = 0
-    true = 4095 * 255 * module.WEIGHT_LEVELS
-    assert fused.OwnProduct(module, layer)(inputs).tolist() == [pytest.approx([true] * 3)]
+    torch.manual_seed(0)
+    weight = torch.cat([torch.ones(1, 512), -torch.ones(1, 512), torch.randn(60, 512)])
+    sample, ones = torch.tensor([[1.0], [-1.0]]).expand(2, 512), torch.ones(512)
+    layer = int8.quantise(
+        Affine(weight, None), sample, module.WEIGHT_LEVELS, module.INT8_WORDS == 2
+    )
+    whole = int8.Quantised(ones, 0 * ones, layer.weight, ones[:62], torch.zeros(2, 62))
+    inputs = 255.0 * torch.cat([layer.weight > 0, layer.weight < 0])  # The worst for each row.
+    inputs[:, 0], inputs[:, 1] = 0, 255
+    true = inputs.double() @ layer.weight.double().T
+    torch.testing.assert_close(fused.OwnProduct(module, whole)(inputs), true.float())
 
 
 def test_gelu_is_exact_over_the_whole_range(module):
@@ -98,7 +104,7 @@ def test_gelu_is_exact_over_the_whole_range(module):
 def test_a_row_that_is_not_finite_shows_and_spoils_no_other(module, fault):
     part, inputs, _ = random_layer((8, 37, 21))
     layers = [part._replace(weight=part.weight.to(dtype)) for dtype in float_types(module)]
-    layers.append(int8.quantise(part, inputs, module.WEIGHT_LEVELS))
+    layers.append(int8.quantise(part, inputs, module.WEIGHT_LEVELS, module.INT8_WORDS == 2))
     inputs[3, 5] = fault
     for layer in layers:
         outputs = fused.OwnProduct(module, layer)(inputs, gelu=True)
@@ -143,6 +149,35 @@ def test_attention_equals_torchs(module, lengths, shape, reach, threads):
         )
 
 
+@FEW
+@given(
+    st.lists(st.integers(0, 30) | st.integers(90, 260), min_size=1, max_size=4).filter(any),
+    st.tuples(st.integers(1, 3), st.integers(2, 40), st.integers(1, 150)),
+    THREADS,
+)
+def test_whole_layers_equal_torchs(module, lengths, sizes, threads):
+    (heads, width, wide), longest = sizes, max(lengths)
+    width *= heads
+    torch.manual_seed(sum(lengths))
+
+    def affine(*shape):
+        return Affine(torch.randn(shape) / shape[-1] ** 0.5, torch.randn(shape[0]))
+
+    shapes = (3 * width, width), (width, width), (wide, width), (width, wide), (width,), (width,)
+    layers = [Layer(*(affine(*shape) for shape in shapes)) for _ in range(2)]
+    tables = {"positions": torch.randn(longest, width), "embedding_norm": affine(width)}
+    tables["relative_bias"] = torch.randn(heads, longest, longest) if wide % 2 else None
+    weights = Weights(torch.randn(50, width), layers, heads, heads, 1e-2, **tables)
+    batch = Batch.of([torch.randint(50, [length]).tolist() for length in lengths])
+    picks = np.array([[number, n // 3, n - n // 4] for number, n in enumerate(lengths)])
+    views = {View("model", 2): picks, View("span", 1): picks}
+    true = Packed(weights, [None], CPU, torch.float32)(batch, views)
+    torch.set_num_threads(threads)
+    linears = [[fused.OwnProduct(module, part) for part in layer.linears] for layer in layers]
+    ours = WholeLayers(weights, [None], linears, module, torch.float32)(batch, views)
+    torch.testing.assert_close(ours, true, atol=1e-4, rtol=1e-4)
+
+
 def test_arrays_that_do_not_fit_are_refused(module):
     part, inputs, residual = random_layer((5, 20, 7))
     layer, heads = fused.OwnProduct(module, part), torch.zeros(5, 2, 4)
@@ -151,12 +186,18 @@ def test_arrays_that_do_not_fit_are_refused(module):
         batch = Batch(np.zeros(5), np.array(bounds))
         fused.attention(module, torch.float32)(batch, CPU, bias)(heads, keys, heads, EVERYWHERE)
 
+    def average(*pick):
+        outputs = np.empty((1, 20), np.float32)
+        module.average(inputs.numpy(), np.array([0, 5]), np.array([pick]), outputs, 1)
+
     for call in (
         lambda: layer(inputs[:, :16].contiguous()),
         lambda: layer(inputs.T.contiguous().T),
         lambda: layer.add_to(residual[:4], inputs),
         lambda: layer.add_to(residual.double(), inputs),
         lambda: fused.norm(module, inputs, Affine(torch.ones(19), None), 1e-5, False),
+        lambda: average(0, 0, 6),
+        lambda: average(1, 0, 1),
         lambda: attend([0, 6]),
         lambda: attend([0, 9, 5]),
         lambda: attend([0, 5], keys=heads[:4]),

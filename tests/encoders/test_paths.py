@@ -7,6 +7,7 @@ from embedcache import Cache, ModelError
 from embedcache.encoders.loading import load_encoder
 from embedcache.encoders.transformer import attention, kernels, packed, paths, reference
 from embedcache.encoders.transformer.batch import Batch
+from embedcache.spec import Options, make_spec
 
 pytestmark = pytest.mark.usefixtures("no_records")
 
@@ -58,8 +59,29 @@ def test_a_static_model_equals_the_reference(truncate_dim):
     cache, true = Cache("shards", "model"), toy_models.reference("model")
     assert gap(cache.encode(TEXTS), true.encode(TEXTS)) < 1e-5
     assert gap(cache.encode(TEXTS, prompt="ban "), true.encode(TEXTS, prompt="ban ")) < 1e-5
+    many = [f"{text}  {n}\tbán{'<pad>' * (n % 2)}"[-25:] for n, text in enumerate(TEXTS * 2)]
+    for texts in (many, [*many, *TEXTS]):  # Word by word; and with texts that are cut.
+        assert gap(cache.encode(texts, keep=False), true.encode(texts)) < 1e-5
     is_static = isinstance(load_encoder("model")._path, paths.StaticPath)
     assert is_static == (true.truncate_dim is None)
+
+
+@pytest.mark.parametrize("pooling", ["mean", "cls", "lasttoken"])
+def test_one_text_alone_gets_all_that_it_gets_among_others(bert, pooling):
+    encoder = load_encoder(toy_models.save_stack("model", bert, pooling, dense=True), device="cpu")
+    for options in (
+        {},
+        {"prompt": "ban ", "dim": 5, "normalize": True},
+        {"pool": "cls", "layer": 1},
+    ):
+        spec = make_spec(encoder.origin, Options(**options))
+        [together] = encoder.encode(TEXTS, {spec: range(len(TEXTS))})
+        assert together.truncated.any()
+        for row in range(0, len(TEXTS), 6):
+            [alone] = encoder.encode(TEXTS, {spec: together.indexes[[row]]})
+            assert gap(alone.vectors, together.vectors[row]) < 1e-5
+            for field in ("indexes", "tokens", "truncated"):
+                assert getattr(alone, field).tolist() == [getattr(together, field)[row]]
 
 
 def test_a_packed_path_that_differs_is_not_used(bert, monkeypatch, caplog):
@@ -102,7 +124,9 @@ def test_a_half_precision_checkpoint_is_computed_in_fp32():
         "not enough memory",
     ],
 )
-def test_batches_shrink_when_memory_runs_out_and_grow_again(bert, message, monkeypatch):
+def test_batches_shrink_when_memory_runs_out_and_grow_again(
+    bert, message, torch_alone, monkeypatch
+):
     encoder, real, limit = load_encoder(bert, device="cpu"), packed.Packed.states, [100]
     true, budget = vectors(encoder), encoder.backend("fp32").budget
     full = budget.tokens
@@ -121,3 +145,5 @@ def test_batches_shrink_when_memory_runs_out_and_grow_again(bert, message, monke
     limit[0] = 5
     with pytest.raises(ModelError, match="--max-tokens"):
         vectors(encoder)
+    with pytest.raises(ModelError, match="--max-tokens"):
+        vectors(encoder, ["ban kol mis tur"])

@@ -80,7 +80,9 @@ def test_layers_that_int8_would_spoil_stay_in_floating_point(bert, monkeypatch, 
 
 
 @needs_int8
-def test_target_words_are_not_computed_in_int8_if_one_token_is_far_off(bert, monkeypatch, caplog):
+def test_target_words_are_not_computed_in_int8_if_one_token_is_far_off(
+    bert, torch_alone, monkeypatch, caplog
+):
     real = packed.Packed.states
 
     def one_token_ruined(self, batch):

@@ -43,7 +43,7 @@ def test_the_window_is_centred_on_the_target(bert, word, first):
     assert np.allclose(ours, true, atol=1e-5)
 
 
-def test_one_pass_fills_all_spaces_and_stops_at_the_highest_layer(bert, monkeypatch):
+def test_one_pass_fills_all_spaces_and_stops_at_the_highest_layer(bert, torch_alone, monkeypatch):
     real, seen = packed.Packed.states, []
 
     def counted(self, batch):

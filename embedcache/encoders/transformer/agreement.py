@@ -10,9 +10,8 @@ import numpy as np
 import torch
 
 from embedcache.encoders.transformer import cpu, kernels, probes, record
-from embedcache.encoders.transformer.batch import Backend, Batch
+from embedcache.encoders.transformer.batch import Backend, Batch, Layered
 from embedcache.encoders.transformer.numerics import default_numerics
-from embedcache.encoders.transformer.packed import Packed
 from embedcache.encoders.transformer.passes import vectors_of
 from embedcache.encoders.transformer.paths import ModelPath
 from embedcache.keys import Text
@@ -43,7 +42,9 @@ def cosines(path: ModelPath, backend: Backend, specs: Sequence[Spec], most: int)
     return list(map(probes.centred_cosine, true_vectors(path, texts, specs), rough))
 
 
-def token_fault(path: ModelPath, rough: Packed, precision: str, top: int) -> tuple[int, str] | None:
+def token_fault(
+    path: ModelPath, rough: Layered, precision: str, top: int
+) -> tuple[int, str] | None:
     """The lowest layer, up to `top`, whose single tokens cannot be trusted in `rough`, and why.
 
     A text's mean hides one ruined token, but a target word's vector may be just that token.
@@ -55,7 +56,7 @@ def token_fault(path: ModelPath, rough: Packed, precision: str, top: int) -> tup
         most = min(256, path.origin.max_tokens or 256)
         batch = Batch.of([tokens.ids(row)[:most] for row in range(len(tokens.batch))])
         exact = path.exact()
-        assert isinstance(exact, Packed)
+        assert isinstance(exact, Layered)
         answer = json.dumps(_first_fault(exact, rough, precision, batch, top)).encode()
         record.note(path.origin, question, answer)
     fault = json.loads(answer)
@@ -63,7 +64,7 @@ def token_fault(path: ModelPath, rough: Packed, precision: str, top: int) -> tup
 
 
 def _first_fault(
-    exact: Packed, rough: Packed, precision: str, batch: Batch, top: int
+    exact: Layered, rough: Layered, precision: str, batch: Batch, top: int
 ) -> tuple[int, str] | None:
     """Some models make a few ordinary tokens' states huge, and coarse rounding changes which.
 
@@ -81,7 +82,7 @@ def _first_fault(
     return None
 
 
-def _inner(backend: Packed, batch: Batch) -> Iterator[torch.Tensor]:
+def _inner(backend: Layered, batch: Batch) -> Iterator[torch.Tensor]:
     """Each layer's states on the CPU, without the special tokens at each end of a window."""
     ends = np.concatenate([batch.bounds[:-1], batch.bounds[1:] - 1])
     inner = torch.from_numpy(np.setdiff1d(np.arange(len(batch.ids)), ends))

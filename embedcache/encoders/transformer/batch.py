@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -103,7 +103,20 @@ class Backend(Protocol):
     same_length: bool  # Whether padding would change a vector, so that there must be none.
 
     def __call__(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
-        """Return float32 (len(picks[view]), width) for each view; a GPU may still be at work."""
+        """Return float32 (len(picks[view]), width) for each view; a GPU may still be at work.
+
+        The caller's torch settings must have no effect on it.
+        """
+
+
+@runtime_checkable
+class Layered(Backend, Protocol):
+    """A backend of the packed path."""
+
+    few_sizes: bool  # Whether its batches should be `rounded_up`.
+
+    def states(self, batch: Batch) -> Iterator[Tensor]:
+        """Yield (tokens, width) for layer 0, the embeddings, and up. Each is then overwritten."""
 
 
 def send(array: np.ndarray, device: torch.device) -> Tensor:
@@ -129,6 +142,17 @@ def fetch(tensors: dict[View, Tensor]) -> Callable[[], dict[View, np.ndarray]]:
         return {view: tensor.numpy() for view, tensor in copies.items()}
 
     return wait
+
+
+def positions_of(batch: Batch, pad_id: int | None) -> np.ndarray:
+    """Each token's position. With `pad_id`, they count from it and pass over it, as in RoBERTa."""
+    starts = batch.bounds[:-1]
+    if pad_id is None:
+        counting = np.arange(len(batch.ids))
+        return counting if len(starts) == 1 else counting - np.repeat(starts, batch.lengths)
+    real = batch.ids != pad_id
+    seen = np.concatenate([[0], np.cumsum(real)])
+    return (seen[1:] - np.repeat(seen[starts], batch.lengths)) * real + pad_id
 
 
 def average(hidden: Tensor, batch: Batch, picks: np.ndarray) -> Tensor:

@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -14,9 +15,17 @@ import torch
 from embedcache.encoders.base import Encoded, Wanted
 from embedcache.encoders.devices import card_has_bf16, pick_device
 from embedcache.encoders.hub import Located
-from embedcache.encoders.transformer import agreement, cpu, int8, kernels, passes, probes, proof
-from embedcache.encoders.transformer.batch import Backend
-from embedcache.encoders.transformer.packed import Packed
+from embedcache.encoders.transformer import (
+    agreement,
+    cpu,
+    int8,
+    kernels,
+    passes,
+    probes,
+    proof,
+    single,
+)
+from embedcache.encoders.transformer.batch import Backend, Layered
 from embedcache.encoders.transformer.paths import CPU, PackedPath
 from embedcache.errors import ModelError
 from embedcache.keys import Text
@@ -53,6 +62,14 @@ class TransformerEncoder:
 
     def encode(self, texts: Sequence[Text], wanted: Wanted) -> Iterator[Encoded]:
         self.prepare(list(wanted))
+        in_passes = partial(self._in_passes, texts, wanted)
+        if [len(indexes) for indexes in wanted.values()] != [1]:
+            return in_passes()
+        [(spec, [index])] = wanted.items()
+        backend = self.backend(self._computed_in[spec])
+        return single.encode(texts, int(index), spec, self._path.planner, backend, in_passes)
+
+    def _in_passes(self, texts: Sequence[Text], wanted: Wanted) -> Iterator[Encoded]:
         results = []
         for precision in dict.fromkeys(self._computed_in[spec] for spec in wanted):
             chosen = {s: rows for s, rows in wanted.items() if self._computed_in[s] == precision}
@@ -156,7 +173,7 @@ class TransformerEncoder:
         if not layers or precision == "fp32" or not self.packed:
             return []
         rough = self.backend(precision)
-        assert isinstance(rough, Packed)
+        assert isinstance(rough, Layered)
         if not (fault := agreement.token_fault(self._path, rough, precision, max(layers.values()))):
             return []
         lowest, reason = fault

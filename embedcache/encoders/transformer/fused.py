@@ -15,7 +15,7 @@ from embedcache.encoders.transformer.batch import Batch
 from embedcache.encoders.transformer.weights import Affine, Reach
 
 # The enums of the C files.
-_PRECISIONS = {torch.float32: 0, torch.bfloat16: 1, torch.int8: 2}
+PRECISIONS = {torch.float32: 0, torch.bfloat16: 1, torch.int8: 2}
 _STORE, _GELU, _ADD = range(3)
 
 
@@ -51,17 +51,15 @@ class OwnProduct(_Fused):
     def __init__(self, kernels: ModuleType, layer: Affine | int8.Quantised) -> None:
         super().__init__(kernels, layer)
         weight, panel = layer.weight, kernels.PANEL
-        self._precision = _PRECISIONS[weight.dtype]
         # Panels of columns. Within one, the four bytes that each column takes in each step.
-        padding = (0, -weight.shape[1] % (4 // weight.itemsize), 0, -len(weight) % panel)
+        unit = 4 * kernels.INT8_WORDS if weight.dtype == torch.int8 else 4 // weight.itemsize
+        padding = (0, -weight.shape[1] % unit, 0, -len(weight) % panel)
         words = (pad(weight, padding) if any(padding) else weight).contiguous().view(torch.int32)
-        self._weights = words.unflatten(0, (-1, panel)).transpose(1, 2).contiguous().numpy()
+        panels = words.unflatten(0, (-1, panel)).transpose(1, 2).contiguous().numpy()
+        self.arrays = PRECISIONS[weight.dtype], self._shaping, panels, self._columns, self._width
 
     def _run(self, inputs: np.ndarray, ending: int, outputs: np.ndarray) -> None:
-        self._kernels.linear(
-            *(self._precision, inputs, self._shaping, self._weights, self._columns),
-            *(ending, outputs, torch.get_num_threads()),
-        )
+        self._kernels.linear(self.arrays, inputs, ending, outputs, torch.get_num_threads())
 
 
 class AroundOneDnn(_Fused):
@@ -82,10 +80,14 @@ class AroundOneDnn(_Fused):
 def norm(kernels: ModuleType, hidden: Tensor, part: Affine, eps: float, rms: bool) -> Tensor:
     if hidden.dim() > 2:
         return norm(kernels, hidden.flatten(0, -2).contiguous(), part, eps, rms).view(hidden.shape)
-    outputs, bias = torch.empty_like(hidden), None if part.bias is None else part.bias.numpy()
-    threads = torch.get_num_threads()
-    kernels.norm(hidden.numpy(), part.weight.numpy(), bias, eps, not rms, outputs.numpy(), threads)
+    outputs, arrays = torch.empty_like(hidden), norm_arrays(part, eps, rms)
+    kernels.norm(arrays, hidden.numpy(), outputs.numpy(), torch.get_num_threads())
     return outputs
+
+
+def norm_arrays(part: Affine, eps: float, rms: bool) -> tuple[object, ...]:
+    bias = None if part.bias is None else part.bias.detach().numpy()
+    return part.weight.detach().numpy(), bias, eps, not rms
 
 
 def attention(kernels: ModuleType, dtype: torch.dtype) -> Attention:
@@ -95,11 +97,12 @@ def attention(kernels: ModuleType, dtype: torch.dtype) -> Attention:
         table = None if bias is None else bias.contiguous().numpy()
 
         def attend(q: Tensor, k: Tensor, v: Tensor, reach: Reach) -> Tensor:
-            outputs = torch.empty(q.shape)
-            kernels.attend(
-                *(_PRECISIONS[dtype], q.numpy(), k.numpy(), v.numpy(), batch.bounds, reach, table),
-                *(outputs.numpy(), torch.get_num_threads()),
+            outputs, settings = (
+                torch.empty(q.shape),
+                (PRECISIONS[dtype], batch.bounds, reach, table),
             )
+            threads = torch.get_num_threads()
+            kernels.attend(settings, q.numpy(), k.numpy(), v.numpy(), outputs.numpy(), threads)
             return outputs
 
         return attend

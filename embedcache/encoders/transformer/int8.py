@@ -71,8 +71,11 @@ class Quantised(NamedTuple):
     offsets: Tensor  # (2, out): the bias, and what a row's minimum adds.
 
 
-def quantise(part: Affine, sample: Tensor, levels: int) -> Quantised:
-    """`sample` is (tokens, in): typical inputs. The weights come to lie within ±`levels`."""
+def quantise(part: Affine, sample: Tensor, levels: int, by_fours: bool = False) -> Quantised:
+    """`sample` is (tokens, in): typical inputs. The weights come to lie within ±`levels`.
+
+    With `by_fours`, so do the sums that the AVX2 kernel makes in 16 bits.
+    """
     centre = sample.mean(dim=0)
     spread = (sample - centre).abs_().amax(dim=0)
     spread = spread.clamp(min=spread.median() + 1e-6)  # A quiet channel may wake elsewhere.
@@ -81,11 +84,22 @@ def quantise(part: Affine, sample: Tensor, levels: int) -> Quantised:
     factor = spread**_SMOOTHING / size ** (1 - _SMOOTHING)
 
     weight = part.weight * factor
-    steps = weight.abs().amax(dim=1) / levels + 1e-12
+    steps = (_largest_sums(weight) if by_fours else weight.abs().amax(dim=1)) / levels + 1e-12
     weight.div_(steps[:, None]).round_()
     bias = part.weight @ centre + (0 if part.bias is None else part.bias)
     offsets = torch.stack([bias, weight.sum(dim=1) * steps])
     return Quantised(1 / factor, -centre / factor, weight.to(torch.int8), steps, offsets)
+
+
+def _largest_sums(weight: Tensor) -> Tensor:
+    """For each row, the largest sum of one sign among weights 0, 1, 4, 5 or 2, 3, 6, 7 of eight."""
+    padded = pad(weight, (0, -weight.shape[1] % 8))
+
+    def sums(values: Tensor) -> Tensor:
+        pairs = (values[:, 0::2] + values[:, 1::2]).view(len(values), -1, 2, 2)
+        return (pairs[:, :, 0] + pairs[:, :, 1]).flatten(1)
+
+    return (sums(padded.abs()) + sums(padded).abs()).amax(dim=1) / 2
 
 
 class Int8:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from embedcache.encoders.transformer import cpu, fused, int8, linear
-from embedcache.encoders.transformer.batch import Batch
+from embedcache.encoders.transformer import cpu, fused, int8, linear, whole_layers
+from embedcache.encoders.transformer.batch import Batch, Layered
 from embedcache.encoders.transformer.packed import Head, Packed
 from embedcache.encoders.transformer.weights import Affine, Weights
 
@@ -19,13 +19,13 @@ CPU = torch.device("cpu")
 
 def in_float(
     weights: Weights, head: Head, dtype: torch.dtype, kernels: ModuleType | None
-) -> Packed:
+) -> Layered:
     """The linear layers are in `dtype`, and the residual stream in fp32."""
     return _packed(weights, head, dtype, kernels, partial(_float_linear, kernels, dtype))
 
 
 @torch.inference_mode()
-def in_int8(weights: Weights, head: Head, sample: Batch, kernels: ModuleType | None) -> Packed:
+def in_int8(weights: Weights, head: Head, sample: Batch, kernels: ModuleType | None) -> Layered:
     dtype = torch.bfloat16 if cpu.has_bf16() else torch.float32
     calibrating = partial(
         int8.Calibrating,
@@ -40,14 +40,17 @@ def in_int8(weights: Weights, head: Head, sample: Batch, kernels: ModuleType | N
 
 def _packed(
     weights: Weights, head: Head, dtype: torch.dtype, kernels: ModuleType | None, make_linear: Any
-) -> Packed:
-    attend = norm = None
-    if kernels is not None:
-        is_rough = dtype != torch.float32 and kernels.HAS_BF16
-        attend = fused.attention(kernels, torch.bfloat16 if is_rough else torch.float32)
-        norm = partial(fused.norm, kernels)
+) -> Layered:
+    if kernels is None:
+        return Packed(weights, head, CPU, torch.float32, make_linear)
+    attention = torch.bfloat16 if dtype != torch.float32 and kernels.HAS_BF16 else torch.float32
+    attend, norm = fused.attention(kernels, attention), partial(fused.norm, kernels)
     packed = Packed(weights, head, CPU, torch.float32, make_linear, attend, norm)
     packed.few_sizes = not _own_product(kernels, dtype)
+    linears: Any = packed.linears
+    is_own = all(isinstance(each, fused.OwnProduct) for layer in linears for each in layer)
+    if is_own and whole_layers.suits(weights):
+        return whole_layers.WholeLayers(weights, head, linears, kernels, attention)
     return packed
 
 
@@ -72,6 +75,7 @@ def _float_linear(kernels: ModuleType | None, dtype: torch.dtype, part: Affine) 
 
 def _int8_linear(kernels: ModuleType | None, part: Affine, sample: Tensor) -> linear.Linear:
     if kernels is not None and _own_product(kernels, torch.int8):
-        return fused.OwnProduct(kernels, int8.quantise(part, sample, kernels.WEIGHT_LEVELS))
+        layer = int8.quantise(part, sample, kernels.WEIGHT_LEVELS, kernels.INT8_WORDS == 2)
+        return fused.OwnProduct(kernels, layer)
     layer = int8.quantise(part, sample, int8.weight_levels())
     return int8.Int8(layer) if kernels is None else fused.AroundOneDnn(kernels, layer)

@@ -7,17 +7,26 @@ from dataclasses import replace
 from functools import cache, reduce
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import layer_norm, linear, normalize, rms_norm
 
 from embedcache.encoders.transformer import attention
-from embedcache.encoders.transformer.batch import Batch, Budget, Picks, View, average, send
+from embedcache.encoders.transformer.batch import (
+    Batch,
+    Budget,
+    Picks,
+    View,
+    average,
+    positions_of,
+    send,
+)
 from embedcache.encoders.transformer.linear import Linear, Plain
+from embedcache.encoders.transformer.numerics import default_numerics
 from embedcache.encoders.transformer.weights import Affine, Layer, Weights
 
-_BUDGETS = {"cpu": 2048, "cuda": 65536}
+CPU_BUDGET = 2048
+_BUDGETS = {"cpu": CPU_BUDGET, "cuda": 65536}
 # glibc gives a freed block back to the system, and each page of the next one then costs a fault,
 # unless it has once freed a larger block. That holds up to 32 MiB.
 _REUSED_BYTES = 31 << 20
@@ -88,6 +97,10 @@ class Packed:
 
     @torch.inference_mode()
     def __call__(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
+        with default_numerics(self.device.type):
+            return self._pooled(batch, picks)
+
+    def _pooled(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
         if self.few_sizes:
             batch = batch.rounded_up()
         results = {}
@@ -103,7 +116,7 @@ class Packed:
     def states(self, batch: Batch) -> Iterator[Tensor]:
         """Yield (tokens, width) for layer 0, the embeddings, and up. Each is then overwritten."""
         weights = self._weights
-        positions = send(_positions(batch, weights.pad_id), self.device)
+        positions = send(positions_of(batch, weights.pad_id), self.device)
         hidden = weights.words.index_select(0, send(batch.ids, self.device))
         if weights.positions is not None:
             hidden += weights.positions.index_select(0, positions)
@@ -119,7 +132,7 @@ class Packed:
     ) -> Iterator[Tensor]:
         """Go on from the states of layer `start`. The last layer gives only the `wanted` tokens."""
         weights, last = self._weights, len(self._weights.layers) - 1
-        positions = cache(lambda: send(_positions(batch, weights.pad_id), self.device))
+        positions = cache(lambda: send(positions_of(batch, weights.pad_id), self.device))
         attend = self._attention(batch, self.device, weights.relative_bias)
         rotation = cache(
             lambda theta: _rotation(positions(), theta, weights.head_width, self._dtype)
@@ -180,15 +193,6 @@ def torch_norm(hidden: Tensor, norm: Affine, eps: float, rms: bool) -> Tensor:
     if rms:
         return rms_norm(hidden, [hidden.shape[-1]], norm.weight, eps)
     return layer_norm(hidden, hidden.shape[-1:], norm.weight, norm.bias, eps)
-
-
-def _positions(batch: Batch, pad_id: int | None) -> np.ndarray:
-    starts = batch.bounds[:-1]
-    if pad_id is None:
-        return np.arange(len(batch.ids)) - np.repeat(starts, batch.lengths)
-    real = batch.ids != pad_id
-    seen = np.concatenate([[0], np.cumsum(real)])
-    return (seen[1:] - np.repeat(seen[starts], batch.lengths)) * real + pad_id
 
 
 def _rotation(

@@ -9,12 +9,10 @@ from dataclasses import dataclass, replace
 from itertools import compress, count
 
 import numpy as np
-from torch import Tensor
 
 from embedcache.encoders.base import Encoded, Wanted, finish
 from embedcache.encoders.devices import is_out_of_memory
-from embedcache.encoders.transformer.batch import Backend, Batch, Picks, View, fetch
-from embedcache.encoders.transformer.numerics import default_numerics
+from embedcache.encoders.transformer.batch import Backend, Batch, View, fetch
 from embedcache.encoders.transformer.windows import Cutter, Tokeniser, Windows
 from embedcache.errors import ModelError, TextError
 from embedcache.keys import Text, text_of
@@ -165,11 +163,6 @@ def _fill(windows: Batch, start: int, backend: Backend) -> int:
     return min(max(end, start + 1), len(windows))
 
 
-def _call(backend: Backend, batch: Batch, picks: Picks) -> dict[View, Tensor]:
-    with default_numerics(backend.device.type):
-        return backend(batch, picks)
-
-
 class _Running:
     """A batch that has been handed to a backend."""
 
@@ -184,7 +177,7 @@ class _Running:
             view: np.concatenate([demand.picks[rows] for demand, rows in shares]) - [start, 0, 0]
             for view, shares in self._shares.items()
         }
-        self._wait = fetch(_call(backend, self._batch, self._picks))
+        self._wait = fetch(backend(self._batch, self._picks))
 
     def results(self, exact: Callable[[], Backend] | None) -> Iterator[Encoded]:
         for view, vectors in self._wait().items():
@@ -207,7 +200,7 @@ class _Running:
         while start < len(bad):
             end = _fill(windows, start, backend)
             chosen = {view: picks[start:end] - [start, 0, 0]}
-            wait = fetch(_call(backend, windows.take(np.arange(start, end)), chosen))
+            wait = fetch(backend(windows.take(np.arange(start, end)), chosen))
             vectors[bad[start:end]], start = wait()[view], end
         for row in bad[~np.isfinite(vectors[bad]).all(axis=1)]:
             owners = np.concatenate([demand.owners[rows] for demand, rows in self._shares[view]])

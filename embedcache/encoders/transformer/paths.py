@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from embedcache.encoders.transformer import cpu, kernels, on_cpu, probes
-from embedcache.encoders.transformer.batch import Backend, Batch, View
+from embedcache.encoders.transformer.batch import Backend, Batch, Layered, View
 from embedcache.encoders.transformer.numerics import default_numerics
 from embedcache.encoders.transformer.on_cpu import CPU
 from embedcache.encoders.transformer.packed import Head, Packed
@@ -43,7 +43,7 @@ class PackedPath:
     def drop_weights(self) -> None:
         vars(self).pop("weights", None)
 
-    @property
+    @cached_property
     def planner(self) -> Planner:
         return Planner(
             self.tokeniser,
@@ -76,7 +76,7 @@ def packed_backend(
     device: torch.device,
     precision: str,
     compiled: bool = True,
-) -> Packed:
+) -> Layered:
     """Without `compiled`, a CPU runs torch's operators alone."""
     module = kernels.best() if compiled else None
     if precision == "int8":

@@ -18,6 +18,7 @@ from embedcache.encoders.transformer.numerics import default_numerics
 from embedcache.encoders.transformer.passes import vectors_of
 from embedcache.encoders.transformer.paths import ModelPath, PackedPath, ReferencePath, StaticPath
 from embedcache.encoders.transformer.reference import Stack, load_model
+from embedcache.encoders.transformer.static import StaticTokeniser
 from embedcache.encoders.transformer.weights import Parameters, Weights
 from embedcache.encoders.transformer.windows import Tokeniser
 from embedcache.errors import ModelError
@@ -65,7 +66,7 @@ def _prove(name: str, located: Located, fingerprint: str) -> ModelPath:
     reference, true = _prove_reference(ReferencePath(origin, tokeniser, stack.model, stack.pooling))
     if stack.static is not None:
         table, own = stack.static.embedding.weight.detach(), stack.static.tokenizer
-        static = StaticPath(origin, Tokeniser(own, static=True), table, stack.head())
+        static = StaticPath(origin, StaticTokeniser(own), table, stack.head())
         return static if _is_close(_gap(true, _answers(static)), origin) else reference
     if not stack.packable:
         return reference

@@ -261,6 +261,10 @@ class Reference:
 
     @torch.inference_mode()
     def __call__(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
+        with default_numerics(self.device.type):
+            return self._pooled(batch, picks)
+
+    def _pooled(self, batch: Batch, picks: Picks) -> dict[View, Tensor]:
         results = {}
         for view in picks:
             if (view.pool, view.layer) == ("model", self._origin.layers):

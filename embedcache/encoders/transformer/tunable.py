@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from embedcache.encoders.devices import card_has_bf16, pick_device
 from embedcache.encoders.hub import locate
 from embedcache.encoders.transformer import attention, cpu, int8, linear, probes
-from embedcache.encoders.transformer.batch import Batch, runs, send
+from embedcache.encoders.transformer.batch import Batch, Layered, runs, send
 from embedcache.encoders.transformer.families import FAMILIES
 from embedcache.encoders.transformer.packed import Packed
 from embedcache.encoders.transformer.paths import CPU, DTYPES, packed_backend
@@ -66,7 +66,7 @@ class Tunable:
             self._cut(depth)
         self.transformer.to(self.device)
         self._parameters = LiveParameters(self.transformer)
-        self._backends: dict[str, Packed] = {}
+        self._backends: dict[str, Layered] = {}
         self.packed = has_family(self.transformer) and self._packs_exactly()
 
     def windows(self, texts: list[str]) -> list[Tokens]:

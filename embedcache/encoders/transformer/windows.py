@@ -61,20 +61,20 @@ class Tokenised:
 
 
 class Tokeniser:
+    special = True  # Whether special tokens are added.
+
     def __init__(
         self,
         tokenizer: Any,
         template: Callable[[list[str], Spec], np.ndarray] | None = None,
-        static: bool = False,
     ) -> None:
         """Takes a `tokenizers.Tokenizer` of its own, a slow Transformers one, or None for words.
 
         `template` counts the tokens of texts inside the model's chat template, if it has one.
-        A `static` model adds no special tokens, and leaves any truncation to its tokenizer.
         """
-        self.template, self._static = template, static
+        self.template = template
         self.has_offsets = hasattr(tokenizer, "encode_batch")
-        if self.has_offsets and not static:
+        if self.has_offsets:
             tokenizer.no_truncation()
             tokenizer.no_padding()
         self._tokenizer = tokenizer
@@ -85,11 +85,16 @@ class Tokeniser:
         whole = [prompt + text for text in texts] if prompt else texts
         if self.has_offsets:
             encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast
-            encodings = encode(whole, add_special_tokens=not self._static)
+            encodings = encode(whole, add_special_tokens=self.special)
             return Tokenised(Batch.of(encodings, attrgetter("ids")), encodings)
         if self._tokenizer is None:
             return Tokenised(Batch.of([list(map(hash, text.split())) for text in whole]))
         return Tokenised(Batch.of(self._tokenizer(whole, verbose=False).input_ids))
+
+    def ids(self, text: str) -> list[int]:
+        """One text's tokens, from a fast tokenizer."""
+        [encoding] = self._tokenizer.encode_batch_fast([text], add_special_tokens=self.special)
+        return encoding.ids
 
     def digest(self, texts: Sequence[Text]) -> str:
         """A hash of the texts' token ids, which tells when a library tokenises in another way."""

@@ -1,11 +1,9 @@
-/* Self-attention over windows that lie end to end. A task is one head of one window: its keys and
- * values are laid out for the product, and its queries go through them a few at a time. */
+/* Self-attention over windows that lie end to end. For each head of a window, the keys and values
+ * are laid out for the product, and the queries go through them a few at a time. */
 
 #include "kernels.h"
 
-#ifndef QUERIES
 #define QUERIES (4 * TILE_ROWS)
-#endif
 #define LOG2_E 1.44269504f
 
 /* One head of one window, and where its scratch memory lies. */
@@ -21,7 +19,23 @@ typedef struct {
 } Head;
 
 INLINE const float *row_of(Heads heads, const Head *head, isize token) {
-    return heads.values + (head->start + token) * heads.token_stride + head->head * heads.head_stride;
+    return heads.values + (head->start + token) * heads.token_stride +
+           head->head * heads.head_stride;
+}
+
+INLINE float *output_of(const Head *head, isize token) {
+    const Attention *job = head->job;
+    return job->outputs + ((head->start + token) * job->heads + head->head) * job->width;
+}
+
+/* A head's rows lie too far apart for the CPU to fetch them ahead by itself. */
+INLINE void fetch(const Head *head, isize token, isize heads_ahead) {
+    const Heads all[] = {head->job->q, head->job->k, head->job->v};
+    for (int which = 0; which < 3; which++) {
+        const float *row = row_of(all[which], head, token) + heads_ahead * all[which].head_stride;
+        for (isize at = 0; at < head->job->width; at += CACHE_LINE / sizeof(float))
+            __builtin_prefetch(row + at, 0, 2);
+    }
 }
 
 INLINE void convert(Precision precision, const float *from, isize width, float scale, word *to) {
@@ -41,8 +55,8 @@ INLINE void lay_out_keys(Precision precision, const Head *head) {
             row = head->queries;
         }
         word *column = head->keys + key / PANEL * depth * PANEL + key % PANEL;
-        _Pragma("GCC unroll 8") for (isize step = 0; step < depth; step++)
-            column[step * PANEL] = row[step];
+#pragma GCC unroll 8
+        for (isize step = 0; step < depth; step++) column[step * PANEL] = row[step];
     }
 }
 
@@ -70,7 +84,8 @@ INLINE float softmax(Precision precision, const Head *head, isize query, float *
     const Attention *job = head->job;
     const isize count = high - low;
     if (job->bias) {
-        const float *bias = job->bias + (head->head * job->bias_size + query) * job->bias_size + low;
+        const float *bias =
+            job->bias + (head->head * job->bias_size + query) * job->bias_size + low;
         for (isize at = 0; at < count; at += LANES)
             store(scores + at, load(scores + at) + LOG2_E * load_some(bias + at, count - at, 0));
     }
@@ -96,35 +111,53 @@ INLINE float softmax(Precision precision, const Head *head, isize query, float *
 
 INLINE void attend_queries(Precision precision, const Head *head, isize first, isize rows) {
     const Attention *job = head->job;
-    const isize width = job->width, padded = head->padded_width, depth = words_for(width, precision);
+    const isize width = job->width, padded = head->padded_width,
+                depth = words_for(width, precision);
     const isize low = MAX(0, first - job->left) / PANEL * PANEL;
     const isize high = MIN(head->length, first + rows + job->right);
     const float scale = LOG2_E / sqrtf(width);
     for (isize row = 0; row < rows; row++)
-        convert(precision, row_of(job->q, head, first + row), width, scale, head->queries + row * padded);
+        convert(precision, row_of(job->q, head, first + row), width, scale,
+                head->queries + row * padded);
 
-    Product product = {precision, head->queries, .a_stride = padded, .b_stride = PANEL,
-                       .c_stride = head->score_stride, .rows = rows, .depth = depth};
+    Product product = {precision,
+                       head->queries,
+                       .a_stride = padded,
+                       .b_stride = PANEL,
+                       .c_stride = head->score_stride,
+                       .rows = rows,
+                       .depth = depth};
     for (isize key = low; key < high; key += PANEL) {
         product.b = head->keys + key * depth, product.c = head->scores + key - low;
         product.vectors = MIN(TILE_VECTORS, divide_up(high - key, LANES));
         multiply(&product);
     }
     float sums[QUERIES];
-    for (isize row = 0; row < rows; row++)
-        sums[row] = softmax(precision, head, first + row, head->scores + row * head->score_stride, low, high);
+    for (isize row = 0; row < rows; row++) {
+        float *scores = head->scores + row * head->score_stride;
+        fetch(head, first + row, 1);
+        sums[row] = softmax(precision, head, first + row, scores, low, high);
+    }
 
-    product = (Product){precision, (word *)head->scores, .a_stride = head->score_stride,
-                        .b_stride = padded, .c_stride = padded, .rows = rows,
+    product = (Product){precision,
+                        (word *)head->scores,
+                        .a_stride = head->score_stride,
+                        .b_stride = padded,
+                        .c_stride = padded,
+                        .rows = rows,
                         .depth = words_for(high - low, precision)};
     for (isize at = 0; at < width; at += PANEL) {
         product.b = head->values + words_for(low, precision) * padded + at;
+        for (isize row = 0; row < rows; row++)
+            for (isize ahead = at; ahead < MIN(width, at + PANEL);
+                 ahead += CACHE_LINE / sizeof(float))
+                __builtin_prefetch(output_of(head, first + row) + ahead, 1, 2);
         product.c = head->mixed + at;
         product.vectors = MIN(TILE_VECTORS, (padded - at) / LANES);
         multiply(&product);
     }
     for (isize row = 0; row < rows; row++) {
-        float *outputs = job->outputs + ((head->start + first + row) * job->heads + head->head) * width;
+        float *outputs = output_of(head, first + row);
         const float inverse = 1 / sums[row];
         for (isize at = 0; at < width; at += LANES)
             store_some(outputs + at, width - at, load(head->mixed + row * padded + at) * inverse);
@@ -138,10 +171,17 @@ INLINE void attend_in(Precision precision, const Head *head) {
         attend_queries(precision, head, first, MIN(QUERIES, head->length - first));
 }
 
+typedef struct {
+    const Attention *job;
+    isize shares; /* Into so many tasks are a window's heads divided. */
+} Plan;
+
 static void attention_task(const void *shared, isize number, void *scratch) {
-    const Attention *job = shared;
-    const int64_t *bounds = job->bounds + number / job->heads;
-    Head head = {job, bounds[0], bounds[1] - bounds[0], number % job->heads};
+    const Plan *plan = shared;
+    const Attention *job = plan->job;
+    const int64_t *bounds = job->bounds + number / plan->shares;
+    const isize share = number % plan->shares, end = job->heads * (share + 1) / plan->shares;
+    Head head = {job, bounds[0], bounds[1] - bounds[0], job->heads * share / plan->shares};
     if (!head.length) return;
     const isize keys = round_up(head.length, PANEL), padded = round_up(job->width, LANES);
     head.padded_width = padded, head.score_stride = keys + LANES;
@@ -150,12 +190,17 @@ static void attention_task(const void *shared, isize number, void *scratch) {
     head.queries = head.values + keys * padded;
     head.mixed = (float *)head.queries + QUERIES * padded;
     head.scores = head.mixed + QUERIES * padded;
-    if (HAS_BF16 && job->precision == BF16) attend_in(BF16, &head);
-    else attend_in(FP32, &head);
+    for (isize token = 0; token < head.length; token++) fetch(&head, token, 0);
+    for (; head.head < end; head.head++) {
+        if (HAS_BF16 && job->precision == BF16) attend_in(BF16, &head);
+        else attend_in(FP32, &head);
+    }
 }
 
 bool attend(const Attention *job, int threads) {
     const isize keys = round_up(job->longest, PANEL), padded = round_up(job->width, LANES);
     const isize words = 2 * (keys + QUERIES) * padded + QUERIES * (keys + LANES);
-    return run_tasks(attention_task, job, job->windows * job->heads, words, threads);
+    const isize tasks = job->windows > 1 ? 8 * threads : threads; /* Windows differ in length. */
+    Plan plan = {job, MIN(job->heads, divide_up(tasks, MAX(1, job->windows)))};
+    return run_tasks(attention_task, &plan, job->windows * plan.shares, words, threads);
 }

@@ -4,6 +4,16 @@
 
 #include "simd.h"
 
+#define CACHE_LINE 64
+
+/* Within memory that has CACHE_LINE bytes to spare. */
+INLINE void *on_cache_line(void *memory) {
+    return (char *)memory + CACHE_LINE - (uintptr_t)memory % CACHE_LINE;
+}
+
+/* An odd number of cache lines, or a matrix's rows would compete for a few sets of the cache. */
+INLINE isize stride_for(isize words) { return round_up(words, 16) | 16; }
+
 /* threads.c */
 
 typedef void (*Task)(const void *job, isize number, void *scratch);
@@ -39,16 +49,21 @@ typedef struct {
     Precision precision;
     Ending ending;
     isize rows, in, out;
+    isize in_stride, out_stride;
     const float *inputs;  /* (rows, in) */
     const word *weights;  /* (panels, words for `in`, PANEL) */
     const float *shaping; /* (2, in), for int8: each input's gain and shift. */
-    const float *columns; /* (3, panels * PANEL): the bias; for int8, the step and the weights' sum. */
-    float *outputs;       /* (rows, out) */
+    const float
+        *columns;   /* (3, panels * PANEL): the bias; for int8, the step and the weights' sum. */
+    float *outputs; /* (rows, out) */
     /* Only around another library's int8 product: */
     uint8_t *bytes;        /* (rows, in) */
     float *scales;         /* (rows, 2): a row is its bytes times the first, plus the second. */
     const float *products; /* (rows, out) */
 } Linear;
+
+#define BLOCK_ROWS 144 /* The weights are read from memory once for this many rows. */
+#define FEWEST_ROWS 72 /* Below this many for each thread, the threads divide the columns. */
 
 bool linear(const Linear *layer, int threads);
 bool quantise(const Linear *layer, int threads);
@@ -86,3 +101,26 @@ typedef struct {
 } Attention;
 
 bool attend(const Attention *job, int threads);
+
+/* layer.c */
+
+typedef struct {
+    isize rows, width;
+    float *hidden; /* (rows, width), changed in place. The parts' own rows and arrays are unset. */
+    Linear qkv, attention_out, up, down;
+    Norm attention_norm, feed_forward_norm;
+    Attention attention;
+} Layer;
+
+bool run_layer(const Layer *layer, int threads);
+
+/* average.c */
+
+typedef struct {
+    isize count, width;
+    const float *hidden;
+    const int64_t *bounds, *picks; /* A pick is a window, and its tokens [start, end). */
+    float *outputs;                /* (count, width) */
+} Average;
+
+bool average(const Average *job, int threads);

@@ -3,16 +3,8 @@
 
 #include "kernels.h"
 
-#ifndef BLOCK_ROWS
-#define BLOCK_ROWS 240 /* The weights are read from memory once for this many rows. */
-#endif
-#define FEWEST_ROWS 96 /* Below this many for each thread, the threads divide the columns. */
-#ifndef SLICE_DEPTH
 #define SLICE_DEPTH 768 /* So much of a panel, and the next, stay in the second-level cache. */
-#endif
-#ifndef STRIP_TILES
-#define STRIP_TILES 4 /* The sums of this many tiles are finished together. */
-#endif
+#define STRIP_TILES (256 / PANEL) /* The sums of this many tiles are finished together. */
 #define TASK_ROWS 16
 
 /* x times the normal distribution function. The polynomials are log2 of its tail. */
@@ -30,17 +22,20 @@ INLINE floats gelu(floats x, bool exact) {
 /* Shape a row, and spread it over 0 to 255. `shaped` and `bytes` have room for whole vectors. */
 static void quantise_row(const Linear *layer, isize row, float *shaped, word *bytes, float *scale) {
     const isize in = layer->in;
-    const float *inputs = layer->inputs + row * in, *gain = layer->shaping, *shift = gain + in;
+    const float *inputs = layer->inputs + row * layer->in_stride;
+    const float *gain = layer->shaping, *shift = gain + in;
     const float first = inputs[0] * gain[0] + shift[0];
     floats low = splat(first), high = low, zero = splat(0);
     for (isize at = 0; at < in; at += LANES) {
         floats value = load_some(inputs + at, in - at, 0) * load_some(gain + at, in - at, 0) +
                        load_some(shift + at, in - at, first);
         store(shaped + at, value);
+        __builtin_prefetch(inputs + layer->in_stride + at, 0, 3); /* The next row. */
         low = smaller(low, value), high = larger(high, value);
         zero += value * 0; /* NaN if the row is not finite, which bytes could not show. */
     }
-    const float least = -max_of(-low), range = max_of(high) - least, inverse = 255 / (range + 1e-8f);
+    const float least = -max_of(-low), range = max_of(high) - least,
+                inverse = 255 / (range + 1e-8f);
     scale[0] = range / 255 + sum_of(zero), scale[1] = least;
     for (isize at = 0; at < in; at += LANES)
         store_as(INT8, bytes, at, (load(shaped + at) - least) * inverse);
@@ -57,20 +52,22 @@ typedef struct {
     isize stride, row, rows, column;
 } Strip;
 
-INLINE void finish_as(Precision precision, Ending ending, isize width, const Linear *layer, Strip strip) {
-    const isize out = layer->out, padded = round_up(out, PANEL);
-    const float *bias = layer->columns + strip.column, *step = bias + padded, *total = step + padded;
+INLINE void finish_as(Precision precision, Ending ending, isize width, const Linear *layer,
+                      Strip strip) {
+    const isize out = layer->out_stride, padded = round_up(layer->out, PANEL);
+    const float *bias = layer->columns + strip.column, *step = bias + padded,
+                *total = step + padded;
     float *outputs = layer->outputs + strip.row * out + strip.column;
     for (isize row = 0; row < strip.rows; row++, outputs += out) {
         const float *sums = strip.sums + row * strip.stride;
         const float scale = precision == INT8 ? strip.scales[2 * row] : 1;
         const float least = precision == INT8 ? strip.scales[2 * row + 1] : 0;
-        _Pragma("GCC unroll 4") for (isize at = 0; at < width; at += LANES) {
+#pragma GCC unroll 4
+        for (isize at = 0; at < width; at += LANES) {
             floats value = load_some(sums + at, width - at, 0), offset = load(bias + at);
             if (precision == INT8)
                 value = value * (scale * load(step + at)) + (least * load(total + at) + offset);
-            else
-                value += offset;
+            else value += offset;
             if (ending == GELU) value = gelu(value, precision == FP32);
             if (ending == ADD) value += load_some(outputs + at, width - at, 0);
             store_some(outputs + at, width - at, value);
@@ -98,11 +95,17 @@ typedef struct {
     isize blocks, shares, most_rows, stride;
 } Plan;
 
-static void multiply_panel(const Plan *plan, isize panel, isize first, isize rows, const word *block,
-                           float *sums, const float *scales) {
+static void fetch_outputs(const Linear *layer, isize first, isize rows, isize panel) {
+    for (isize row = first; row < first + rows; row++)
+        for (isize at = 0; at < PANEL; at += 16)
+            __builtin_prefetch(layer->outputs + row * layer->out_stride + panel * PANEL + at, 1, 2);
+}
+
+static void multiply_panel(const Plan *plan, isize panel, isize first, isize rows,
+                           const word *block, float *sums, const float *scales) {
     const Linear *layer = plan->layer;
     const isize depth = words_for(layer->in, layer->precision), tile = tile_rows(layer->precision);
-    const isize slice = divide_up(depth, divide_up(depth, SLICE_DEPTH));
+    const isize slice = round_up(divide_up(depth, divide_up(depth, SLICE_DEPTH)), INT8_WORDS);
     Product product = {layer->precision, .a_stride = plan->stride, .b_stride = PANEL,
                        .c_stride = PANEL, .vectors = TILE_VECTORS};
     /* Between them, the tiles fetch the next slice of the weights, so none waits for memory. */
@@ -115,6 +118,7 @@ static void multiply_panel(const Plan *plan, isize panel, isize first, isize row
             product.rows = rows - row < (STRIP_TILES + 1) * tile ? rows - row : STRIP_TILES * tile;
             product.a = block + row * plan->stride + start;
             product.c = sums + (slice < depth ? row * PANEL : 0);
+            if (start + slice >= depth) fetch_outputs(layer, first + row, product.rows, panel);
             multiply(&product);
             product.ahead += product.ahead_step * product.depth * divide_up(product.rows, tile);
             if (start + slice < depth) continue;
@@ -134,9 +138,10 @@ static void linear_task(const void *job, isize number, void *scratch) {
     float *sums = (float *)converted + plan->most_rows * plan->stride;
     float *shaped = sums + plan->most_rows * PANEL, *scales = shaped + round_up(layer->in, LANES);
     for (isize row = 0; row < rows; row++) {
-        const float *inputs = layer->inputs + (first + row) * layer->in;
+        const float *inputs = layer->inputs + (first + row) * layer->in_stride;
         word *to = converted + row * plan->stride;
-        if (layer->precision == INT8) quantise_row(layer, first + row, shaped, to, scales + 2 * row);
+        if (layer->precision == INT8)
+            quantise_row(layer, first + row, shaped, to, scales + 2 * row);
         else if (layer->precision == BF16) convert_row(BF16, inputs, layer->in, to);
         else convert_row(FP32, inputs, layer->in, to);
     }
@@ -154,8 +159,7 @@ bool linear(const Linear *layer, int threads) {
         plan.shares = MIN(threads / plan.blocks, divide_up(layer->out, PANEL));
     }
     plan.most_rows = divide_up(layer->rows, plan.blocks);
-    /* An odd number of cache lines, or a tile's rows would compete for one set of the cache. */
-    plan.stride = round_up(words_for(layer->in, layer->precision), 16) | 16;
+    plan.stride = stride_for(words_for(layer->in, layer->precision));
     const isize words = plan.most_rows * (plan.stride + PANEL + 2) + round_up(layer->in, LANES);
     return run_tasks(linear_task, &plan, plan.blocks * plan.shares, words, threads);
 }

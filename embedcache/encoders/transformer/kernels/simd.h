@@ -28,11 +28,17 @@
 #endif
 #define PANEL (LANES * TILE_VECTORS)
 
-/* Without VNNI, pairs of products are added in 16 bits, where eight-bit weights would saturate. */
+/* Without VNNI, products are first added in 16 bits, so the weights must be small enough for that.
+ * AVX2 adds those of two words so, and WEIGHT_LEVELS then bounds the sum of each four weights. */
 #if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || !defined(X86)
 #define WEIGHT_LEVELS 127
-#else
+#define INT8_WORDS 1
+#elif defined(__AVX512F__)
 #define WEIGHT_LEVELS 63
+#define INT8_WORDS 1
+#else
+#define WEIGHT_LEVELS 126
+#define INT8_WORDS 2
 #endif
 
 #if defined(__AVX512BF16__)
@@ -55,7 +61,8 @@ typedef enum { FP32, BF16, INT8 } Precision;
 INLINE isize divide_up(isize count, isize unit) { return (count + unit - 1) / unit; }
 INLINE isize round_up(isize count, isize unit) { return divide_up(count, unit) * unit; }
 INLINE isize words_for(isize count, Precision precision) {
-    return (count + (1 << precision) - 1) >> precision;
+    const isize words = (count + (1 << precision) - 1) >> precision;
+    return precision == INT8 ? round_up(words, INT8_WORDS) : words;
 }
 
 INLINE floats splat(float value) { return value - (floats){0}; }
@@ -157,7 +164,8 @@ INLINE void store_as(Precision precision, word *row, isize at, floats vector) {
     __m128i bytes = _mm512_cvtepi32_epi8(_mm512_cvtps_epi32(vector));
 #elif defined(__AVX2__)
     __m256i whole = _mm256_cvtps_epi32(vector);
-    __m128i bytes = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    __m128i bytes =
+        _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
     bytes = _mm_packus_epi16(bytes, bytes);
 #else
     typedef uint8_t narrow __attribute__((vector_size(LANES)));
@@ -193,11 +201,11 @@ INLINE floats dot(Precision precision, floats sums, floats a, floats b) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
 #elif defined(__AVXVNNI__)
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
-#elif defined(X86)
+#elif defined(__AVX512F__)
     floats pairs;
     __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
             : "+v"(sums), "=&v"(pairs)
-            : "v"(a), "v"(b), "v"(X86(set1_epi16)(1)));
+            : "v"(a), "v"(b), "v"(_mm512_set1_epi16(1)));
 #else
     ints total = (ints)sums;
     for (int byte = 0; byte < 4; byte++) {

@@ -5,8 +5,6 @@
 
 #include "kernels.h"
 
-#define CACHE_LINE 64
-
 Parallel openmp_parallel;
 
 typedef struct {
@@ -24,18 +22,15 @@ static void work(void *shared) {
         queue->failed = true;
         return;
     }
-    char *aligned = memory + CACHE_LINE - (uintptr_t)memory % CACHE_LINE;
     for (isize number; (number = queue->next++) < queue->count;)
-        queue->task(queue->job, number, aligned);
+        queue->task(queue->job, number, on_cache_line(memory));
     free(memory);
 }
 
 bool run_tasks(Task task, const void *job, isize count, isize scratch_words, int threads) {
     Queue queue = {task, job, count, scratch_words, 0, false};
     /* All the threads or one: OpenMP ends those that a smaller team leaves out. */
-    if (count > 1 && threads > 1 && openmp_parallel)
-        openmp_parallel(work, &queue, threads, 0);
-    else
-        work(&queue);
+    if (count > 1 && threads > 1 && openmp_parallel) openmp_parallel(work, &queue, threads, 0);
+    else work(&queue);
     return !queue.failed;
 }
