@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import warnings
 import zipfile
@@ -28,20 +27,19 @@ def parquet(stream: IO[bytes], name: str, reject: Reject) -> Table:
 
 
 def from_batches(batches: Iterator[Any], name: str, reject: Reject) -> Table:
-    """A table of Arrow's record batches, with any Hugging Face features that their schema has."""
-    features: dict[str, Any] = {}
+    """A table of Arrow's record batches, with their schema's metadata."""
+    metadata: dict[bytes, bytes] = {}
 
     def rows() -> Iterator[Any]:
         try:
             for batch in batches:
-                described = json.loads((batch.schema.metadata or {}).get(b"huggingface", "{}"))
-                features.update(described.get("info", {}).get("features") or {})
+                metadata.update(batch.schema.metadata or {})
                 yield from batch.to_pylist()
         except (ValueError, OSError) as error:
             raise InputError(f"{name} is damaged ({first_line(error)}); save it again.") from error
 
     placed = ((f"{name} row {number}", row) for number, row in enumerate(rows(), 1))
-    return replace(to_table(name, placed, reject), features=features)
+    return replace(to_table(name, placed, reject), origin=metadata)
 
 
 def workbook(
@@ -50,9 +48,7 @@ def workbook(
     openpyxl = require("openpyxl", "formats")
     try:
         parts = zipfile.ZipFile(stream).infolist()
-        if not any(
-            part.filename == "[Content_Types].xml" or "xl/" in part.filename for part in parts
-        ):
+        if not any(part.filename.startswith(("xl/", "[Content_Types]")) for part in parts):
             raise InputError(f"{name} is a zip archive; unzip it, and name a file in it.")
         packed = sum(part.compress_size for part in parts)
         if sum(part.file_size for part in parts) > min(10**9, max(32 * 10**6, 100 * packed)):

@@ -141,15 +141,9 @@ def _votes(cells: Record, columns: Columns, label: Any) -> tuple[list[Any], tupl
 
 
 def _texts(cells: dict[str, Any], columns: Columns) -> tuple[Text, ...]:
-    if not columns.joined:
-        spans = [":".join(as_string(cells.get(name)) for name in span) for span in columns.spans]
-        offsets: list[Any] = spans or [None] * len(columns.texts)
-        return tuple(map(to_text, map(cells.get, columns.texts), columns.texts, offsets))
-    [column] = columns.texts
-    for divider in ("\r\n", "\n", "\t", "\\n"):
-        if len(halves := as_string(cells.get(column)).split(divider)) == 2:
-            return tuple(to_text(half, column) for half in halves)
-    raise InputError(f"{column!r} should hold two sentences, separated by one line break or tab")
+    spans = [":".join(as_string(cells.get(name)) for name in span) for span in columns.spans]
+    offsets: list[Any] = spans or [None] * len(columns.texts)
+    return tuple(map(to_text, map(cells.get, columns.texts), columns.texts, offsets))
 
 
 def _is_among(cell: Any, abstentions: set[str]) -> bool:

@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from embedcache.errors import InputError, UsageError
-from embedcache.tables.known import MRPC, SEMREL, SICK, VOTE_LISTS, Layout
+from embedcache.tables.known import MRPC, SICK, VOTE_LISTS, Layout
 from embedcache.tables.rows import ReadOptions, Table, as_string
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ ROLES = {
     "group": ("language", "lang", "group"),
     "block": ("lemma", "block"),
 }
-_SCORES = ("score", "rating", "similarity", "relatedness")
+_SCORE = re.compile(r"gold|.*(score|rating|similarity|relatedness)")
 # These name the label only where none of the usual names is there.
 CLASS_LABELS = (
     *("labels", "hardlabel", "goldlabel", "class", "classes", "category", "categories"),
@@ -52,7 +52,6 @@ class Columns(NamedTuple):
     spans: list[tuple[str, ...]]  # For each text, a column of start:end, or two columns.
     raters: tuple[str, ...]
     scale: tuple[float, float] | None
-    joined: bool  # SemRel keeps both texts of a pair in one cell.
     votes: str | None
     rater: str | None  # Of names: a list beside `votes`, or else one, whose vote is in `label`.
     graded: bool  # Whether the label's name, or the layout, says that its numbers are scores.
@@ -118,15 +117,17 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
     def named(wanted: Sequence[str], flag: str) -> tuple[str, ...]:
         return tuple(find(source, columns, name, flag) for name in wanted)
 
-    fields = named(options.fields, "--field")
+    def distinct(wanted: Sequence[str], flag: str) -> tuple[str, ...]:
+        if len(set(found := named(wanted, flag))) < len(found):
+            raise UsageError(f"{source}: {flag} names a column twice; name each once.")
+        return found
+
+    fields, given = distinct(options.fields, "--field"), distinct(options.labels, "--label")
     others = [column for column in columns if column not in fields]  # Only these are guessed at.
     texts = named(_text_names(source, others, options, pairs), "--column, --text-a or --text-b")
     if pairs and len(set(texts)) < len(texts):
         raise UsageError(f"{source}: {texts[0]!r} is named for both texts; name two columns.")
-    pair_id, both = map(plain, SEMREL.columns)
-    if joined := list(map(plain, texts)) == [both] and pair_id in names:
-        layout = SEMREL
-    elif pairs and len(texts) > 2:
+    if pairs and len(texts) > 2:
         raise InputError(
             f"{source}: a row has one text or two ({_listed(columns)}); "
             "name them with --column, or --text-a and --text-b."
@@ -134,21 +135,16 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
     usual = (x for x in _SPANS if len(x) == len(texts) and names >= {*":".join(x).split(":")})
     wanted = () if options.span == ("none",) else options.span or next(usual, ())
     spans = [named([x] if plain(x) in names else x.split(":"), "--span") for x in wanted]
-    if spans and (len(spans) != len(texts) or joined):
+    if spans and len(spans) != len(texts):
         raise UsageError(f"give --span once for each of the {len(texts)} text columns.")
-    raters = named(options.raters, "--raters")
-    if len(set(raters)) < len(raters):
-        raise UsageError(f"{source}: --raters names a column twice; name each once.")
+    raters = distinct(options.raters, "--raters")
     votes, rater = _vote_columns(table, options, labels)
     voted = bool(raters or votes)
 
-    given = named(options.labels, "--label")
-    if len(set(given)) < len(given):
-        raise UsageError(f"{source}: --label names a column twice; name each once.")
     own = [plain(name) for name in layout.labels] if layout else []
     found = list(given[:1]) if pairs else []
     if pairs and not (given or voted):
-        classes = "judgments" not in names and (labels or len(texts) + joined == 1)
+        classes = "judgments" not in names and (labels or len(texts) == 1)
         tiers = (ROLES["label"], *zip(own), CLASS_LABELS if classes else ())
         tiers += (_VOTES + CLASS_LABELS,) * bool(rater)
         found = _first_named([column for column in others if column not in texts], tiers)
@@ -158,24 +154,20 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
             f"{source}: cannot tell which column holds each rater's vote ({_listed(columns)}); "
             "name it with --label."
         )
-    roles = {
-        role: find(source, columns, name, f"--{role}")
+    roles = [
+        name and find(source, columns, name, f"--{role}")
         for role in ("id", "group", "block")
-        if (name := getattr(options, role) or next((x for x in ROLES[role] if x in names), None))
-    }
-    answers = (label, *given, votes, rater, *raters)
-    for number, field in enumerate(fields):
-        if field in (*texts, *answers, *fields[:number]):
-            role = "a text" if field in texts else "labels" if field in answers else "a field"
-            raise UsageError(f"{source}: {field!r} is read as {role} already; drop that --field.")
+        for name in [getattr(options, role) or next((x for x in ROLES[role] if x in names), None)]
+    ]
+    answers = (*(given or [label]), votes, rater, *raters)
+    if twice := [field for field in fields if field in (*texts, *answers)]:
+        role = "a text" if twice[0] in texts else "labels"
+        raise UsageError(f"{source}: {twice[0]!r} is read as {role} already; drop that --field.")
     other_labels = plain(label) not in own if given else voted
     scale = layout.scale if layout and not other_labels else None
-    graded = bool(layout and not other_labels) or plain(label).endswith(_SCORES)
-    graded |= plain(label) == "gold"
-    one_hot = given if pairs and len(given) > 1 else ()
-    return Columns(
-        texts, spans, raters, scale, joined, votes, rater, graded, fields, label, one_hot, **roles
-    )
+    graded = bool(layout and not other_labels) or bool(_SCORE.fullmatch(plain(label)))
+    marks = given if pairs and len(given) > 1 else ()
+    return Columns(texts, spans, raters, scale, votes, rater, graded, fields, label, marks, *roles)
 
 
 def _first_named(columns: Sequence[str], tiers: Sequence[Sequence[str]]) -> list[str]:

@@ -64,8 +64,7 @@ def _text_kind(lines: Lines, options: ReadOptions, recognise: Recognise, pairs: 
     first = lines.start().lstrip().partition("\n")[0].strip()
     if first in ("{", "[") or first.startswith(("[{", '{"')) or records.is_container(first):
         return "json"
-    tabular = options.separator or options.no_header or options.header_row
-    if pairs or options.column or options.text_a or tabular or "\t" in first:
+    if pairs or options.column or options.text_a or options.describes_table or "\t" in first:
         return "csv"
     rows = [cells for _, cells in delimited.sample(lines, options, recognise, ",")[1]]
     known = any(recognise(row) > 1 for row in rows) or headless_layout(rows)

@@ -19,8 +19,7 @@ _BARE_WORDS = re.compile(r"""\[[^\[\]{}()'":;|]+\]""")  # As YAML writes a list:
 # Brackets around several things, or before a quote. "(none)" and "(0, 5]" are names.
 _STRUCTURED = re.compile(r"""(?=.*[,;|:'"])(\[.*\]|\{.*\}|\(.*\))|\w*[\[{(]+\s*['"{\[].*""", re.S)
 HASH = re.compile(r"(?<=\S)#(?=\w)")  # Between doccano's labels, and not in "C#" or "#tag".
-_MARKS = dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "x"), True)
-_MARKS |= dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", ""), False)
+_MARK = re.compile(r"(1([.,]0*)?(e\+0+)?|true|t|yes|y|x)|0([.,]0*)?(e\+0+)?|false|f|no|n|", re.I)
 
 
 class Name(str):
@@ -59,8 +58,8 @@ def as_items(cell: Any) -> list[Any]:
 
 def marked(marks: Mapping[Any, Any]) -> list[Any]:
     """The classes of a one-hot row."""
-    read = {name: _MARKS.get(as_string(x).strip().casefold()) for name, x in marks.items()}
+    read = {name: _MARK.fullmatch(as_string(x).strip()) for name, x in marks.items()}
     if odd := [name for name, mark in read.items() if mark is None]:
         cell = f"{str(odd[0])[:40]!r} holds {as_string(marks[odd[0]])[:40]!r}"
-        raise InputError(f"{cell}, and one-hot labels are 0 or 1 (--label takes one score)")
-    return [name for name, mark in read.items() if mark]
+        raise InputError(f"{cell}, not the 0 or 1 of a one-hot label (--label can name it alone)")
+    return [name for name, mark in read.items() if mark and mark[1]]

@@ -53,13 +53,9 @@ class Reader:
 
     def _text_rows(self, sources: Any) -> Iterator[Row]:
         one = isinstance(sources, str | os.PathLike) or records.in_memory(sources)
-        parts = [
-            part
-            for source in ([sources] if one else sources)
-            for part in (
-                [source] if records.in_memory(source) else folders.parts(source, self.options)
-            )
-        ]
+        parts: list[Any] = []  # Listed first, so that a wrong path is found before any work.
+        for source in [sources] if one else sources:
+            parts += [source] if records.in_memory(source) else folders.parts(source, self.options)
         for part in parts:
             yield from self._rows(part, pairs=False, labels=False)
 
@@ -69,10 +65,8 @@ class Reader:
         `labels=None` takes labels only if their column is clear. Unless `labels` is False, rows
         that the data set marks as unscored are left out.
         """
-        if records.in_memory(source):
-            yield from self._rows(source, pairs=True, labels=labels)
-            return
-        for part in folders.one_data_set(source, self.options):
+        in_memory = records.in_memory(source)
+        for part in [source] if in_memory else folders.one_data_set(source, self.options):
             yield from self._rows(part, pairs=True, labels=labels)
 
     def _open(
@@ -81,19 +75,16 @@ class Reader:
         """The one place where a source becomes a table."""
         if records.in_memory(path):
             return nullcontext(records.from_memory(path, reject))
-        if table := layouts.read(
-            path, self.options, labels, self.reject if path.is_dir() else reject
-        ):
+        reject_now = self.reject if path.is_dir() else reject  # A table of uses gives no rows.
+        if table := layouts.read(path, self.options, labels, reject_now):
             return nullcontext(table)
         either = self.options, self.completed(None)
 
         def recognise(cells: Sequence[Any]) -> int:
             return max(header_score(cells, options) for options in either)
 
-        text_layouts = layouts.TEXT_LAYOUTS
-        return open_table(
-            str(path), self.options, recognise, reject, pairs and labels, text_layouts
-        )
+        known = () if self.options.describes_table else layouts.TEXT_LAYOUTS
+        return open_table(str(path), self.options, recognise, reject, pairs and labels, known)
 
     def _options_for(self, table: Table, labels: bool | None) -> ReadOptions:
         """A test set of settled labels may follow training data that has one vote a row."""

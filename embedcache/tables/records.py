@@ -39,9 +39,8 @@ def to_table(name: str, values: Iterable[tuple[str, Any]], reject: Reject) -> Ta
         raise InputError(f"{name} holds no rows; check that it is the right file.")
     columns = {key: 0 for _, row in first if isinstance(row, dict) for key in flatten(row)}
     example = next((row for _, row in first if isinstance(row, dict)), {})
-    return Table(
-        name, [*(columns or ("text_a", "text_b"))], checked(chain(first, rest)), first=example
-    )
+    names = list(columns or ["text_a", "text_b"])
+    return Table(name, names, checked(chain(first, rest)), first=example)
 
 
 def in_memory(data: Any) -> bool:
@@ -70,11 +69,7 @@ def from_memory(data: Any, reject: Reject) -> Table:
             raise InputError(f"the columns of {name} differ in length; make them equal.")
         rows = (dict(zip(map(str, names), row, strict=True)) for row in zip(*columns, strict=True))
     table = to_table(name, ((f"{name}'s row {n}", row) for n, row in enumerate(rows)), reject)
-    return (
-        replace(table, features=data.features.to_dict())
-        if hasattr(type(data), "features")
-        else table
-    )
+    return replace(table, origin=data)
 
 
 def _column_names(data: Any) -> list[Any] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, TypeVar
@@ -55,6 +55,11 @@ class ReadOptions:
             object.__setattr__(self, "label", names if len(names) > 1 else next(iter(names), None))
 
     @property
+    def describes_table(self) -> bool:
+        """Whether flags say how the file is laid out, which rules out any known layout."""
+        return bool(self.input_format or self.separator or self.header_row or self.no_header)
+
+    @property
     def labels(self) -> tuple[str, ...]:
         """The columns that `label` names."""
         return (self.label,) if isinstance(self.label, str) else self.label or ()
@@ -92,7 +97,7 @@ class Table:
     # The cells to read, where a layout derives them. The record is what is written back.
     view: Callable[[Record], Record] | None = None
     first: Record = field(default_factory=dict)  # The first record, of JSON and the like.
-    features: Mapping[str, Any] = field(default_factory=dict)  # A Hugging Face dataset's
+    origin: Any = None  # The object in memory, or the metadata of an Arrow schema.
 
 
 @dataclass(frozen=True)

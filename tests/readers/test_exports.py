@@ -299,6 +299,7 @@ def test_fasttext_labels_are_no_part_of_the_text():
     write("a.train", "__label__x\tone,  two\n\nthree __label__y\n")
     assert (labels("a.train"), texts("a.train")) == (["x", "y"], ["one,  two", "three"])
     assert texts("a.train", input_format="text")[1] == "three __label__y"
+    assert texts(write("b.txt", "__label__x\tone\n"), no_header=True, column="2") == ["one"]
 
 
 def test_rasa_drops_the_marks_of_entities():
@@ -446,3 +447,11 @@ def test_a_classifier_names_the_row_without_a_label_and_refuses_classes_that_are
             Classifier().fit(table.text, y)
     with pytest.raises(InputError, match="'A' and 'a' read as one"):
         Classifier().fit(["p", "q"], ["A", "a"])
+
+
+def test_marks_and_scores_as_spreadsheets_spell_them():
+    table = {"text": [*"abc"], "p": ["1E+00", "0,00", None], "q": ["X", "TRUE", 0]}
+    assert labels(table, label=["p", "q"]) == [("p", "q"), ("q",), ()]
+    assert labels({"text": ["a"], "score": ["\uff10\uff0e\uff15"]}) == [0.5]
+    wide = "\N{FULLWIDTH LATIN SMALL LETTER A}"
+    assert labels({"text": [*"abc"], "label": [wide, "A", "a"]}) == ["a"] * 3

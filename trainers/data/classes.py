@@ -132,11 +132,14 @@ def class_key(name: str) -> str:
 
 
 def usual_spellings(rows: Iterable[Row]) -> dict[str, str]:
-    """For each rarer spelling of a class, the commonest."""
+    """For each rarer spelling of a class, the commonest, or among equals the plainest."""
     cells = (cell for row in rows for cell in (row.label, *(row.ratings or ())))
     counts = Counter(name for x in cells if isinstance(x, str | tuple) for name in names_in(x))
     usual: dict[str, str] = {}
-    spellings = {name: usual.setdefault(class_key(name), name) for name, _ in counts.most_common()}
+    ranked = sorted(
+        counts, key=lambda x: (-counts[x], unicodedata.normalize("NFKC", x) != x, x.isupper())
+    )
+    spellings = {name: usual.setdefault(class_key(name), name) for name in ranked}
     if rarer := {name: other for name, other in spellings.items() if name != other}:
         message = "The classes %s are read as %s, which differ only in case, width or spacing."
         log.warning(message, listed([*rarer]), listed([*dict.fromkeys(rarer.values())]))

@@ -13,6 +13,7 @@ from embedcache.tables import Reader, Row, unreadable
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_SIGNS = str.maketrans("\u2212\uff0d\uff0e", "--.")  # A true minus, and full-width forms
 BOOLEANS = dict.fromkeys(("true", "t", "wahr", "vrai", "verdadero"), 1.0)
 BOOLEANS |= dict.fromkeys(("false", "f", "falsch", "faux", "falso"), 0.0)
 TRUTH = BOOLEANS | {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
@@ -98,7 +99,7 @@ def to_number(cell: Any, mark: str) -> float | None:
     """A finite number, or None. `mark` is from `decimal_mark`."""
     if isinstance(cell, int | float):
         return float(cell) if math.isfinite(cell) else None
-    text = str(cell).strip().replace("\N{MINUS SIGN}", "-")
+    text = str(cell).strip().translate(_SIGNS)
     if mark == "." and _THOUSANDS.fullmatch(text):
         text = text.replace(",", "")
     elif mark == ",":

@@ -20,6 +20,7 @@ from embedcache.tables.layouts import (
     mechanical_turk,
     prodigy,
     rasa,
+    semrel,
     spacy,
     sts,
     word_in_context,
@@ -38,6 +39,7 @@ _EXPORTS = (
     mechanical_turk.recognise,
     doccano.recognise,
     spacy.recognise,
+    semrel.recognise,
 )
 
 

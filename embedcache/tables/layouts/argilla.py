@@ -30,7 +30,7 @@ def recognise(table: Table, options: ReadOptions, labels: bool) -> Export | None
     def answers(record: Record) -> Record:
         cells: Record = {}
         for question, response in _responses(record, flat, listed):
-            status = as_string(response.get("status") or "submitted")
+            status = as_string(response.get("status") or "submitted").strip().casefold()
             vote = response.get("value") if status == "submitted" else NoAnswer(status[:40])
             cells.setdefault(f"{question}.responses", []).append(vote)
             cells.setdefault(question + _FLAT, []).append(response.get("user_id") or "unnamed")

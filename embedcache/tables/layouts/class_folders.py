@@ -44,9 +44,10 @@ def _files(folder: Path) -> list[Path]:
 
 
 def holds(folder: Path, options: ReadOptions) -> bool:
-    form = options.input_format or options.separator or options.header_row or options.no_header
     return (
-        not (form or options.text_a) and options.column in ((), ("text",)) and bool(_files(folder))
+        not (options.describes_table or options.text_a)
+        and options.column in ((), ("text",))
+        and bool(_files(folder))
     )
 
 

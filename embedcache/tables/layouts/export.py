@@ -32,6 +32,7 @@ class Export:
     texts: tuple[str, ...] = ()
     id: str | None = None
     rater: str | None = None  # With one vote a row
+    splits_column: bool = False  # `texts` are the parts of one column, which --column may name.
 
     def completed(self, options: ReadOptions, labels: bool | None) -> ReadOptions:
         """The user's flags, and the layout's for each role that they leave open."""
@@ -39,7 +40,7 @@ class Export:
             return _applicable(self.table, options)
         texts = options.column or options.text_a or options.text_b
         fields = by_name(*options.fields)
-        if not texts and not fields & by_name(*self.texts):
+        if self.splits_column or not (texts or fields & by_name(*self.texts)):
             options = replace(options, column=self.texts)
         options = replace(options, id=options.id or self.id)
         if labels is False or options.raters:
@@ -55,7 +56,7 @@ class Export:
                 else plain(name) not in taken
             )
         ]
-        if len(given) < 2 and (question := one_of(self.table.name, fitting, labels)):
+        if len(given) < 2 and (question := one_of(self.table.name, fitting, True)):
             flags: dict[str, Any] = {"label": None, "votes": None, **self.questions[question]}
             flags["rater"] = options.rater or flags.get("rater")
             options = replace(options, **flags)

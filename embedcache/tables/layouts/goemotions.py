@@ -14,8 +14,7 @@ _FIRST_ROW = re.compile(rb"[^\t\n]+\t\d+(,\d+)*\t[a-z0-9]{7}\r?\n")
 
 
 def read(path: Path, options: ReadOptions, labels: bool, reject: Reject) -> Table | None:
-    flags = options.no_header or options.header_row or options.input_format or options.text_a
-    if flags or path.suffix != ".tsv":
+    if options.describes_table or path.suffix != ".tsv":
         return None
     legends = [x for x in map(path.with_name, ("emotions.txt", "labels.txt")) if x.is_file()]
     if not legends:

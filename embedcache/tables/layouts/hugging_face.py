@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +33,9 @@ def read(folder: Path, options: ReadOptions, labels: bool, reject: Reject) -> Ta
 
 def with_class_names(table: Table, labels: bool) -> Table:
     """A `ClassLabel` column holds numbers, with their names in the features; -1 is no label."""
-    classes = {name: x for name, feature in table.features.items() if (x := _names(feature))}
+    classes = {
+        name: x for name, feature in _features(table.origin).items() if (x := _names(feature))
+    }
     if not classes:
         return table
 
@@ -51,6 +54,14 @@ def with_class_names(table: Table, labels: bool) -> Table:
         for place, record in table.records
     )
     return replace(table, records=records, view=view if labels else None)
+
+
+def _features(origin: Any) -> dict[str, Any]:
+    if hasattr(type(origin), "features"):
+        return dict(origin.features.to_dict())
+    if isinstance(origin, dict) and b"huggingface" in origin:
+        return json.loads(origin[b"huggingface"]).get("info", {}).get("features") or {}
+    return {}
 
 
 def _names(feature: Any) -> list[str] | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from embedcache.errors import InputError
-from embedcache.tables.columns import CLASS_LABELS, ROLES, plain
+from embedcache.tables.columns import CLASS_LABELS, ROLES, by_name, plain, usual_texts
 from embedcache.tables.known import Layout
 from embedcache.tables.layouts.export import (
     Export,
@@ -38,17 +38,14 @@ def recognise(table: Table, options: ReadOptions, labels: bool) -> Export | None
 def _tasks(table: Table, labels: bool) -> Export:
     shown = [name.removeprefix("data.") for name in table.columns if name.startswith("data.")]
 
-    def with_data(task: Record) -> Record:
-        data = task.get("data")
-        return (
-            task | data | {"id": task.get("id", data.get("id"))} if isinstance(data, dict) else task
-        )
-
-    table = replace(table, columns=list(dict.fromkeys([*shown, *table.columns])))
+    records = (
+        (place, task["data"] | task if isinstance(task.get("data"), dict) else task)
+        for place, task in table.records
+    )
+    table = replace(table, columns=list(dict.fromkeys([*shown, *table.columns])), records=records)
     if not labels:
-        records = ((place, with_data(task)) for place, task in table.records)
-        return Export(replace(table, records=records), texts=texts_among(shown))
-    table, tasks = whole(replace(table, view=with_data))
+        return Export(table, texts=texts_among(shown))
+    table, tasks = whole(table)
     questions: dict[str, bool] = {}  # Whether each is answered with classes
     for task in tasks:
         with suppress(AttributeError, LookupError, TypeError, ValueError, InputError):
@@ -100,24 +97,18 @@ def _annotations(table: Table, options: ReadOptions, labels: bool) -> Export:
     """These files do not say which columns were shown and which are answers."""
     if not labels:
         return Export(table)
-    own = [
-        name
-        for name in table.columns
-        if name not in _BOOKKEEPING and name.split(".")[0] not in {*table.columns} - {name}
-    ]
+    nested = {name for name in table.columns if name.rpartition(".")[0] in table.columns}
+    taken = by_name(*options.column, options.text_a, options.text_b, *options.fields)
+    own = [x for x in table.columns if x not in _BOOKKEEPING | nested and plain(x) not in taken]
     named = [name for name in own if plain(name) in map(plain, options.labels)]
-    others = [name for name in own if name not in texts_among(own)]
+    others = [name for name in own if plain(name) not in usual_texts(own)]
     usual = [name for name in others if plain(name) in (*ROLES["label"], *CLASS_LABELS)]
     questions = [] if len(options.labels) > 1 else named or usual or others
     scores = set()
 
     def answer(record: Record, question: str) -> Any:
         if is_blank(cell := record.get(question)):
-            return (
-                NoAnswer()
-                if is_blank(record.get("annotation_id")) or question in scores
-                else Picks()
-            )
+            return NoAnswer() if is_blank(record.get("annotation_id")) else Picks()
         # One choice is written bare, and may be "(a, b)" or "[other]".
         value = parsed(cell) if str(cell).startswith(("{", "[{", '["')) else cell
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):

@@ -36,8 +36,7 @@ def files_among(paths: Sequence[Path]) -> tuple[set[Path], set[Path]]:
 
 
 def read(path: Path, options: ReadOptions, labels: bool, reject: Reject) -> Table | None:
-    form = options.input_format or options.separator or options.header_row or options.no_header
-    if form or not path.name or not (files := _files(path)):
+    if options.describes_table or not path.name or not (files := _files(path)):
         return None
     count = len(_lines(path, options))
     columns = {

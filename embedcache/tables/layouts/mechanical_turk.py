@@ -9,6 +9,7 @@ from embedcache.tables.layouts.export import Export, Picks, objects_in, texts_am
 from embedcache.tables.lists import marked
 from embedcache.tables.rows import NoAnswer, ReadOptions, Record, Table, as_string, is_blank
 
+_STANDING = ("approved", "submitted", "pending", "")
 _JSON = "Answer.taskAnswers"
 
 
@@ -23,9 +24,8 @@ def recognise(table: Table, options: ReadOptions, labels: bool) -> Export | None
         cells = _answers(record)
         status = as_string(record["AssignmentStatus"]).strip().casefold()
         # A reason under Reject is a rejection that has yet to be uploaded.
-        if status == "rejected" or not is_blank(record.get("Reject")):
-            return dict.fromkeys(cells, NoAnswer("rejected"))
-        return cells
+        status = status if is_blank(record.get("Reject")) else "rejected"
+        return cells if status in _STANDING else dict.fromkeys(cells, NoAnswer(status[:40]))
 
     table, added = with_answers(table, answers)
     questions = {name: {"label": name} for name in added if name.rpartition(".")[0] not in added}

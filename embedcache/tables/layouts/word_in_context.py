@@ -20,8 +20,13 @@ _WIC_ROW = re.compile(r"([^\t]*)\t([^\t]*)\t(\d+)-(\d+)\t([^\t]*)\t([^\t]*)")
 
 def read(path: Path, options: ReadOptions, labels: bool, reject: Reject) -> Table | None:
     """The pairs with any labels, or None if the name, the flags or the content rule that out."""
-    form = options.input_format or options.separator or options.header_row or options.no_header
-    if form or options.column or options.text_a or options.text_b or options.span:
+    if (
+        options.describes_table
+        or options.column
+        or options.text_a
+        or options.text_b
+        or options.span
+    ):
         return None
     if path.name.endswith(".data.txt"):
         return _wic(path, options, reject)
