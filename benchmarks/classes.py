@@ -1,23 +1,25 @@
-"""Six sets of classes: trainers at their defaults, beside a tuned logistic regression."""
+"""Sets of classes, matches and rankings: trainers at their defaults, beside tuned peers."""
 
 import argparse
 import logging
+import resource
 import tempfile
 import time
+from dataclasses import replace
 
-import numpy as np
+import class_peers
 from common import parser, show
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
-from sklearn.multiclass import OneVsRestClassifier
-from sklearn.preprocessing import MultiLabelBinarizer
 
 import embedcache
 import trainers
+from trainers.data.fields import infer_fields
+from trainers.tasks import task_of
 
 MINILM = "all-MiniLM-L6-v2"
 _MD = "lewidi/MD-Agreement_{}.json"
 _NLU = [f"nlupp/fold{number}.json" for number in range(20)]
+_CLOTHING = ["Title", "Age", "Rating", "Positive Feedback Count"]
+_CLOTHING += ["Division Name", "Department Name", "Class Name"]
 # Each set's training files, its dev and test files, and how they are read.
 SETS = {
     "banking77": (["banking77/train.csv"], [], ["banking77/test.csv"], {}),
@@ -35,70 +37,62 @@ SETS = {
         {"task": "class"},
     ),
     "nlupp": (_NLU[2:], [], _NLU[:2], {}),
+    "issues": (
+        *(["issues/issues_train.csv"], [], ["issues/issues_test.csv"]),
+        {"text": "title", "fields": "body", "group": "repo"},
+    ),
+    "abt-buy": (
+        *([f"abt-buy/{split}.txt"] for split in ("train", "valid", "test")),
+        {"text_a": "1", "text_b": "2", "label": "3", "input_format": "tsv", "no_header": True},
+    ),
+    "wikiqa": (*([f"wikiqa/{split}/a.toks"] for split in ("train", "dev", "test")), {}),
+    "goemotions": (*([f"goemotions/{split}.tsv"] for split in ("train", "dev", "test")), {}),
+    "clothing": (
+        *(["clothing/val.csv"], [], ["clothing/test.csv"]),
+        {"text": "Review Text", "label": "Recommended IND", "fields": _CLOTHING},
+    ),
 }
-
-
-def logistic_regression(train, test, cache):
-    """C is chosen in five folds. A pair is u, v, |u - v| and u * v, or else the last two."""
-
-    def features(pairs, with_both):
-        u, *rest = (
-            cache.get(list(side)) for side in zip(*(r.texts for r in pairs.rows), strict=True)
-        )
-        if not rest:
-            return u
-        [v] = rest
-        return np.hstack([np.abs(u - v), u * v, *[u, v] * with_both])
-
-    model, grid = LogisticRegression(max_iter=1000), [0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000]
-    if train.task == "multilabel":
-        binariser = MultiLabelBinarizer().fit([*train.labels, *test.labels])
-        y, truth = (binariser.transform(pairs.labels) for pairs in (train, test))
-        search = OneVsRestClassifier(model), {"estimator__C": grid}
-        options = {"scoring": "f1_micro", "cv": KFold(5, shuffle=True, random_state=0)}
-    else:
-        y, truth, search = train.labels, test.labels, (model, {"C": grid})
-        options = {"cv": StratifiedKFold(5, shuffle=True, random_state=0)}
-    fits = {
-        with_both: GridSearchCV(*search, **options).fit(features(train, with_both), y)
-        for with_both in range(1 + train.paired)
-    }
-    best = max(fits, key=lambda with_both: fits[with_both].best_score_)
-    return fits[best].score(features(test, best), truth)
+METRICS = {"nlupp": "micro_f1", "issues": "macro_f1", "goemotions": "macro_f1"}
+METRICS |= {"abt-buy": "f1", "wikiqa": "map", "clothing": "auc"}
 
 
 def measure(name, arguments):
     *files, reading = SETS[name]
     train, dev, test = ([arguments.data / file for file in each] for each in files)
     train = trainers.read_pairs(train + dev * arguments.with_dev, **reading)
-    test = trainers.read_pairs(test, **reading)
-    shards = arguments.work / "class-shards"
-    texts = [text for row in (train + test).rows for text in row.texts]
-    encoders = [(MINILM, {"layer": arguments.layer, "precision": "fp32"})]
+    test, metric = trainers.read_pairs(test, **reading), METRICS.get(name, "accuracy")
+    task = replace(task_of(train), fields=infer_fields(train.rows, None))
+    shards, texts = arguments.work / "class-shards", task.texts(train + test)
+    encoders = [(MINILM, {"layer": arguments.layer, "precision": arguments.precision})]
     encoders += [(model, {"precision": "int8"}) for model in arguments.also]
     builds = [embedcache.build(texts, shards, m, progress=True, **flags) for m, flags in encoders]
     spaces = [space for built in builds for space in built.spaces]
-    if arguments.peer:
-        started = time.perf_counter()
-        score = logistic_regression(train, test, embedcache.Cache(shards, space=spaces[-1]))
-        yield name, "logistic regression", None, score, None, None, time.perf_counter() - started
-    for trainer in arguments.trainer:
+    cases = [(trainer, trainer, train, test) for trainer in arguments.trainer]
+    if task.fields and arguments.peer:
+        alone = (trainers.Pairs([replace(x, fields={}) for x in y.rows]) for y in (train, test))
+        cases.append(("auto, the text alone", "auto", *alone))
+    for title, trainer, own_train, own_test in cases:
         with tempfile.TemporaryDirectory() as out:
             report = trainers.train(
                 trainer,
-                train,
-                test=None if arguments.no_test else test,
+                own_train,
+                test=None if arguments.no_test else own_test,
                 shards=shards,
                 space=spaces,
                 settings=dict(each.split("=") for each in arguments.set),
                 out=out,
+                metric=metric,
                 drop_leaks=False,  # The published splits.
             )
-        metric = "micro_f1" if train.task == "multilabel" else "accuracy"
-        last = report.get("test", report["dev"])
+        last, peak = report.get("test", report["dev"]), resource.getrusage(0).ru_maxrss >> 10
         losses = last["log_loss"], last.get("vote_log_loss")
-        print(name, trainer, report.get("chosen", ""), *report.get("tried", ()), sep="\n  ")
-        yield name, trainer, report["dev"][metric], last[metric], *losses, report["seconds"]
+        print(name, title, report.get("chosen", ""), *report.get("tried", ()), sep="\n  ")
+        yield title, report["dev"][metric], last[metric], *losses, report["seconds"], peak
+    caches = [embedcache.Cache(shards, space=space) for space in spaces]
+    for title, peer in class_peers.of(task, caches).items() if arguments.peer else ():
+        started = time.perf_counter()
+        score = trainers.evaluate(peer(train, test, metric), test, metric=metric)[metric]
+        yield title, None, score, None, None, time.perf_counter() - started, None
 
 
 if __name__ == "__main__":
@@ -108,11 +102,12 @@ if __name__ == "__main__":
     options.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     options.add_argument("--also", nargs="+", default=[], metavar="MODEL", help="further encoders")
     options.add_argument("--layer", nargs="+", type=int, default=[-1], help=f"of {MINILM}")
+    options.add_argument("--precision", default="fp32", help=f"of {MINILM}")
     options.add_argument("--peer", action=argparse.BooleanOptionalAction, default=True)
     options.add_argument("--with-dev", action="store_true", help="train on the dev set too")
     options.add_argument("--no-test", action="store_true", help="give only the dev scores")
     arguments = options.parse_args()
     logging.basicConfig(format="%(message)s")
-    header = ["", "", "dev", "test", "log loss", "on votes", "s"]
+    header = ["", "dev", "test", "log loss", "on votes", "s", "peak MB so far"]
     for name in arguments.sets:
-        show(name, header, list(measure(name, arguments)))
+        show(f"{name}: {METRICS.get(name, 'accuracy')}", header, list(measure(name, arguments)))

@@ -29,9 +29,7 @@ def word_space(kind, data, arguments):
 def measure(name, trainer, data, arguments, **keywords):
     out = arguments.work / "runs" / f"{name}-{arguments.split}"
     held = data["test"] if arguments.split == "test" else None
-    report = finished(
-        out, trainer, data["train"], data["dev"], held, **keywords
-    )
+    report = finished(out, trainer, data["train"], data["dev"], held, **keywords)
     return report[arguments.split]["spearman"]
 
 

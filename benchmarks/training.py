@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from common import parser, race, semrel, show
 from torch.utils.data import DataLoader, TensorDataset
-from trainers.features.sample import Sample
 
 from trainers import Pairs
 from trainers.dataset import Dataset
@@ -60,7 +59,9 @@ def loops(count=4400, epochs=2):
     settings = replace(make_settings("mlp", "comedi-paper", {}), epochs=epochs)
     x, y = torch.randn(count, 1536), torch.rand(count)
     pairs = Pairs.of([("a", "b")] * count, y.tolist())
-    data = Dataset.of(pairs, task_of(pairs)).with_features(Matrix(x.numpy(), (), np.zeros(count, int)))
+    data = Dataset.of(pairs, task_of(pairs)).with_features(
+        Matrix(x.numpy(), (), np.zeros(count, int))
+    )
     model = MLP(settings, data.task, Resources())
     held = slice(count // 4)
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trainers.api.comparing import compare
-    from trainers.api.estimators import Classifier, Regressor
     from trainers.api.evaluating import evaluate
     from trainers.api.predicting import bundle
     from trainers.api.rating import raters
@@ -20,9 +19,10 @@ if TYPE_CHECKING:
     from trainers.data.reading import read_pairs
     from trainers.data.splits import folds, leaks, split
     from trainers.data.submissions import write_predictions
+    from trainers.estimators import Classifier, Regressor
     from trainers.reports.listing import list_runs
     from trainers.reports.reporting import report
-    from trainers.scorer import Scorer
+    from trainers.scoring import Scorer
 
 __all__ = ["Pairs", "Scorer", "bundle", "compare", "evaluate", "read_pairs", "train"]
 __all__ += ["folds", "leaks", "merge", "split", "stats", "write_predictions"]
@@ -31,8 +31,8 @@ __all__ += ["raters", "review"]
 __all__ += ["list_runs", "report", "tune"]
 
 _HOMES = {
-    **dict.fromkeys(("Classifier", "Regressor"), "api.estimators"),
-    "Scorer": "scorer",
+    **dict.fromkeys(("Classifier", "Regressor"), "estimators"),
+    "Scorer": "scoring",
     "bundle": "api.predicting",
     "compare": "api.comparing",
     "evaluate": "api.evaluating",

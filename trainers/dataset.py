@@ -20,13 +20,18 @@ Vectors = Callable[[list[Text]], Mapping[str, np.ndarray]]  # From texts to a ta
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Each text is held once; `sides` (rows, 1 or 2) points into `texts` and each table."""
+    """Each text is held once; `sides` (rows, 1 or 2) points into `texts` and each table.
+
+    `fields` (rows, fields) holds numbers, categories' hashes, and positions in `texts`. A missing
+    text is the empty one, and has a vector of zeros.
+    """
 
     pairs: Pairs
     task: Task
     texts: list[Text]
     tables: Mapping[str, np.ndarray]  # by the space's id
     sides: np.ndarray
+    fields: np.ndarray
     row_weights: np.ndarray  # the user's own
     features: Any = None  # a `Matrix`, once a pipeline has made it
     # What has been worked out from the texts alone, for all the rows that are taken from these.
@@ -36,17 +41,36 @@ class Dataset:
     @staticmethod
     def of(pairs: Pairs, task: Task, vectors: Vectors = lambda _: {}) -> Dataset:
         numbers: dict[Text, int] = {}
-        for row in pairs.rows:
-            for text in row.texts:
+        places = []
+        for text, place, _ in task.entries(pairs):
+            if text not in numbers:
                 if fault := fault_of(text):
-                    raise InputError(f"{row.place}: {fault}.")
-        flat = [numbers.setdefault(text, len(numbers)) for row in pairs.rows for text in row.texts]
-        sides, texts = np.array(flat, np.intp).reshape(-1, 1 + pairs.paired), list(numbers)
+                    raise InputError(f"{place}: {fault}.")
+                numbers[text] = len(numbers)
+                places.append(place)
         try:
-            return Dataset(pairs, task, texts, vectors(texts), sides, np.ones(len(pairs)))
+            tables = vectors(list(numbers))
         except TextError as error:
-            row = pairs.rows[np.argmax((sides == error.index).any(axis=1))]
-            raise InputError(f"{row.place}: {error.reason}.") from error
+            raise InputError(f"{places[error.index]}: {error.reason}.") from error
+        flat = [numbers[text] for row in pairs.rows for text in row.texts]
+        sides = np.array(flat, np.intp).reshape(-1, 1 + pairs.paired)
+        texts, missing = list(numbers), len(numbers)
+        cells = [x for row in pairs.rows if task.fields for x in task.values_of(row)]
+        if "" in cells:
+            texts.append("")
+            tables = {space: np.pad(table, [(0, 1), (0, 0)]) for space, table in tables.items()}
+        values = [(numbers[x] if x else missing) if isinstance(x, str) else x for x in cells]
+        fields = np.array(values, float).reshape(len(pairs), len(task.fields))
+        return Dataset(pairs, task, texts, tables, sides, fields, np.ones(len(pairs)))
+
+    @property
+    def paired(self) -> bool:
+        return self.sides.shape[1] == 2
+
+    def text_field(self, number: int) -> Dataset:
+        """The rows as single texts, those of this field."""
+        sides = self.fields[:, [number]].astype(np.intp)
+        return replace(self, sides=sides, task=replace(self.task, fields=()))
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -65,6 +89,7 @@ class Dataset:
             self,
             pairs=self.pairs.take(indexes),
             sides=self.sides[indexes],
+            fields=self.fields[indexes],
             row_weights=self.row_weights[indexes],
             features=self.features and self.features.take(indexes),
         )

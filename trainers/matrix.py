@@ -45,8 +45,20 @@ class Matrix:
         groups = self.groups[rows]
         return replace(self, x=self.x[rows], groups=groups, sparse=sparse, source=(self, rows))
 
+    def beside(self, other: Matrix, suffix: str) -> Matrix:
+        """With more features of the same rows, whose names get a suffix."""
+        (a, b), (c, d) = (np.hsplit(each.x, [each.narrow]) for each in (self, other))
+        return replace(
+            self,
+            x=np.hstack([a, c, b, d]),
+            summaries=(*self.summaries, *(name + suffix for name in other.summaries)),
+            wide=(*self.wide, *((name + suffix, at, width) for name, at, width in other.wide)),
+            sparse=self.sparse | {name + suffix: bag for name, bag in other.sparse.items()},
+        )
+
     def without(self, names: Collection[str], only_space: int | None = None) -> Matrix:
         """With `only_space`, the other spaces' per-dimension features go too."""
+        names = [name for name in self.names if {name, name.partition("/")[0]} & {*names}]
         blocks = [name not in names and only_space in (None, at) for name, at, _ in self.wide]
         columns = [name not in names for name in self.summaries]
         columns += np.repeat(blocks, [width for *_, width in self.wide] or 0).tolist()

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from embedcache import UsageError
+from trainers import ranking
 
 # From weights (rows, draws) to values (draws,), which are NaN where the labels define none.
 Weighted = Callable[[np.ndarray], np.ndarray]
@@ -31,6 +32,8 @@ class Outcome:
     is_positive: Any = None  # With two labels: which rows have the positive one,
     said_positive: Any = None  # which are predicted to,
     positive_scores: Any = None  # and how surely.
+    queries: Any = None  # For ranking: each row's query,
+    gains: Any = None  # and its relevance, from 0.
 
     def take(self, rows: np.ndarray) -> Outcome:
         return replace(self, **{name: x[rows] for name, x in vars(self).items() if x is not None})
@@ -46,6 +49,8 @@ class Metric:
     sign: int = 1  # It is -1 where lower is better.
     is_correlation: bool = False
     ranks: bool = True  # Whether it may choose models. It may not if a run lacks what it needs.
+    by_order: bool = False  # Whether only the order of the predictions counts.
+    within_queries: bool = False
 
     def value(self, outcome: Outcome) -> float | None:
         """With each row counted once. Constant predictions have no correlation."""
@@ -111,7 +116,9 @@ def _correlation(name: str, centre: Callable[[np.ndarray], Weighted]) -> Metric:
 
         return correlation
 
-    return Metric(name, name.capitalize(), {"score"}, of, (-1, 1), is_correlation=True)
+    return Metric(
+        name, name.capitalize(), {"score"}, of, (-1, 1), is_correlation=True, by_order=True
+    )
 
 
 def _auc(outcome: Outcome) -> Weighted | None:
@@ -164,6 +171,19 @@ def _positive_f1(outcome: Outcome) -> Weighted:
     return _f1(outcome.is_positive[:, None], outcome.said_positive[:, None])
 
 
+def _ranking(name: str, title: str, kinds: Set[str], measure: Any) -> Metric:
+    """The mean over the queries that have a relevant row. A query's rows are drawn together."""
+
+    def of(outcome: Outcome) -> Weighted | None:
+        if outcome.positive_scores is None:
+            return None
+        given = outcome.queries, outcome.positive_scores, outcome.gains
+        rows, values = ranking.by_query(measure, *given)
+        return lambda weights: _ratio(values @ weights[rows], weights[rows].sum(axis=0))
+
+    return Metric(name, title, {"two classes", *kinds}, of, by_order=True, within_queries=True)
+
+
 _CLASSES, _UNBOUNDED = {"class", "multilabel"}, (0, math.inf)
 METRICS = {
     metric.name: metric
@@ -176,7 +196,10 @@ METRICS = {
         Metric("accuracy", "Accuracy", _CLASSES, _accuracy),
         Metric("macro_f1", "Macro-F1", _CLASSES, lambda x: _f1(x.truth, x.predicted)),
         Metric("f1", "F1", {"two classes"}, _positive_f1),
-        Metric("auc", "AUC", {"two classes", "0 and 1"}, _auc),
+        Metric("auc", "AUC", {"two classes", "0 and 1"}, _auc, by_order=True),
+        _ranking("map", "MAP", {"grades"}, ranking.average_precision),
+        _ranking("mrr", "MRR", {"grades"}, ranking.reciprocal_rank),
+        _ranking("ndcg", "nDCG", {"score"}, ranking.ndcg),
         Metric("log_loss", "Log loss", _CLASSES, lambda x: _mean(x.losses), _UNBOUNDED, -1),
         Metric(
             "vote_log_loss", "Vote loss", {"votes"}, lambda x: _mean(x.vote_losses), ranks=False

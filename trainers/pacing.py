@@ -70,13 +70,23 @@ def progress(shown: bool) -> Iterator[None]:
             _job.reset(token)
 
 
-def steps(items: Sequence[T], title: str, costs: Sequence[float] = ()) -> Iterator[T]:
-    """Yield the items as steps of the job. Without `costs`, each takes as long as the others."""
-    job, costs = _job.get(), costs or [1.0] * len(items)
+def steps(items: Sequence[T], title: str) -> Iterator[T]:
+    """Yield the items as equal steps of the job's current step."""
+    job = _job.get()
     start, length = job.step if job else (0.0, 0.0)
-    unit = length / (sum(costs) or 1)
-    for item, cost in zip(items, costs, strict=True):
+    for number, item in enumerate(items):
         if job:
-            job.enter(start, unit * cost, title)
-        start += unit * cost
+            job.enter(start + length * number / len(items), length / len(items), title)
         yield item
+
+
+@contextmanager
+def part(title: str, share: float) -> Iterator[None]:
+    """The block takes this share of the job's current step, and what follows it takes the rest."""
+    job = _job.get()
+    start, length = job.step if job else (0.0, 0.0)
+    if job:
+        job.enter(start, length * share, title)
+    yield
+    if job:
+        job.enter(start + length * share, length * (1 - share), title)

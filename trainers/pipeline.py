@@ -12,12 +12,13 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from embedcache import Space, UsageError
+from trainers import pacing
 from trainers.data.classes import listed
-from trainers.data.pairs import Pairs, number_groups
+from trainers.data.pairs import Pairs, among, number_groups
 from trainers.data.splits import Split, assign_folds, holdout
 from trainers.dataset import Dataset
-from trainers.features.extraction import DIRECTED, SPARSE, Arrays, Features
-from trainers.models.base import Model, Resources, prefixed, unprefixed
+from trainers.features.extraction import DIRECTED, SPARSE, Arrays, Features, prefixed, unprefixed
+from trainers.models.base import Model, Needs, Resources
 from trainers.predictions import Predictions
 from trainers.tasks import Task
 
@@ -65,6 +66,15 @@ class Pipeline:
         return self
 
     @property
+    def vector_spaces(self) -> list[Space]:
+        """Those of its spaces whose vectors it reads from a cache."""
+        return self.spaces if self.needs == "vectors" else []
+
+    @property
+    def needs(self) -> Needs:
+        return self.kind.needs(self.settings)
+
+    @property
     def slow(self) -> bool:
         return bool(self.kind.fine_tunes(self.settings))
 
@@ -81,7 +91,8 @@ class Pipeline:
         given = self.kind, self.settings, self.task, self.resources, self.spaces, self.encoders_seen
         return type(self)(*given)
 
-    def fit(self, train: Dataset) -> Self:
+    def fit(self, train: Dataset, ships: bool = True) -> Self:
+        """One that `ships` learns from all the rows, even if that takes a second fit."""
         self.task = replace(
             self.task, groups=tuple(np.unique(train.pairs.groups).tolist()), output={}
         )
@@ -96,13 +107,13 @@ class Pipeline:
                 data, "fit", lambda: (features, features.fit(data, self.resources.seed))
             )
             data = data.with_features(matrix)
-        if held := self.learn(data):
+        if held := self.learn(data, ships):
             self.task = self.task.fit_output(*held)
         learned = (pairs.hashes[:, 0] for pairs in (train.pairs, *self.resources.auxiliary))
         self.seen = np.unique(np.concatenate([self.encoders_seen, *learned]))
         return self
 
-    def learn(self, train: Dataset) -> Held | None:
+    def learn(self, train: Dataset, ships: bool) -> OutOfFold | None:
         """Fit the model, and return the raw scores for the output step, if it needs any."""
         held, seed = None, self.resources.seed
         if not self.slow and (self.task.calibrated or open_settings(self.settings)):
@@ -110,10 +121,7 @@ class Pipeline:
             train = self.as_chosen(train)
         wants_rows = self.model.watches or (self.slow and self.task.calibrated)
         if wants_rows and self.settings.validation:
-            split = holdout(train.pairs, self.settings.validation, seed)
-            valid = train.take(split.held)
-            self.model.fit(train.take(~split.held), valid)
-            held = Held.of(self.model.decision_function(valid), train, split) if self.slow else held
+            held = self._learn_with_validation(train, ships) or held
         else:
             self.model.fit(train)
         if self.task.calibrated:
@@ -121,8 +129,27 @@ class Pipeline:
         # A few cuts do not overfit, and each group's need all its rows.
         cuts = train.pairs.target in self.kind.cuts_targets
         return (
-            Held(self.model.decision_function(train), train.pairs, train.weights) if cuts else None
+            OutOfFold(self.model.decision_function(train), train.pairs, train.weights)
+            if cuts
+            else None
         )
+
+    def _learn_with_validation(self, train: Dataset, ships: bool) -> OutOfFold | None:
+        """One holdout chooses the epoch and, for a model that is too slow for folds, calibrates."""
+        first, held = self.model, None
+        split = holdout(train.pairs, self.settings.validation, self.resources.seed)
+        valid, refits = train.take(split.held), ships and first.refit_settings() is not None
+        with pacing.part("Training", 1 / (1 + refits)):
+            first.fit(train.take(~split.held), valid)
+        if self.slow and self.task.calibrated:
+            held = OutOfFold.of(first.decision_function(valid), train, split)
+        if refits:
+            self.model = self.kind(first.refit_settings(), self.task, self.resources)
+            curves = first.curves
+            del first  # It may be as large as the one to come.
+            self.model.fit(train)
+            self.model.curves = curves
+        return held
 
     def as_chosen(self, data: Dataset) -> Dataset:
         return data.without(DIRECTED) if self.chosen.get("directed") is False else data
@@ -140,7 +167,7 @@ class Pipeline:
 
     def predict(self, data: Dataset) -> Predictions:
         outputs = self.outputs(data)
-        seen = np.isin(data.pairs.hashes[:, 0], NO_ROWS if self.seen is None else self.seen)
+        seen = among(data.pairs, NO_ROWS if self.seen is None else self.seen)
         return Predictions(self.task, data.pairs, outputs, self.task.decide(outputs), seen)
 
     def warn_of_unknown_groups(self, pairs: Pairs) -> None:
@@ -195,7 +222,7 @@ class Pipeline:
         return memo[key]
 
 
-class Held(NamedTuple):
+class OutOfFold(NamedTuple):
     """Raw scores that choose something: a setting, a stack's weights or the output step."""
 
     raw: np.ndarray
@@ -203,14 +230,14 @@ class Held(NamedTuple):
     weights: np.ndarray
 
     @staticmethod
-    def of(raw: np.ndarray, data: Dataset, split: Split) -> Held | None:
+    def of(raw: np.ndarray, data: Dataset, split: Split) -> OutOfFold | None:
         """Of the held-out rows, but for those whose class their model had no example of.
 
         Such rows say nothing of the final model. Where they are most rows, nothing is chosen.
         """
         usable = data.task.learnable(data.pairs, split)
         rows = replace(data, features=None).take(np.flatnonzero(split.held)[usable])
-        return Held(raw[usable], rows.pairs, rows.weights) if usable.mean() >= 0.5 else None
+        return OutOfFold(raw[usable], rows.pairs, rows.weights) if usable.mean() >= 0.5 else None
 
 
 def few_folds(pairs: Pairs, seed: int, count: int = _FOLDS) -> Split:
@@ -235,7 +262,9 @@ def held_out_scores(model: Model, data: Dataset, split: Split) -> np.ndarray:
     return split.out_of_fold(fit_predict)
 
 
-def settle(model: Model, data: Dataset, split: Split) -> tuple[Model, dict[str, Any], Held | None]:
+def settle(
+    model: Model, data: Dataset, split: Split
+) -> tuple[Model, dict[str, Any], OutOfFold | None]:
     """Choose the open settings by their held-out loss, walking from the middle penalty downhill.
 
     Return the unfitted model with those settings, the settings, and its held-out raw scores.
@@ -244,10 +273,10 @@ def settle(model: Model, data: Dataset, split: Split) -> tuple[Model, dict[str, 
     views = {True: data, False: data.without(DIRECTED) if "directed" in names else data}
 
     @cache
-    def trial(directed: bool, step: int) -> tuple[float, Model, dict[str, Any], Held | None]:
+    def trial(directed: bool, step: int) -> tuple[float, Model, dict[str, Any], OutOfFold | None]:
         chosen = {name: directed if name == "directed" else penalties[step] for name in names}
         settled = type(model)(replace(model.settings, **chosen), model.task, model.resources)
-        held = Held.of(held_out_scores(settled, views[directed], split), data, split)
+        held = OutOfFold.of(held_out_scores(settled, views[directed], split), data, split)
         return data.task.raw_loss(*held) if held and names else 0.0, settled, chosen, held
 
     def descend(directed: bool, step: int) -> int:

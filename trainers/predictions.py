@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from trainers.data.classes import listed
-from trainers.data.pairs import Pairs, rows_by_group
-from trainers.metrics import Metric, Outcome, metrics_for
+from trainers.data.pairs import Pairs, queries_of, rows_by_group
+from trainers.metrics import METRICS, Metric, Outcome, metrics_for
 from trainers.tasks import Task
 
 
@@ -53,7 +53,19 @@ class Predictions:
         """Every score and every interval reads this."""
         if self.seen.any():
             raise SeenRows(f"{self.seen.sum()} of these {len(self)} rows had a part in the model")
-        return self.task.outcome(self.pairs, self.outputs, self.decided)
+        outcome = self.task.outcome(self.pairs, self.outputs, self.decided)
+        if not METRICS[self.task.metric].within_queries:
+            return outcome
+        labels = outcome.is_positive if self.task.classes else outcome.truth
+        return replace(outcome, queries=queries_of(self.pairs), gains=labels.astype(float).clip(0))
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """Those that suit the labels. Rows only make queries where a ranking was asked for."""
+        ranked = METRICS[self.task.metric].within_queries
+        return [
+            x for x in metrics_for(self.task.kinds(self.pairs)) if ranked or not x.within_queries
+        ]
 
     @cached_property
     def by_group(self) -> dict[str, Outcome]:
@@ -72,10 +84,13 @@ class Predictions:
 
     def scores(self) -> dict[str, Any]:
         """All the metrics that suit the labels, overall and in each group."""
-        metrics = metrics_for(self.task.kinds(self.pairs))
+        metrics = self.metrics
         report: dict[str, Any] = {"n": len(self)} | {m.name: self.score(m) for m in metrics}
         if any(metric.is_correlation for metric in metrics) and (reason := self._undefined()):
             report["reason"] = reason
+        if (queries := self.outcome.queries) is not None:
+            report["queries"] = len(np.unique(queries[self.outcome.gains > 0]))
+            report["queries_left_out"] = len(np.unique(queries)) - report["queries"]
         if list(self.by_group) != [""]:
             report["groups"] = {
                 name: {"n": len(own.truth)} | {metric.name: metric.value(own) for metric in metrics}

@@ -59,7 +59,7 @@ def _address(_: click.Context, __: click.Parameter, value: str | None) -> str | 
 @click.option("--dry-run", is_flag=True, help="Count the misses and their disk; encode nothing.")
 @shared.no_texts
 @click.option("--no-compact", is_flag=True, help="Only add files, for a folder being copied.")
-@shared.reading(labels=False)
+@shared.reading(labels=False, fields=True)
 @shared.as_json
 def build(
     data: tuple[str, ...],
@@ -102,7 +102,7 @@ def build(
 @click.option("--epochs", type=click.IntRange(1), default=20, show_default=True, metavar="N")
 @shared.seed
 @shared.overwrite
-@shared.reading(labels=False)
+@shared.reading(labels=False, fields=True)
 @shared.as_json
 def word_vectors(
     kind: str, data: tuple[str, ...], reader: Any, as_json: bool, **given: Any

@@ -149,19 +149,15 @@ def _reader(**given: Any) -> Any:
     return Reader(ReadOptions(**given))
 
 
-def reading(labels: bool) -> Decorator:
+def reading(labels: bool, fields: bool = False) -> Decorator:
     """The flags that settle how a file is read, as `reader`."""
     column: dict[str, Any] = {"metavar": "COLUMN"}
+    more = "More of the same row: a text, a number or a category" if labels else "More texts"
+    field = click.Option(["--field", "fields"], help=f"{more}. Repeats.", multiple=True, **column)
     about_labels = (
         _option(
             "--label",
             "The column of labels. Repeat it for one-hot columns.",
-            multiple=True,
-            **column,
-        ),
-        click.Option(
-            ["--field", "fields"],
-            help="More of the same row: a text, a number or a category. Repeats.",
             multiple=True,
             **column,
         ),
@@ -198,6 +194,7 @@ def reading(labels: bool) -> Decorator:
             **column,
         ),
         _option("--id", "The column of row ids.", **column),
+        *([field] if labels or fields else ()),
         *(about_labels if labels else ()),
         _option("--sheet", "A workbook's sheet, or a JSON object's list of rows.", metavar="NAME"),
         _option("--input-format", "If the name does not tell.", type=click.Choice(formats)),

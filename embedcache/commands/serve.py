@@ -89,7 +89,7 @@ def serve(
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, "64")
     root = cache_root(given["shards"])
-    corpus = Corpus(given["reader"]._text_rows(given["corpus"])) if given["corpus"] else None
+    corpus = Corpus(given["reader"].text_rows(given["corpus"])) if given["corpus"] else None
     limits = Limits(
         body_bytes=given["max_body"],
         inputs=given["max_inputs"],

@@ -64,7 +64,7 @@ def info(shards: str | None, as_json: bool) -> None:
 @shared.spaces
 @shared.model
 @shared.encoder(many=True)
-@shared.reading(labels=False)
+@shared.reading(labels=False, fields=True)
 @shared.as_json
 def verify(repair: bool, covers: tuple[str, ...], reader: Any, as_json: bool, **picks: Any) -> None:
     """Check every byte of a cache; exit 1 on damage."""
@@ -123,7 +123,7 @@ def merge(sources: tuple[str, ...], shards: str | None, as_json: bool) -> None:
 @shared.model
 @shared.encoder(many=True)
 @click.option("--yes", "-y", is_flag=True, help="Delete a whole space without asking.")
-@shared.reading(labels=False)
+@shared.reading(labels=False, fields=True)
 @shared.as_json
 def remove(
     data: tuple[str, ...],
@@ -176,7 +176,7 @@ def _age(_: click.Context, __: click.Parameter, value: str | None) -> timedelta 
 @shared.encoder(many=True)
 @click.option("--dry-run", is_flag=True, help="Count what would go; erase nothing.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-@shared.reading(labels=False)
+@shared.reading(labels=False, fields=True)
 @shared.as_json
 def prune(
     keep: tuple[str, ...],
@@ -225,7 +225,7 @@ def prune(
 @shared.encoder(many=True)
 @shared.no_texts
 @shared.overwrite
-@shared.reading(labels=False)
+@shared.reading(labels=False, fields=True)
 @shared.as_json
 def export(
     data: tuple[str, ...],

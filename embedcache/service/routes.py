@@ -102,11 +102,12 @@ async def score(service: Service, request: schemas.ScoreRequest) -> Reply:
         raise Refusal(
             400, f"{field} must be a list that is not empty; the run takes only {field}.", field
         )
-    outputs, truncated = await run.outputs(inputs, request.group)
+    outputs, truncated = await run.outputs(inputs, request.group, fields=request.fields)
     if not run.task.classes:
         return Reply({"scores": outputs.tolist()}, truncated)
     body = {"predictions": run.task.decide(outputs), "classes": run.task.classes}
     body |= {"probabilities": outputs.tolist(), "threshold": run.task.threshold}
+    body |= {"thresholds": run.task.thresholds} if run.task.thresholds else {}
     return Reply(
         body | ({"scores": run.task.scores(outputs).tolist()} if run.ranks else {}), truncated
     )

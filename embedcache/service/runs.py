@@ -32,24 +32,34 @@ class ServedRun:
         return self.task.scores(outputs), truncated
 
     async def outputs(
-        self, inputs: Sequence[Sequence[Text]], group: str | None, unkept: Sequence[Text] = ()
+        self,
+        inputs: Sequence[Sequence[Text]],
+        group: str | None,
+        unkept: Sequence[Text] = (),
+        fields: Sequence[dict[str, Any]] | None = None,
     ) -> tuple[np.ndarray, int]:
         """The scores or the classes' probabilities, and how many texts were truncated."""
+        names = [each.name for each in self.task.fields]
+        if any({*each} != {*names} for each in fields or [{}]):
+            wanted = f"give /score each entry's {', '.join(names)}, with null where one is missing"
+            raise Refusal(400, f"fields: {wanted if names else 'the run has none'}.", "fields")
+        rows = self._scorer.rows(inputs, group, fields)
+        inputs = [self.task.texts(rows.take([at])) for at in range(len(rows))] if names else inputs
         kept = list(dict.fromkeys(text for each in inputs for text in each if text not in unkept))
         fetches = [self._fetch(kept, self._keeps, inputs), self._fetch(unkept, False, inputs)]
         answers = list(zip(*await asyncio.gather(*fetches), strict=True))
         positions = {text: row for row, text in enumerate([*kept, *unkept])}
 
         def vectors(texts: list[Text]) -> dict[str, np.ndarray]:
-            rows = [positions[text] for text in texts]
+            at = [positions[text] for text in texts]
             return {
-                space.id: np.concatenate([first.vectors, second.vectors])[rows]
+                space.id: np.concatenate([first.vectors, second.vectors])[at]
                 for space, (first, second) in zip(self.group.spaces, answers, strict=True)
             }
 
         loop = asyncio.get_running_loop()
         outputs = await loop.run_in_executor(
-            self._threads, self._scorer.outputs, inputs, group, vectors
+            self._threads, self._scorer.outputs, rows, None, vectors
         )
         return outputs, max((a.truncated + b.truncated for a, b in answers), default=0)
 

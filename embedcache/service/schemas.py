@@ -146,6 +146,9 @@ class ScoreRequest(Request):
     texts: Annotated[list[AnyText], BeforeValidator(_listed)] | None = Field(
         None, description="In place of pairs, for a run that was trained on single texts"
     )
+    fields: list[dict[str, String | float | bool | None]] | None = Field(
+        None, description="For a run that has fields: each entry's, by name; null where missing"
+    )
     group: Group = None
 
 

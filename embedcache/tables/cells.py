@@ -63,7 +63,9 @@ def to_rows(
             cells = table.view(record) if table.view else record
             cells = flatten(cells) if nested else cells
             label = _label(cells, columns) if labels or not columns.one_hot else None
-            texts, (votes, raters) = _texts(cells, columns), _votes(cells, columns, label)
+            fields = {x: None if _is_missing(cells.get(x)) else cells[x] for x in columns.fields}
+            texts = _texts(cells, columns, any(x is not None for x in fields.values()))
+            votes, raters = _votes(cells, columns, label)
         except InputError as error:
             reject(place, str(error))
             continue
@@ -72,7 +74,6 @@ def to_rows(
             for column in (columns.id, columns.group, columns.block)
         )
         record = {name: record[name] for name in kept if name in record} if kept else record
-        fields = tuple(None if _is_missing(x) else x for x in map(cells.get, columns.fields))
         row = partial(Row, texts, place, id, group, block, scale=columns.scale, fields=fields)
         if labels and abstain and not (votes or options.rater) and _is_among(label, abstain):
             label = NoAnswer("abstained")
@@ -140,7 +141,10 @@ def _votes(cells: Record, columns: Columns, label: Any) -> tuple[list[Any], tupl
     return votes, tuple(as_string(name).strip() for name in names)
 
 
-def _texts(cells: dict[str, Any], columns: Columns) -> tuple[Text, ...]:
+def _texts(cells: dict[str, Any], columns: Columns, has_fields: bool) -> tuple[Text, ...]:
+    """A row with a value in some field may lack its text."""
+    if has_fields and not columns.spans:
+        return tuple("" if is_blank(cells.get(x)) else to_text(cells[x], x) for x in columns.texts)
     spans = [":".join(as_string(cells.get(name)) for name in span) for span in columns.spans]
     offsets: list[Any] = spans or [None] * len(columns.texts)
     return tuple(map(to_text, map(cells.get, columns.texts), columns.texts, offsets))

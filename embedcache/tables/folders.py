@@ -15,6 +15,8 @@ from embedcache.tables.rows import ReadOptions
 def parts(source: PathLike, options: ReadOptions) -> list[Path]:
     """The files that a path stands for, and the folders that a layout reads as one table."""
     path = Path(source)
+    if source == "":  # As from a shell variable that is not set. It would mean this folder.
+        raise InputError("the path is empty; name a file or a folder.")
     if str(source) != "-" and not path.exists():
         raise InputError(f"{source}: there is no such file or folder; check the path.")
     if not path.is_dir():

@@ -46,12 +46,12 @@ class Reader:
         return self.options
 
     def texts(self, sources: Any) -> Iterator[Entry]:
-        """Stream every text of every source, both texts of a pair."""
-        for row in self._text_rows(sources):
-            for text in row.texts:
+        """Stream every text of every source, both texts of a pair, and those of any `fields`."""
+        for row in self.text_rows(sources):
+            for text in (*row.texts, *(str(x) for x in row.fields.values() if x is not None)):
                 yield Entry(text, row.place, row.id)
 
-    def _text_rows(self, sources: Any) -> Iterator[Row]:
+    def text_rows(self, sources: Any) -> Iterator[Row]:
         one = isinstance(sources, str | os.PathLike) or records.in_memory(sources)
         parts: list[Any] = []  # Listed first, so that a wrong path is found before any work.
         for source in [sources] if one else sources:

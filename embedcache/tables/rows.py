@@ -83,7 +83,7 @@ class Row:
     records: tuple[dict[str, Any], ...] = ()
     # The label as written, where nothing says whether a whole number is a score or a class.
     code: Any = None
-    fields: tuple[Any, ...] = ()  # The cells of the `fields` columns, None where one is blank.
+    fields: dict[str, Any] = field(default_factory=dict)  # By column; None where a cell is blank.
 
 
 @dataclass(frozen=True)

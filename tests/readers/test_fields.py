@@ -17,15 +17,15 @@ def reviews():
 def test_fields_come_in_the_order_given_and_are_not_taken_for_the_text_or_the_label():
     rows = read_pairs("a.csv", fields=["Rating", 2]).rows
     assert [(*row.texts, row.label, row.fields) for row in rows] == [
-        ("good", "yes", ("5", "long")),
-        ("bad", "no", (None, None)),
+        ("good", "yes", {"rating": "5", "content": "long"}),
+        ("bad", "no", {"rating": None, "content": None}),
     ]
     cli("data", "stats", "a.csv", "--field", "rating", "--field", "content")
 
 
 def test_a_table_in_memory_keeps_its_values():
     table = {"text": ["a", "b"], "label": ["x", "y"], "age": [0, float("nan")]}
-    assert [row.fields for row in read_pairs(table, fields="age").rows] == [(0,), (None,)]
+    assert [row.fields["age"] for row in read_pairs(table, fields="age").rows] == [0, None]
 
 
 def test_a_missing_field_is_named_with_the_columns():

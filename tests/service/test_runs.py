@@ -210,3 +210,23 @@ def test_two_classes_of_pairs_are_predicted_and_rank_by_the_second(bert):
 def test_predict_needs_a_run_with_classes(run, cached_pairs):
     with serving(run) as (http, _):
         assert http.post("/predict", json={"inputs": cached_pairs[0]}).status_code == 424
+
+
+def test_a_run_with_fields_takes_them_by_name(bert):
+    rows = [
+        row | {"body": f"ban kol {n}" if n else None, "age": n}
+        for n, row in enumerate(labelled.texts(30, 1))
+    ]
+    given = {"model": bert, "encode_missing": True, "settings": {"holdout": 0}}
+    run = trainers.train("linear", rows, fields=["body", "age"], **given)["run"]
+    asked = [rows[0], rows[1] | {"body": "a new body"}]
+    texts, fields = (
+        [x["text"] for x in asked],
+        [{"age": x["age"], "body": x["body"]} for x in asked],
+    )
+    with serving(run) as (http, _):
+        reply = http.post("/score", json={"texts": texts, "fields": fields}).json()
+        for wrong in (None, [{"age": 1}] * 2, fields[:1], [{"age": "old", "body": None}] * 2):
+            assert http.post("/score", json={"texts": texts, "fields": wrong}).status_code == 400
+        assert "body, age" in http.post("/predict", json={"inputs": "a"}).text
+    assert np.allclose(reply["probabilities"], Scorer.load(run).probabilities(asked), atol=1e-4)

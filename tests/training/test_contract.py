@@ -30,7 +30,8 @@ def train(request, corpus, bert):
     model = {"lstm": corpus / "words", "bilstm": corpus / "words", "siamese": bert}.get(name)
 
     def run(out, data=corpus / "train.csv", settings=None, **keywords):
-        settings = ({"epochs": 2} if model else {}) | (settings or {})
+        quick = {"epochs": 2} if model else {"trees": 30} if name in ("forest", "xgboost") else {}
+        settings = quick | {"holdout": 0.2} | (settings or {})
         return trainers.train(
             name,
             data,
@@ -68,7 +69,7 @@ def test_a_score_depends_on_neither_order_nor_company(report):
 
 
 def test_the_same_seed_gives_the_same_predictions(report, train):
-    again = Scorer.load(train("again")["run"])
+    again = Scorer.load(train("again", settings={"holdout": 0})["run"])
     assert np.array_equal(again.score(PAIRS), Scorer.load(report["run"]).score(PAIRS))
 
 
@@ -97,7 +98,7 @@ def test_several_threads_score_as_one_does(report):
 
 def test_the_ranks_do_not_depend_on_the_labels_scale(report, train, corpus):
     rows = trainers.read_pairs(corpus / "train.csv").rows
-    train("tiny", Pairs([replace(row, label=row.label * 1e-5) for row in rows]))
+    train("tiny", Pairs([replace(row, label=row.label * 1e-5) for row in rows]), {"holdout": 0})
     tiny, usual = (Scorer.load(run).score(PAIRS) for run in ("tiny", report["run"]))
     assert spearman(tiny, usual) > 0.98
 
@@ -174,12 +175,12 @@ class Case:
         model = labelled.BAG if self.report["spaces"] else None
         self.scorer = Scorer.load(self.report["run"], model=model, keep=False)
 
-    def train(self, out, rows, **keywords):
+    def train(self, out, rows, holdout=0.2, **keywords):
         quick = {"trees": 30} if self.name in ("forest", "xgboost") else {}
         if self.name == "siamese":
-            quick = {"learning_rate": 2e-3, "epochs": 8, "dropout": 0, "holdout": 0.2}
+            quick = {"learning_rate": 2e-3, "epochs": 8, "dropout": 0}
         given = {"shards": self.folder / "shards", "model": self.model, "encode_missing": True}
-        given |= {"out": self.folder / out, "settings": quick}
+        given |= {"out": self.folder / out, "settings": quick | {"holdout": holdout}}
         return trainers.train(self.name, rows, **given, **keywords)
 
     def outputs(self, rows, scorer=None):
@@ -209,7 +210,8 @@ def test_a_prediction_follows_from_its_probabilities(case):
         assert predicted == classes[outputs.argmax(axis=1)].tolist()
         assert np.allclose(outputs.sum(axis=1), 1)
     else:
-        assert predicted == [classes[row >= 0.5].tolist() for row in outputs]
+        cuts = list(case.scorer.thresholds.values())
+        assert predicted == [classes[row >= cuts].tolist() for row in outputs]
 
 
 def test_an_output_depends_on_no_company_thread_or_process(case):
@@ -224,7 +226,7 @@ def test_an_output_depends_on_no_company_thread_or_process(case):
 
 
 def test_a_few_rows_train_and_the_same_seed_gives_the_same_outputs(case):
-    runs = [case.train(out, case.rows[:9])["run"] for out in ("one", "two")]
+    runs = [case.train(str(share), case.rows[:9], share)["run"] for share in (0.2, 0)]
     first, second = (case.outputs(case.test, Scorer.load(run)) for run in runs)
     assert np.isfinite(first).all() and np.array_equal(first, second)
 

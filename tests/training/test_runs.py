@@ -2,18 +2,20 @@
 
 import json
 import shutil
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Barrier
 
 import numpy as np
 import pytest
-from helpers import cli, related_pairs, write_csv
+from helpers import cli, related_pairs, write_comedi, write_csv
 
 import embedcache
 import trainers
-from embedcache import InputError
+from embedcache import InputError, UsageError
 from embedcache.readers import Reader, ReadOptions
 from trainers import Pairs, Scorer
 from trainers.runs import record as runs
@@ -115,3 +117,49 @@ def test_compare_times_the_whole_build_where_workers_encode(bert, monkeypatch):
     pairs = Pairs.of(TEXTS[:20], LABELS[:20])
     report = trainers.compare([bert], ["cosine"], pairs, out="out", resamples=20)
     assert report["results"][0]["texts_per_second"] == 10 and report["split_by"] == "text"
+
+
+def test_overwriting_a_run_keeps_what_is_not_its_own():
+    train = partial(trainers.train, "overlap", Pairs.of(TEXTS, LABELS), overwrite=True)
+    train(out="run"), train(out="run/inner")
+    Path("run/notes.txt").write_text("mine")
+    train(out="run", seed=1, settings={"holdout": 0})
+    assert Path("run/notes.txt").read_text() == "mine" and Scorer.load("run/inner")
+    assert not Path("run/held-out").exists()
+    trainers.bundle("run", "bundle")
+    assert {path.name for path in Path("bundle").iterdir()} == {
+        "run.json",
+        "facts.json",
+        "weights.safetensors",
+    }
+    Path("theirs").mkdir(), Path("theirs/run.json").write_text('{"format": 1, "files": {}}')
+    with pytest.raises(UsageError, match="holds other files"):
+        train(out="theirs")
+
+
+def test_truncated_texts_are_counted_in_the_run_and_by_predict(bert):
+    rows = [(id, a + " ban" * 200 * (n < 7), b, x) for n, (id, a, b, x) in enumerate(ROWS[:20])]
+    data = write_csv("a.csv", rows)
+    trained = cli(
+        "train", "cosine", "--train", data, "--model", bert, "--encode-missing", "--out", "run"
+    )
+    assert "7 texts are longer" in trained.err and runs.Run.read(Path("run")).truncated == 7
+    predicted = cli("predict", "run", data, "--out", "p.csv", "--json")
+    assert "7 texts are longer" in predicted.err and predicted.json["truncated"] == 7
+
+
+def test_a_column_that_ours_could_be_taken_for_is_refused():
+    rows = [{"text": text, "label": ["a", "a_2"][n % 2]} for n, (text, _) in enumerate(TEXTS[:20])]
+    trainers.train("linear", rows, settings={"features": "length", "holdout": 0}, out="run")
+    write_csv("a.csv", [("ban", 1)], ("text", "p_a"))
+    assert "rename or drop" in cli("predict", "run", "a.csv", "--out", "p.csv", code=1).err
+
+
+@pytest.mark.parametrize("labels", [True, False])
+def test_a_submission_of_medians_is_rounded_and_one_of_disagreement_is_not(labels):
+    for subtask, low in ((1, 1.1), (2, 0.1)):
+        folder = write_comedi(Path(f"{subtask}/english"), 0, 2, subtask, labels)
+        pairs = trainers.read_pairs(folder, labels=None)
+        trainers.write_predictions("a.zip", pairs, np.linspace(low, 3.9, len(pairs)), "comedi")
+        lines = zipfile.ZipFile("a.zip").read("english.tsv").decode().split()[5::3]
+        assert (set(lines) == set("1234")) == (subtask == 1)

@@ -17,10 +17,10 @@ from trainers import pacing
 from trainers.api import contenders
 from trainers.api.options import Compare, verb
 from trainers.api.preparing import Experiment
-from trainers.api.training import dev_split, fit_and_validate, save
+from trainers.api.training import dev_split, save
 from trainers.api.vectors import Choice
 from trainers.data.reading import sources_of
-from trainers.metrics import Metric, metrics_for
+from trainers.metrics import Metric
 from trainers.models.base import Resources
 from trainers.models.settings import make_settings, model_class
 from trainers.predictions import Predictions
@@ -31,6 +31,7 @@ from trainers.selection.bootstrap import units_of
 from trainers.selection.cross_fit import FOLDS, given_folds, usual_split
 from trainers.selection.rank import rank
 from trainers.selection.search import Search, Trial, mean
+from trainers.selection.validation import validate
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +43,12 @@ def compare(options: Compare) -> dict[str, Any]:
     """Score every encoder with every trainer; write a report, and the winner as a run, to `out`.
 
     Cross-validation on the training rows, in `cv` folds, picks the winner; any `test` rows are only
-    reported. `dev` is the winner's score on rows that had no part in that choice. An encoder that
-    fails is listed under `failed`, and the rest go on. With no `trainers`, they are `linear` and,
-    where it suits the task, `cosine`. Each of `settings` goes to the trainers that have it, or as
-    `linear.penalty` to one. `prompts` gives an encoder its own prompt, or several to compare.
+    reported. `picked_by` is the figure that ranked a result; the winner's own score is from rows
+    that had no part in that choice. An encoder that fails is listed under `failed`.
+
+    With no `trainers`, they are `linear` and, where it suits the task, `cosine`. Each of `settings`
+    goes to the trainers that have it, or as `linear.penalty` to one. `prompts` gives an encoder its
+    own prompt, or several to compare.
     """
     if "siamese" in options.trainers:
         raise UsageError(
@@ -72,17 +75,18 @@ def compare(options: Compare) -> dict[str, Any]:
     folds = usual_split(pairs, 0) if test and not options.cv else given_folds(pairs, count, 0)
     search = Search(trials, metric, count, folds)
     with pacing.progress(options.progress):
-        phases = pacing.steps(range(2), "Comparing", (8, test))
-        next(phases)
         split = dev_split(experiment, search.best, None if test else count)
-        validated = fit_and_validate(experiment, search, split)
-        next(phases)
+        with pacing.part("Comparing", 0.9 if test else 1):
+            validated = validate(search, experiment.data, split, not options.drop_leaks)
         ranked = pacing.steps(search.ranked, "Scoring the test rows")
         systems = [_on_test(x.trial, experiment) if test else x.result for x in ranked]
+    if not test and "dev" in validated.parts and len(systems) > 1:
+        # The best of several scores is too high, so the winner's repeats the choice in folds.
+        systems[0] = [validated.parts["dev"].predictions]
     failed += [{"model": x.about["model"], "error": str(error)} for x, error in search.refused]
 
     scored = systems[0][0]
-    units = units_of(scored.pairs)
+    units = units_of(scored.pairs, metric.within_queries)
     standings = rank(metric, systems, units.units, options.resamples)
     rows: list[dict[str, Any]] = [
         each.trial.about
@@ -133,7 +137,9 @@ def _trials(
     encoded = []
     for encoder in encoders:
         try:
-            encoded.append((encoder, *encoder.encode(experiment.everything, options)))
+            encoded.append(
+                (encoder, *encoder.encode(experiment.everything, experiment.task, options))
+            )
         except EmbedcacheError as error:
             log.warning("%s is left out: %s", encoder.name, error)
             failed.append({"model": encoder.name, "error": str(error)})
@@ -165,7 +171,7 @@ def _figures(metric: Metric, seeds: list[Predictions]) -> dict[str, Any]:
         values = [metric.value(each.by_group[name]) or 0.0 for each in seeds]
         defined = not metric.is_correlation or np.ptp(outcome.truth)
         groups[name] = float(np.mean(values)) if defined else None
-    means = {x.name: mean(x, seeds) or 0.0 for x in metrics_for(first.task.kinds(first.pairs))}
+    means = {x.name: mean(x, seeds) or 0.0 for x in first.metrics}
     by_seed = [each.score(metric) for each in seeds]
     return {metric.name: 0.0} | means | {"by_seed": by_seed, "groups": groups}
 

@@ -15,11 +15,10 @@ from typing import Any
 import embedcache
 from embedcache import CustomEncoder, EmbedcacheError, Space, UsageError
 from embedcache.files import Output, user_cache
-from embedcache.keys import Entry
 from trainers.api.options import Compare
 from trainers.data.pairs import Pairs
 from trainers.models import suits
-from trainers.models.settings import make_settings, model_class
+from trainers.models.settings import make_settings, model_class, reads_fields
 from trainers.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -33,12 +32,17 @@ class Encoder:
     model: Any
     flags: Mapping[str, Any]
 
-    def encode(self, pairs: Pairs, options: Compare) -> tuple[Space, dict[str, Any]]:
+    def encode(self, pairs: Pairs, task: Task, options: Compare) -> tuple[Space, dict[str, Any]]:
         """Return the space that holds the rows' vectors, and what they cost."""
         shards, device, progress = options.shards, options.device, options.progress
-        entries = (Entry(text, row.place) for row in pairs.rows for text in row.texts)
         built = embedcache.build(
-            entries, shards, self.model, device=device, trial=True, progress=progress, **self.flags
+            task.entries(pairs),
+            shards,
+            self.model,
+            device=device,
+            trial=True,
+            progress=progress,
+            **self.flags,
         )
         [space] = embedcache.spaces(shards, space=built.spaces)
         [stored] = [each for each in embedcache.info(shards)["spaces"] if each["id"] == space.id]
@@ -108,6 +112,7 @@ def trainers(
 ) -> dict[str, dict[str, Any]]:
     """Each trainer's changes. Beside others, `cosine` keeps its feature, as their baseline."""
     usual = [name for name in ("cosine", "linear") if suits(name, task.kinds(), pairs.paired)]
+    usual = [name for name in usual if reads_fields(name) or not task.fields]
     changes: dict[str, dict[str, Any]] = {name: {} for name in names or usual}
     for key in sorted(settings, key=lambda key: "." in key):  # One trainer's own goes last.
         only, _, setting = key.replace("-", "_").rpartition(".")

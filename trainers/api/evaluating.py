@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -30,12 +30,13 @@ from trainers.data.reading import (
     to_pairs,
 )
 from trainers.dataset import Dataset
-from trainers.metrics import METRICS, choose_metric
+from trainers.metrics import METRICS
 from trainers.predictions import Predictions
 from trainers.runs.held_out import read_baseline
 from trainers.runs.loading import OpenRun
 from trainers.runs.record import RUN_FILE
-from trainers.scorer import Scorer
+from trainers.scoring import Scorer
+from trainers.selection.baselines import NAMES, Named, from_scored_rows
 from trainers.selection.validation import score
 from trainers.tasks import TASKS, task_of
 
@@ -62,12 +63,11 @@ def evaluate(options: Evaluate) -> dict[str, Any]:
         raise UsageError("these predictions are already made; give --threshold with a run.")
     if isinstance(given, Scorer):
         return _of_run(given.opened, options, reader)
-    predictions = (
-        _of_file(given, options, reader) if _is_path(given) else _of_array(given, options, reader)
-    )
-    task, pairs = predictions.task, predictions.pairs
-    metric = choose_metric(options.metric or task.metric, task.kinds(pairs))
-    return score(predictions, Dataset.of(pairs, task), metric).scores
+    predictions = (_of_file if _is_path(given) else _of_array)(given, options, reader)
+    task = predictions.task.ranked_by(options.metric, predictions.pairs)
+    data = Dataset.of(task.arranged(predictions.pairs), task)
+    predictions = replace(predictions, task=task, pairs=data.pairs)
+    return score(predictions, from_scored_rows(data, [])).scores
 
 
 def _of_run(opened: OpenRun, options: Evaluate, reader: Reader) -> dict[str, Any]:
@@ -85,30 +85,37 @@ def _of_run(opened: OpenRun, options: Evaluate, reader: Reader) -> dict[str, Any
         rows if isinstance(rows, Pairs) else to_pairs(rows, name, reader, target, True, task.name)
         for name, rows in found
     ]
-    before, data = (
-        opened.truncated,
-        opened.dataset(read_pairs(parts, reader, target, task=task.name)),
-    )
+    pairs = read_pairs(parts, reader, target, task=task.name)
+    task = task.ranked_by(options.metric, pairs)
+    before = opened.truncated
+    data = replace(opened.dataset(task.arranged(pairs)), task=task)
     warn_of_truncation(opened.truncated - before)
-    predictions, baseline = opened.pipeline.predict(data), read_baseline(opened.folder, run)
-    if (seen := opened.seen(data.pairs)) is None:
+    predictions = replace(opened.pipeline.predict(data), task=task)
+    if (seen := opened.seen(pairs)) is None:
         log.warning("This older run cannot tell which rows it was trained on, so all are scored.")
     else:
         predictions = replace(predictions, seen=seen)
-    metric = METRICS[run.metric([*run.metrics, ""][0])]
-    metric = choose_metric(options.metric, task.kinds(data.pairs)) if options.metric else metric
-    if baseline and metric.name == task.loss_metric and task.calibrated and not baseline.task.output:
-        baseline = None  # It has no probabilities to set against the run's.
-    plain = baseline.predict(data) if baseline else None
-    return score(predictions, data, metric, plain, keep_leaks=not options.drop_leaks).scores
+    baselines = _baselines(opened, data)
+    return score(predictions, baselines, keep_leaks=not options.drop_leaks).scores
+
+
+def _baselines(opened: OpenRun, data: Dataset) -> Iterable[Named]:
+    spaces, task = opened.pipeline.vector_spaces, data.task
+    stored = read_baseline(opened.folder, opened.run, spaces)
+    lacks_probabilities = stored and task.calibrated and not stored.task.output
+    if stored and not (lacks_probabilities and task.metric == task.loss_metric):
+        predictions = stored.predict(data)
+        return [(NAMES[stored.kind], replace(predictions, task=task))]
+    if not data.pairs.paired:
+        log.info(
+            "No TF-IDF baseline is at hand: `train` keeps one for its metric in the run's folder."
+        )
+    return from_scored_rows(data, spaces)
 
 
 def _of_file(path: PathLike, options: Evaluate, reader: Reader) -> Predictions:
-    lines, decimal, task = (
-        files.read_lines(path, reader.options),
-        reader.options.decimal,
-        options.task,
-    )
+    lines = files.read_lines(path, reader.options)
+    decimal, task = reader.options.decimal, options.task
     if task is None and options.target is None and files.holds_classes(lines):
         task = "class"
     pairs = _labels(options, reader, task, [line.value for line in lines])
@@ -168,10 +175,8 @@ def _of_classes(
             f"give finite probabilities for each of the data's {len(names)} classes, in the "
             "order of their names; or give the predicted classes, or the Scorer."
         )
-    task, said = (
-        kind.named(names, options.positive),
-        [n for x in decided or () for n in names_in(x)],
-    )
+    task = kind.named(names, options.positive)
+    said = [name for label in decided or () for name in names_in(label)]
     if said and not task.marks(said).any():
         raise InputError(
             f"no prediction, such as {said[0][:40]!r}, is one of the classes, such as "

@@ -18,7 +18,7 @@ from trainers.data.submissions import write_submission
 from trainers.data.writing import write_scored
 from trainers.runs import loading
 from trainers.runs.record import ENCODERS, owned_files
-from trainers.scorer import Scorer
+from trainers.scoring import Scorer
 
 log = logging.getLogger(__name__)
 

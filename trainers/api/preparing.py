@@ -20,7 +20,8 @@ from trainers.api import vectors
 from trainers.api.options import Fitting, Train
 from trainers.data.checks import check_alike
 from trainers.data.columns import column_flags
-from trainers.data.pairs import Pairs
+from trainers.data.fields import infer_fields
+from trainers.data.pairs import Pairs, among
 from trainers.data.reading import (
     Data,
     by_scale,
@@ -32,7 +33,7 @@ from trainers.data.reading import (
     take_reader,
 )
 from trainers.dataset import Dataset
-from trainers.metrics import METRICS, choose_metric
+from trainers.metrics import METRICS
 from trainers.models import suits
 from trainers.models.base import Resources
 from trainers.models.settings import check_suits, make_settings, model_class
@@ -44,6 +45,7 @@ from trainers.tasks import task_of
 log = logging.getLogger(__name__)
 
 MIN_ROWS = 8
+Variants = Sequence[Mapping[str, Any]]
 
 
 @dataclass(eq=False)
@@ -87,10 +89,14 @@ class Experiment:
             raise InputError(
                 f"there are {len(train)} training rows; at least {MIN_ROWS} are needed."
             )
-        self.task = task_of(train)
+        self.task = task_of(train).ranked_by(options.metric, train)
+        self.task = replace(self.task, fields=infer_fields(train.rows, self.reader.options.decimal))
         for name in trainers:
             check_suits(name, self.task, train.paired)
-        self.metric = choose_metric(options.metric or self.task.metric, self.task.kinds(train))
+        self.metric = METRICS[self.task.metric]
+        for name, part in self.rows.items():
+            self.task.ranked_by(None, part)  # It refuses labels that lack the metric.
+            self.rows[name] = self.task.arranged(part)
 
     @property
     def everything(self) -> Pairs:
@@ -116,7 +122,7 @@ class Experiment:
         self.encoders_seen = np.concatenate(
             [NO_ROWS, *taught, *map(model_files.taught_rows, tuned)]
         )
-        if count := np.isin(self.rows["train"].hashes[:, 0], self.encoders_seen).sum():
+        if count := among(self.rows["train"], self.encoders_seen).sum():
             log.warning(
                 "The encoder was fine-tuned on %d of the %d training rows, so they give no dev "
                 "score, and the model will trust it too much. Use rows that it has not seen, or "
@@ -135,7 +141,7 @@ class Experiment:
 
     def keeps_texts(self, pairs: Pairs) -> bool:
         """What is made from a cache without texts has none either."""
-        texts = [text for row in pairs.rows for text in row.texts]
+        texts = self.task.texts(pairs)
         return all(keeps_texts(self.shards, space, texts) for space in self.spaces)
 
     def record(self) -> dict[str, Any]:
@@ -170,6 +176,11 @@ class Experiment:
             if self.options.drop_leaks:
                 self.rows["train"] = self.rows["train"].take(~np.isin(train, held))
                 outcome = "they are dropped from it"
+                if not self.rows["train"]:
+                    raise InputError(
+                        f"every training row is in the {name} set too, so its score would mean "
+                        "nothing; give other rows, or pass --keep-leaks."
+                    )
             log.warning(
                 "%d of the %d %s rows are in the training data; %s.",
                 count,
@@ -189,52 +200,50 @@ class Experiment:
 
 
 class Training(Experiment):
-    """An experiment with one trainer. `variants` are further settings that it must serve."""
+    """An experiment with one trainer."""
 
     options: Train
+    output: Output
     checkpoints: Path | None = None
+    words: Any = None
 
-    def __init__(
-        self, options: Train, verb: str, variants: Sequence[Mapping[str, Any]] = ({},)
-    ) -> None:
+    def __init__(self, options: Train, verb: str) -> None:
         super().__init__(options, options.command or options.call(verb))
-        self.kind, self.words = model_class(options.trainer), None
+        self.kind = model_class(options.trainer)
         self.changes = {name.replace("-", "_"): x for name, x in (options.settings or {}).items()}
-        if self.kind.fine_tunes(self.kind.defaults):  # It has these as settings, and no space.
-            own = {
-                name: options.flags.pop(name)
-                for name in [*options.flags]
-                if hasattr(self.kind.defaults, name)
-            }
-            self.changes = (
-                ({"model": str(options.model)} if options.model else {}) | own | self.changes
-            )
-        # A wrong setting is refused before any reading.
-        asked = [self.settings(each) for each in variants]
         self._given = {"train": options.train, "dev": options.dev, "test": options.test}
-        if verb != "fit":
-            local = [options.model] if isinstance(options.model, str | Path) else []
-            path, inputs = (
-                options.out or Path("runs", options.trainer),
-                [*self.sources, self.shards, *local],
-            )
-            self.output = Output(
-                path, options.overwrite, inputs, owned_files, numbered=not options.out
-            )
-        self.read(self._given, [options.trainer], all(map(self.kind.fine_tunes, asked)))
-        self.task.under(self.settings())
-        needs, choice = (
-            {self.kind.needs(self.settings(x)) for x in variants},
-            vectors.Choice.of(options),
+        if self.kind.fine_tunes(self.kind.defaults):  # It has these as settings, and no space.
+            names = [name for name in options.flags if hasattr(self.kind.defaults, name)]
+            flags = {name: options.flags.pop(name) for name in names}
+            model = {"model": str(options.model)} if options.model else {}
+            self.changes = model | flags | self.changes
+
+    @staticmethod
+    def of(options: Train, verb: str, variants: Variants = ({},)) -> Training:
+        """Prepared, and with an output, which is refused before any reading if it is in the way."""
+        training = Training(options, verb)
+        local = [options.model] if isinstance(options.model, str | Path) else []
+        path = options.out or Path("runs", options.trainer)
+        inputs = [*training.sources, training.shards, *local]
+        training.output = Output(
+            path, options.overwrite, inputs, owned_files, numbered=not options.out
         )
-        spaces = (
-            vectors.choose(choice, self.everything, self.kind.many_spaces)
-            if "vectors" in needs
-            else []
-        )
-        if "vectors" not in needs:
+        training.prepare(variants)
+        return training
+
+    def prepare(self, variants: Variants = ({},)) -> None:
+        """Read the rows and their vectors. `variants` are further settings that they must serve."""
+        options, kind = self.options, self.kind
+        asked = list(map(self.settings, variants))  # A wrong setting is refused before any reading.
+        self.read(self._given, [options.trainer], all(map(kind.fine_tunes, asked)))
+        pipelines = list(map(self.pipeline_with, variants))
+        needs, choice = {pipeline.needs for pipeline in pipelines}, vectors.Choice.of(options)
+        spaces = []
+        if "vectors" in needs:
+            spaces = vectors.choose(choice, self.everything, self.task, kind.many_spaces)
+        else:
             self._refuse_unused(needs)
-        self.gather(choice, spaces, [name for each in asked for name in self.kind.fine_tunes(each)])
+        self.gather(choice, spaces, [name for each in asked for name in kind.fine_tunes(each)])
         if "words" in needs:
             self.spaces = [vectors.word_space(choice)]
             self.words = model_files.load_words(self.spaces[0].origin, options.model)

@@ -22,6 +22,7 @@ from trainers.auditing import doubts
 from trainers.auditing.doubts import Doubt
 from trainers.data import classes
 from trainers.data.checks import check_alike
+from trainers.data.fields import infer_fields
 from trainers.data.pairs import Pairs
 from trainers.data.reading import (
     Data,
@@ -43,8 +44,8 @@ from trainers.models.settings import make_settings
 from trainers.pipeline import NO_ROWS, Pipeline
 from trainers.predictions import Predictions
 from trainers.runs.loading import OpenRun
-from trainers.scorer import Scorer
-from trainers.selection.baselines import tf_idf_for
+from trainers.scoring import Scorer
+from trainers.selection.baselines import baseline_for
 from trainers.selection.cross_fit import FOLDS, cross_fit
 from trainers.tasks import task_of
 
@@ -102,6 +103,11 @@ def review(options: Review) -> dict[str, Any]:
     else:
         assert found is not None
         queues, spare = [], []
+        if known.any() and found.seen[known].all():
+            raise InputError(
+                "the encoder was fine-tuned on these rows, so its vectors repeat their labels; "
+                "review them with another --model."
+            )
         if (known := known & ~found.seen).any():
             reasons.append(far := doubts.far_labels(pairs, known, found))
             queues = [_ranked(far, far.holds), _ranked(reasons[0], reasons[0].holds, far)]
@@ -217,13 +223,13 @@ def _linear(
     pairs: Pairs, labelled: Pairs, opened: OpenRun | None, options: Review, reader: Reader
 ) -> tuple[Dataset, Pipeline]:
     """The rows with the vectors of the run or of the flags, and the pipeline that judges them."""
-    task = task_of(labelled)
+    task = replace(task_of(labelled), fields=infer_fields(pairs.rows, reader.options.decimal))
     if opened is None:
         choice, arguments = (
             vectors.Choice.of(options),
             vectors.build_arguments(sources_of(options.data), reader),
         )
-        spaces = vectors.choose(choice, pairs, many=False)
+        spaces = vectors.choose(choice, pairs, task, many=False)
         data = vectors.gather(choice, pairs, task, spaces, arguments)[0]
     else:
         spaces, pipeline = opened.run.spaces, opened.pipeline
@@ -232,11 +238,10 @@ def _linear(
             pool = "span" if pipeline.model.facts.get("pool") == "span" else None
             spaces = [Cache(opened.shards, tuned[0], pool=pool, device=opened.device).space]
         data = Dataset.of(pairs, task, replace(opened, spaces=spaces).vectors)
-    if not (spaces or pairs.paired):
-        return data, tf_idf_for(task)
-    settings = make_settings(
-        "linear", None, {} if spaces else {"features": "overlap,ngrams,length"}, labelled
-    )
+    if not (spaces or pairs.paired or task.fields):
+        return data, baseline_for(task.ranked_by(task.loss_metric, labelled), False, [])
+    surface = "overlap,ngrams,length" if pairs.paired else "length"
+    settings = make_settings("linear", None, {} if spaces else {"features": surface}, labelled)
     shards = opened.shards if opened else options.shards
     taught = np.concatenate([NO_ROWS, *(taught_rows(shards, space) for space in spaces)])
     return data, Pipeline(Linear, settings, task, Resources(options.seed), spaces, taught)

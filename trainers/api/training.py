@@ -12,20 +12,19 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
-import numpy as np
-
 from embedcache import UsageError
 from embedcache.files import Output
 from trainers import pacing
 from trainers.api.options import Train, verb
 from trainers.api.preparing import Experiment, Training
+from trainers.data.pairs import among
 from trainers.data.reading import is_given
 from trainers.data.splits import Split, holdout
 from trainers.models.base import write_state
 from trainers.pipeline import Pipeline
 from trainers.runs.held_out import HeldOut, write_baseline
 from trainers.runs.record import Run
-from trainers.selection.cross_fit import FOLDS, Learner, cost_of, given_folds, usual_split
+from trainers.selection.cross_fit import FOLDS, cost_of, given_folds, usual_split
 from trainers.selection.stack import Stack
 from trainers.selection.validation import Validated, validate
 
@@ -46,13 +45,13 @@ def train(options: Train) -> dict[str, Any]:
     """
     if options.cv is not None and is_given(options.dev):
         raise UsageError("give --dev or --cv, not both.")
-    experiment = Training(options, "train")
+    experiment = Training.of(options, "train")
     with checkpoints(experiment), pacing.progress(options.progress):
         pipeline = experiment.pipeline_with()
         split = dev_split(experiment, pipeline, options.cv)
         if isinstance(pipeline, Stack):
             pipeline.budget_share = 1 / (1 + cost_of(split))
-        validated = fit_and_validate(experiment, pipeline, split)
+        validated = validate(pipeline, experiment.data, split, not options.drop_leaks)
         return save(experiment, validated, experiment.output, about(experiment))
 
 
@@ -60,11 +59,8 @@ def dev_split(
     experiment: Experiment, pipeline: Pipeline, cv: int | None, folds: int = FOLDS
 ) -> Split | None:
     """The training rows that give the dev score, if any are to."""
-    pairs, share, seed = (
-        experiment.rows["train"],
-        pipeline.settings.holdout,
-        pipeline.resources.seed,
-    )
+    pairs = experiment.rows["train"]
+    share, seed = pipeline.settings.holdout, pipeline.resources.seed
     if "dev" in experiment.rows or (share == 0 and cv is None):
         return None
     if cv is not None:
@@ -75,7 +71,7 @@ def dev_split(
             if share
             else usual_split(pairs, seed, pipeline.slow, folds)
         )
-    if np.isin(pairs.hashes[split.held, 0], experiment.encoders_seen).all():
+    if among(pairs, experiment.encoders_seen)[split.held].all():
         return None
     if experiment.task.learnable(pairs, split).mean() < 0.5:
         log.warning(
@@ -85,11 +81,6 @@ def dev_split(
         return None
     split.warn("The dev rows are split")
     return split
-
-
-def fit_and_validate(experiment: Experiment, learner: Learner, split: Split | None) -> Validated:
-    data, options = experiment.data, experiment.options
-    return validate(learner, data, split, experiment.metric, keep_leaks=not options.drop_leaks)
 
 
 def about(experiment: Training, changes: Sequence[str] = ()) -> dict[str, Any]:
@@ -138,8 +129,7 @@ def save(
         write_state(draft, *pipeline.state(draft))
         for name, each in held.items():
             each.write(draft, name)
-        if validated.baseline:
-            write_baseline(draft, validated.baseline)
+        write_baseline(draft, validated.baseline)
         save_plots(draft, run, held)
         run.write(draft)
     return {
@@ -152,6 +142,12 @@ def save(
         "leaks": experiment.leaks,
         "truncated": run.truncated,
         **({"classes": list(run.classes), "threshold": run.threshold} if run.classes else {}),
+        **(
+            {"thresholds": dict(zip(run.classes, run.thresholds, strict=True))}
+            if run.thresholds
+            else {}
+        ),
+        **({"fields": {each["name"]: each["kind"] for each in run.fields}} if run.fields else {}),
         **({"positive": run.positive} if run.positive else {}),
         **({"chosen": pipeline.chosen} if pipeline.chosen else {}),
         **metrics,

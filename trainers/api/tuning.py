@@ -13,11 +13,12 @@ from embedcache import UsageError
 from trainers import pacing
 from trainers.api.options import Tune, verb
 from trainers.api.preparing import Training
-from trainers.api.training import about, checkpoints, dev_split, fit_and_validate, save
+from trainers.api.training import about, checkpoints, dev_split, save
 from trainers.metrics import METRICS
 from trainers.reports import wording
 from trainers.selection.cross_fit import cost_of, given_folds
 from trainers.selection.search import Search, Trial, mean
+from trainers.selection.validation import validate
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def tune(options: Tune) -> dict[str, Any]:
     variants = grid(
         {name: _values_of(name, values) for name, values in given.items()}, options.seed
     )
-    experiment = Training(options, "tune", variants)
+    experiment = Training.of(options, "tune", variants)
     pairs, settings = experiment.rows["train"], experiment.settings()
     if not given:
         usual = experiment.kind.search_for(settings, pairs)
@@ -59,7 +60,7 @@ def tune(options: Tune) -> dict[str, Any]:
         split = dev_split(experiment, trials[0].pipelines[0], None, options.cv)
         seconds = (1 - _REFIT) * options.budget / (1 + cost_of(split))
         search = Search(trials, experiment.metric, options.cv, folds, seconds)
-        validated = fit_and_validate(experiment, search, split)
+        validated = validate(search, experiment.data, split, not options.drop_leaks)
         rows = _table(search, experiment)
         if untried := len(trials) - len(rows):
             log.info("The budget is spent after %d of %d settings.", len(rows), len(trials))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,15 +58,14 @@ class Choice:
         how = options.encode_missing, options.device, options.progress
         return Choice(options.shards, space, options.model, options.flags, *how)
 
-    def build(self, pairs: Pairs, model: PathLike | None, **flags: Any) -> list[Space]:
-        entries = (Entry(text, row.place) for row in pairs.rows for text in row.texts)
+    def build(self, entries: Iterable[Entry], model: PathLike | None, **flags: Any) -> list[Space]:
         report = embedcache.build(
             entries, self.shards, model, device=self.device, progress=self.progress, **flags
         )
         return embedcache.spaces(self.shards, space=report.spaces)
 
 
-def choose(choice: Choice, pairs: Pairs, many: bool) -> list[Space]:
+def choose(choice: Choice, pairs: Pairs, task: Task, many: bool) -> list[Space]:
     """`many` is for a trainer that takes every space that fits and holds these pairs."""
     chosen = [space for space in choice.space if isinstance(space, Space)]
     names = [space for space in choice.space if isinstance(space, str)]
@@ -79,7 +78,7 @@ def choose(choice: Choice, pairs: Pairs, many: bool) -> list[Space]:
             space=names,
             required=True,
             each_one=not many,
-            holding=(text for row in pairs.rows for text in row.texts),
+            holding=(each.text for each in task.entries(pairs)),
             **choice.flags,
         )
     except MissingVectors:
@@ -89,19 +88,17 @@ def choose(choice: Choice, pairs: Pairs, many: bool) -> list[Space]:
             return [
                 s
                 for model, flags in _default_encoders(pairs)
-                for s in choice.build(pairs, model, **flags)
+                for s in choice.build(task.entries(pairs), model, **flags)
             ]
-        return choice.build(pairs, choice.model, **choice.flags)
+        return choice.build(task.entries(pairs), choice.model, **choice.flags)
     if many and len(found) > 1 and not names:
-        found = _usable(choice, pairs, found)
+        found = _usable(choice, task.texts(pairs), all_spans(pairs), found)
     return chosen + sorted(
         found, key=lambda s: (s.spec.model, s.spec.pool, s.spec.layer or 0, s.id)
     )
 
 
-def _usable(choice: Choice, pairs: Pairs, spaces: list[Space]) -> list[Space]:
-    texts = list({text for row in pairs.rows for text in row.texts})
-    spans = all_spans(pairs)
+def _usable(choice: Choice, texts: list[Text], spans: bool, spaces: list[Space]) -> list[Space]:
     fitting = [space for space in spaces if spans or not space.spec.spans]
     whole = [space for space in fitting if Cache(choice.shards, space=space).contains(texts).all()]
     usable = fitting if choice.encode_missing else whole or fitting or spaces
@@ -145,7 +142,7 @@ def gather(
     if choice.encode_missing:
         for model in dict.fromkeys(space.spec.model for space in spaces):
             own = [space for space in spaces if space.spec.model == model]
-            choice.build(pairs, choice.model, space=own)
+            choice.build(task.entries(pairs), choice.model, space=own)
     cache = CacheGroup(choice.shards, spaces, mmap=False)  # Mapped, they would be resident twice.
     counts = []
 
@@ -158,9 +155,10 @@ def gather(
     try:
         return Dataset.of(pairs, task, read), counts[0]
     except MissingVectors as error:
-        texts = list({text for row in pairs.rows for text in row.texts})
+        texts = task.texts(pairs)
         lacking = next(s for s in spaces if not Cache(choice.shards, space=s).contains(texts).all())
         words = ["embedcache", "build", *data]
+        words += [w for x in task.fields if x.kind == "text" for w in ("--field", x.name)]
         words += ["--shards", str(choice.shards)] * bool(choice.shards)
         words += [
             w for s in spaces if s.spec.model == lacking.spec.model for w in ("--space", s.id)

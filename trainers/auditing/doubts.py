@@ -105,7 +105,8 @@ def uncertain(found: Predictions, asked: np.ndarray, spread: np.ndarray | None) 
         low, high = task.scale.low, task.scale.high
         strength = (outputs - low) * (high - outputs) if spread is None else spread
     elif task.threshold is not None:
-        margins = np.abs(outputs - task.threshold)
+        cuts = task.thresholds or [task.threshold] * len(task.classes)
+        margins = np.abs(outputs - cuts)
         closest = margins.argmin(axis=1)
         if task.positive:
             closest[:] = task.classes.index(task.positive)
@@ -121,7 +122,9 @@ def uncertain(found: Predictions, asked: np.ndarray, spread: np.ndarray | None) 
             return f"two raters are expected to differ by {shown(spread[at])}"
         if task.threshold is not None:
             name, chance = task.classes[closest[at]], outputs[at, closest[at]]
-            return f"{name} has probability {chance:.2f}, and the threshold is {task.threshold:.2g}"
+            return (
+                f"{name} has probability {chance:.2f}, and the threshold is {cuts[closest[at]]:.2g}"
+            )
         two = np.argsort(-outputs[at], kind="stable")[:2]
         return " or ".join(f"{task.classes[each]} ({outputs[at, each]:.2f})" for each in two)
 

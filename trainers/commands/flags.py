@@ -55,7 +55,7 @@ train = click.option("--train", required=True, multiple=True, metavar="DATA", he
 metric = click.option(
     "--metric",
     type=_Metrics(),
-    help="What ranks, and gets the interval.  [default: spearman, accuracy or micro_f1]",
+    help="What ranks models, and gets the interval.  [default: spearman, accuracy or micro_f1]",
 )
 features = click.option("--features", metavar="LIST", help="Such as cosine,diff,product,overlap.")
 
@@ -155,6 +155,11 @@ def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
         notes.append(f"{name}: {part['metric']} {verdict}.")
         if "split_by" in part:
             notes.append(f"{name}: {wording.origin(part)}.")
+        if "queries" in part:
+            count, more = part["queries"], part["queries_left_out"]
+            notes.append(
+                f"{name}: {count:,} queries; {more:,} more have no relevant row, and are left out."
+            )
         if "reason" in part:
             notes.append(f"{name}: {part['reason']}.")
     columns = [
@@ -181,6 +186,9 @@ def _classes(name: str, classes: Mapping[str, Mapping[str, Any]]) -> str:
     return shared.table([f"class ({name})", *columns], rows) + note
 
 
-def decision(positive: str | None, threshold: float) -> str:
+def decision(positive: str | None, threshold: float, own: Mapping[str, float]) -> str:
+    if len({*own.values()}) > 1:
+        low, high = min(own.values()), max(own.values())
+        return f"Each class has its own threshold, from {low:.2g} to {high:.2g}; --json lists them."
     which = f"{positive!r} is" if positive else "A class is"
     return f"{which} predicted from a probability of {threshold:.4g} up."

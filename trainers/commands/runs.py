@@ -62,7 +62,8 @@ def predict(
     text = f"{count:,} predictions are in {out}"
     if scorer.threshold:
         report["threshold"] = scorer.threshold
-        text += "\n" + own.decision(scorer.task.positive, scorer.threshold)
+        report |= {"thresholds": scorer.thresholds} if scorer.thresholds else {}
+        text += "\n" + own.decision(scorer.task.positive, scorer.threshold, scorer.thresholds)
     shared.show(report, as_json, text, reader)
 
 

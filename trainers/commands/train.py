@@ -94,13 +94,16 @@ def tune(as_json: bool, trainer: str, **given: Any) -> None:
 
 
 def _trials(title: str, trials: list[dict[str, Any]]) -> str:
+    from trainers.metrics import METRICS
+
     columns = [name for name in trials[0] if name not in ("trainer", "set", "seconds")]
     names = (f"{each.get('trainer', '')} {wording.settings(each['set'])}" for each in trials)
     rows = [
         [name.strip() or "as given", *map(each.get, columns)]
         for name, each in zip(names, trials, strict=True)
     ]
-    return shared.table([title, *columns], rows)
+    header = [f"selection {name}" if name in METRICS else name for name in columns]
+    return shared.table([title, *header], rows)
 
 
 def _text(report: dict[str, Any]) -> str:
@@ -111,7 +114,9 @@ def _text(report: dict[str, Any]) -> str:
         values = ", ".join(f"{key}={value}".lower() for key, value in chosen.items())
         lines.append(f"Cross-validation chose {values}.")
     if report.get("threshold"):
-        lines.append(own.decision(report.get("positive"), report["threshold"]))
+        lines.append(
+            own.decision(report.get("positive"), report["threshold"], report.get("thresholds", {}))
+        )
     return "\n".join([*lines, f"Saved {report['run']} ({report['signature']})"])
 
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b, sha256
 from itertools import repeat
@@ -19,6 +19,7 @@ import numpy as np
 from embedcache import InputError, Span, UsageError
 from embedcache.keys import Text, text_of
 from embedcache.tables import Reader, Row, in_memory
+from trainers.data.numbers import to_number
 from trainers.data.votes.labelling import label_rows
 from trainers.data.votes.table import votes_of
 
@@ -43,19 +44,23 @@ class Pairs:
         groups: Sequence[str | None] | None = None,
         *,
         task: str | None = None,
+        fields: Sequence[Mapping[str, Any]] | None = None,
     ) -> Pairs:
-        """Pairs or single texts, from Python values. `task` is as in `read_pairs`."""
+        """Pairs or single texts, from Python values. `task` is as in `read_pairs`.
+
+        `fields` has each row's further values by name.
+        """
         if in_memory(pairs) and not isinstance(pairs, Sequence):  # It iterates over its columns.
             raise UsageError(
                 "Pairs.of takes a list of texts or pairs; read a table with read_pairs."
             )
-        for name, values in (("labels", labels), ("groups", groups)):
+        for name, values in (("labels", labels), ("groups", groups), ("fields", fields)):
             if values is not None and len(values) != len(pairs):
                 raise InputError(f"there are {len(pairs)} pairs and {len(values)} {name}.")
         rows: list[Row] = []
         # By iteration, since a pandas column would take a position for one of its row names.
-        given: list[Any] = [repeat(None) if each is None else each for each in (labels, groups)]
-        for index, (pair, label, group) in enumerate(zip(pairs, *given, strict=False)):
+        given: list[Any] = [repeat(None) if x is None else x for x in (labels, groups, fields)]
+        for index, (pair, label, group, more) in enumerate(zip(pairs, *given, strict=False)):
             texts = (pair,) if isinstance(pair, str | Span) else pair
             wanted = (len(rows[0].texts),) if rows else (1, 2)
             if (
@@ -76,7 +81,8 @@ class Pairs:
                     raise InputError(f"{place}: the label is {label}; leave it out.")
                 elif task in (None, "score"):
                     label = float(label)
-            rows.append(Row(tuple(texts), place, group=group, label=label, code=code))
+            more = {name: None if is_missing(x) else x for name, x in (more or {}).items()}
+            rows.append(Row(tuple(texts), place, group=group, label=label, code=code, fields=more))
         if labels is None or (task is None and all(isinstance(row.label, float) for row in rows)):
             return Pairs(rows)
         return Pairs(*label_rows(rows, Reader(), None, "the list", task))
@@ -143,6 +149,7 @@ class Pairs:
         digest = sha256()
         for row in self.rows:
             digest.update(repr((row.texts, row.label, row.ratings, row.group, row.block)).encode())
+            digest.update(repr(_field_keys(row)).encode() if row.fields else b"")
         return digest.hexdigest()
 
     @cached_property
@@ -155,9 +162,16 @@ class Pairs:
         digests = bytearray()
         for row in self.rows:
             keys = list(map(_key, row.texts))
-            for each in (sorted(set(keys)), *keys):
+            for each in ([*sorted(set(keys)), *_field_keys(row)], *keys):
                 digests += blake2b(repr(each).encode(), digest_size=8).digest()
         return np.frombuffer(digests, "<i8").reshape(len(self), 2 + self.paired)
+
+
+def is_missing(cell: Any) -> bool:
+    """Blank, None, or one of NumPy's and pandas's marks for no value."""
+    return (
+        not cell.strip() if isinstance(cell, str) else str(cell) in ("None", "nan", "<NA>", "NaT")
+    )
 
 
 def _key(text: Text) -> tuple[str, int]:
@@ -166,6 +180,24 @@ def _key(text: Text) -> tuple[str, int]:
 
     before = len(letters(text.text[: text.start])) if isinstance(text, Span) else -1
     return letters(text_of(text)) or text_of(text), before
+
+
+def _field_keys(row: Row) -> list[str]:
+    numbers = ((x, to_number(x, ".")) for x in row.fields.values() if x is not None)
+    return sorted(_key(str(x))[0] if number is None else repr(number) for x, number in numbers)
+
+
+def among(pairs: Pairs, hashes: np.ndarray) -> np.ndarray:
+    """Which rows have one of these hashes. An encoder's are of the texts without the fields."""
+    found = np.isin(pairs.hashes[:, 0], hashes)
+    if len(hashes) and any(row.fields for row in pairs.rows):
+        found |= among(Pairs([replace(row, fields={}) for row in pairs.rows]), hashes)
+    return found
+
+
+def queries_of(pairs: Pairs) -> np.ndarray:
+    """Number the queries, which are the blocks."""
+    return np.unique([row.block or "" for row in pairs.rows], return_inverse=True)[1]
 
 
 def rows_by_group(pairs: Pairs) -> dict[str, np.ndarray]:

@@ -18,8 +18,8 @@ _WORD_OR_MARK = rf"{TOKEN.pattern}|\S"
 
 def counts(data: Dataset, numbers: np.ndarray, characters: bool) -> Any:
     """Return CSR (texts, hashes): of 2 to 5 characters, or of words and a single text's bigrams."""
-    if (key := ("bags", characters)) not in data.by_text:
-        data.by_text[key] = _count(data.texts, characters, data.pairs.paired)
+    if (key := ("bags", characters, data.paired)) not in data.by_text:
+        data.by_text[key] = _count(data.texts, characters, data.paired)
     return data.by_text[key][numbers]
 
 

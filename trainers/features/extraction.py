@@ -12,7 +12,7 @@ from embedcache import UsageError
 from embedcache.keys import Text
 from trainers.data.pairs import number_groups
 from trainers.dataset import Dataset
-from trainers.features import bags, lexical, projection
+from trainers.features import bags, columns, lexical, projection
 from trainers.features.learned import JOINS, LearnedFeature, project
 from trainers.features.vectors import PairedVectors, moments
 from trainers.matrix import Matrix
@@ -20,7 +20,7 @@ from trainers.matrix import Matrix
 Arrays = dict[str, np.ndarray]
 NARROW = (
     *("cosine", "standard", "learned", "projected", "topic"),
-    *("overlap", "ngrams", "spelling", "alignment", "length", "direction"),
+    *("overlap", "ngrams", "spelling", "alignment", "codes", "length", "direction"),
 )
 # Per-dimension features of the standardised vectors. `concat` is the raw ones.
 _WIDE: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -31,10 +31,19 @@ _WIDE: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 WIDE = (*_WIDE, "concat")
 SPARSE = ("words", "characters", "word_delta")
-OF_TEXTS = ("overlap", "ngrams", "spelling", "alignment", "length", *SPARSE)
+OF_TEXTS = ("overlap", "ngrams", "spelling", "alignment", "codes", "length", *SPARSE)
 _OF_SINGLE_TEXTS = ("vector", "concat", "topic", "length", "words", "characters")
 # What `directed` adds, each where the undirected feature beside it is in use.
 DIRECTED = {"direction": None, "delta": "diff", "word_delta": "words"}
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def unprefixed(prefix: str, arrays: Arrays) -> Arrays:
+    start = prefix + "."
+    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
 
 
 class Features:
@@ -58,10 +67,30 @@ class Features:
                 f"from {', '.join(_OF_SINGLE_TEXTS)}."
             )
         learned = {"projected", *JOINS} & {*self.names}
-        return self._matrix(data, True, LearnedFeature(data, seed) if learned else None)
+        learner = LearnedFeature(data, seed) if learned or data.task.fields else None
+        return self._with_text_fields(data, True, learner)
 
     def transform(self, data: Dataset) -> Matrix:
-        return self._matrix(data, False, None)
+        return self._with_text_fields(data, False, None)
+
+    def _with_text_fields(
+        self, data: Dataset, fitting: bool, learner: LearnedFeature | None
+    ) -> Matrix:
+        """Each has the features of a single text that are most like these, as `vector/2`."""
+        wide, vectors = {*self.names} & {*WIDE}, {*self.names} - {*OF_TEXTS}
+        names = [name for name in ("words", "characters", "length") if name in self.names]
+        names += ["vector"] * bool(wide) + ["topic"] * bool(
+            "topic" in vectors or (vectors and not wide)
+        )
+        matrix = self._matrix(data, fitting, learner)
+        for number in [n for n, each in enumerate(data.task.fields) if each.kind == "text"]:
+            own = Features(
+                names or ["length"], self._spaces, unprefixed(f"text{number}", self.arrays)
+            )
+            more = own._matrix(data.text_field(number), fitting, learner)
+            self.arrays |= prefixed(f"text{number}", own.arrays) if fitting else {}
+            matrix = matrix.beside(more, f"/{number + 1}")
+        return matrix
 
     @cached_property
     def _mass(self) -> lexical.Mass:
@@ -90,6 +119,8 @@ class Features:
                     narrow.append(self._projected(standardised[-1], each, sides, space, learner))
         texts = [data.texts[number] for number in numbers.tolist()]
         narrow += self._of_texts(texts, sides, fitting)
+        split = learner.split if learner else None
+        narrow += [("fields", x) for x in columns.of_fields(data, self.arrays, split)]
 
         kinds = tuple(name for name, block in narrow for _ in range(block.shape[1]))
         summaries: np.ndarray = np.hstack(
@@ -102,7 +133,7 @@ class Features:
         summaries = (summaries - self.arrays["centre"]) / self.arrays["spread"]
         x, wide = self._with_wide(summaries, raw, standardised)
         sparse = dict(self._bags(data, numbers, sides, fitting))
-        return Matrix(x, kinds, groups, count, data.pairs.paired, wide, sparse)
+        return Matrix(x, kinds, groups, count, data.paired, wide, sparse)
 
     def _of_vectors(
         self, paired: PairedVectors, space: int, learner: LearnedFeature | None
@@ -170,7 +201,7 @@ class Features:
             if fitting:
                 self.arrays[f"{name}.kept"], self.arrays[f"{name}.idf"] = bags.vocabulary(counts)
             counts = counts[:, self.arrays[f"{name}.kept"]]
-            if data.pairs.paired:
+            if data.paired:
                 change = counts[sides[:, 0]].sign() - counts[sides[:, 1]].sign()
                 yield name, change if name in DIRECTED else abs(change)
             else:

@@ -45,7 +45,7 @@ class LearnedFeature:
         if pairs.target == "disagreement":
             self._targets["learned"] = np.array([[sum(cast) / len(cast)] for cast in pairs.votes])
         self._pairs, self._weights, self._seed = pairs, data.weights, seed
-        self._split = assign_folds(pairs, _FOLDS, seed)
+        self.split = assign_folds(pairs, _FOLDS, seed)
 
     def fit_projection(
         self, texts: PairedVectors, sides: np.ndarray, cosines: np.ndarray
@@ -56,7 +56,7 @@ class LearnedFeature:
         best = np.abs(slopes).argmax()
         rising = targets[:, best] * np.sign(slopes[best])
         similarity = (rising - rising.min()) / (np.ptp(rising) or 1)
-        return projection.fit(texts, sides, similarity, self._weights, self._split)
+        return projection.fit(texts, sides, similarity, self._weights, self.split)
 
     def fit(
         self, name: str, paired: PairedVectors, cosines: np.ndarray
@@ -67,11 +67,11 @@ class LearnedFeature:
         line, intercept = ridge.fit(known, target, self._weights, 1e-3)
         spread = target.std(axis=0)
         residuals = (target - known @ line - intercept) / np.where(spread, spread, 1)
-        weights, held_out = self._fit(name, paired, residuals, self._split)
-        gains = np.bincount(self._split.units, (held_out * residuals).sum(axis=1))
+        weights, held_out = self._fit(name, paired, residuals, self.split)
+        gains = np.bincount(self.split.units, (held_out * residuals).sum(axis=1))
         # Values that run against the labels of new blocks would be read backwards on known ones.
         # A single text has no other feature, so it then learns from within the blocks.
-        if "block" in self._split.by and not self._pairs.paired and not _clearly_positive(gains):
+        if "block" in self.split.by and not paired.two and not _clearly_positive(gains):
             within = assign_folds(self._pairs, _FOLDS, self._seed, blocks=False)
             weights, held_out = self._fit(name, paired, residuals, within)
             gains = held_out * residuals
@@ -97,7 +97,7 @@ class LearnedFeature:
             values = [project(name, paired, *each) for each in zip(fits, folds, strict=True)]
             return np.mean(fits, axis=0), split.in_order(values)
 
-        penalties = (_PENALTY,) if self._pairs.paired else _TEXT_PENALTIES
+        penalties = (_PENALTY,) if paired.two else _TEXT_PENALTIES
         return min(map(trial, penalties), key=lambda each: np.square(each[1] - residuals).sum())
 
 

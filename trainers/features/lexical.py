@@ -14,6 +14,7 @@ from xxhash import xxh64_intdigest
 
 from embedcache import Span
 from embedcache.keys import Text, text_of
+from trainers.features import records
 
 TOKEN = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\s!-/:-@\[-`{-~\u2000-\u206f\u3000-\u9fff]+")
 _CHARACTERS = 1000  # of each text, for its n-grams
@@ -149,6 +150,10 @@ def _alignment(texts: list[Text], tokens: list[list[str]], mass: Mass) -> Rows:
     return rows
 
 
+def _codes(texts: list[Text], tokens: list[list[str]], mass: Mass) -> Rows:
+    return list(map(records.compare, map(text_of, texts[::2]), map(text_of, texts[1::2])))
+
+
 def _character_grams(line: str, size: int) -> set[str]:
     return {line[start : start + size] for start in range(len(line) - size + 1)}
 
@@ -169,6 +174,7 @@ OVERLAPS = {
     "ngrams": _ngrams,
     "spelling": _spelling,
     "alignment": _alignment,
+    "codes": _codes,
     "direction": _direction,
 }
 

@@ -56,6 +56,10 @@ class PairedVectors:
     sides: np.ndarray
     scaling: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
+    @property
+    def two(self) -> bool:
+        return self.sides.shape[1] == 2
+
     def blocks(
         self, rows: np.ndarray | None = None, size: int = _BLOCK_ROWS
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -12,10 +12,10 @@ import numpy as np
 
 from trainers.data.pairs import Pairs, all_spans
 from trainers.dataset import Dataset
-from trainers.features.extraction import Arrays
+from trainers.features.extraction import Arrays, prefixed, unprefixed
 from trainers.matrix import Matrix
 from trainers.models import base
-from trainers.models.base import Model, prefixed, unprefixed
+from trainers.models.base import Model
 from trainers.models.boosting import Boosting
 from trainers.models.kernel import EXACT_ROWS
 from trainers.models.settings import make_settings, model_class
@@ -86,13 +86,15 @@ class Auto(Model):
     @classmethod
     def defaults_for(cls, pairs: Pairs) -> Any:
         defaults = super().defaults_for(pairs)
+        if pairs.rows[0].fields and "topic" not in defaults.features:  # Trees see only summaries.
+            return replace(defaults, features=(*defaults.features, "topic"))
         unfit = {*_OF_SENTENCES, *_OF_SUBJECTS} if all_spans(pairs) else set()
         unfit |= {*_OF_SUBJECTS} if len(pairs) > EXACT_ROWS else set()
         kept = tuple(name for name in defaults.features if name not in unfit)
         return replace(defaults, features=kept) if defaults == cls.defaults else defaults
 
     @classmethod
-    def search_for(cls, settings: Any, pairs: Pairs) -> base.Search:
+    def search_for(cls, settings: Any, pairs: Pairs) -> base.Grid:
         return base.further_features(settings, pairs)
 
     @classmethod
@@ -204,7 +206,7 @@ def _for_other_cases(features: Matrix, classes: int) -> Iterator[Candidate]:
     if features.narrow and wide:
         yield Candidate("kernel", {}, wide)
         yield Candidate("linear", {}, wide + bags)
-    elif wide and bags:
+    if wide and bags and not (features.paired and features.narrow):
         yield Candidate("kernel", {"wide_gamma": 3.0}, bags)
         yield Candidate("kernel", {"bag_weight": 0.5}, wide)
     if features.narrow and classes <= _MAX_BOOSTED_CLASSES:

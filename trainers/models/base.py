@@ -20,9 +20,9 @@ from trainers.tasks import Task
 from trainers.tasks.base import ClassSettings
 
 Needs = Literal["vectors", "words", "text"]
-Search = dict[str, list[Any]]
+Grid = dict[str, list[Any]]
 WEIGHTS_FILE, FACTS_FILE = "weights.safetensors", "facts.json"
-PAIR_SUMMARIES = ("cosine", "standard", "overlap", "ngrams", "length")
+PAIR_SUMMARIES = ("cosine", "standard", "overlap", "ngrams", "codes", "length")
 # The cases for which a model may have defaults of their own.
 SCORED_PAIRS, CLASSED_PAIRS = "scores of pairs", "classes of pairs"
 SCORED_TEXTS, CLASSED_TEXTS = "scores of texts", "classes of texts"
@@ -52,10 +52,11 @@ class Model(ABC):
 
     defaults: ClassVar[Any] = ClassSettings()  # For scores of pairs.
     other_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # What differs in each case.
-    search: ClassVar[Search] = {}  # What `tune` tries.
-    other_searches: ClassVar[Mapping[str, Search]] = {}
+    search: ClassVar[Grid] = {}  # What `tune` tries.
+    other_searches: ClassVar[Mapping[str, Grid]] = {}
     penalties: ClassVar[tuple[float, ...]] = ()  # What `penalty=auto` searches, from the middle.
     reads_sparse: ClassVar[bool] = False
+    reads_fields: ClassVar[bool] = True  # If it has features at all.
     many_spaces: ClassVar[bool] = False  # Whether it takes all spaces where none is picked.
     cuts_targets: ClassVar[tuple[str | None, ...]] = ()  # The targets that it gives as levels.
 
@@ -70,7 +71,7 @@ class Model(ABC):
         return replace(cls.defaults, **cls.other_defaults.get(case_of(pairs), {}))
 
     @classmethod
-    def search_for(cls, settings: Any, pairs: Pairs) -> Search:
+    def search_for(cls, settings: Any, pairs: Pairs) -> Grid:
         return cls.other_searches.get(case_of(pairs), cls.search)
 
     @classmethod
@@ -87,6 +88,10 @@ class Model(ABC):
     def watches(self) -> bool:
         """Whether `fit` needs validation rows, to choose its epoch or its rate."""
         return False
+
+    def refit_settings(self) -> Any:
+        """Those that repeat its fit without validation rows; None if none do."""
+        return self.settings
 
     @abstractmethod
     def fit(self, train: Dataset, valid: Dataset | None = None) -> None: ...
@@ -118,7 +123,7 @@ def feature_defaults(
     return {CLASSED_PAIRS: pairs | more, SCORED_TEXTS: texts | more, CLASSED_TEXTS: texts | more}
 
 
-def further_features(settings: Any, pairs: Pairs) -> Search:
+def further_features(settings: Any, pairs: Pairs) -> Grid:
     """The features that are set, and those with some more."""
     more = (
         [("ngrams",), ("diff", "product"), ("learned", "topic")] if pairs.paired else [("length",)]
@@ -134,12 +139,3 @@ def write_state(folder: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
 
 def read_state(folder: Path) -> tuple[Arrays, dict[str, Any]]:
     return load_file(folder / WEIGHTS_FILE), json.loads((folder / FACTS_FILE).read_bytes())
-
-
-def prefixed(prefix: str, arrays: Arrays) -> Arrays:
-    return {f"{prefix}.{name}": array for name, array in arrays.items()}
-
-
-def unprefixed(prefix: str, arrays: Arrays) -> Arrays:
-    start = prefix + "."
-    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}

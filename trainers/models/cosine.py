@@ -21,6 +21,7 @@ class Overlap(Model):
     """The Dice overlap of the words, which needs no vectors."""
 
     search = {"weighted": [True, False]}
+    reads_fields = False
 
     def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
         self.arrays["line"] = fit_line(self.similarities(train), train.targets, train.weights)

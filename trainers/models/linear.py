@@ -30,7 +30,7 @@ class Linear(base.Model):
     penalties = (0.002, 0.008, 0.03, 0.12, 0.5, 2.0, 8.0, 30.0, 120.0)
 
     @classmethod
-    def search_for(cls, settings: Any, pairs: Pairs) -> base.Search:
+    def search_for(cls, settings: Any, pairs: Pairs) -> base.Grid:
         return base.further_features(settings, pairs) | super().search_for(settings, pairs)
 
     def fit(self, train: Dataset, valid: Dataset | None = None) -> None:

@@ -11,7 +11,7 @@ from trainers.data.pairs import Pairs
 from trainers.data.scale import MAX_LEVELS
 from trainers.dataset import Dataset
 from trainers.matrix import Matrix
-from trainers.models.base import FeatureSettings, Model, Search, feature_defaults
+from trainers.models.base import FeatureSettings, Grid, Model, feature_defaults
 from trainers.solvers import logistic, ridge
 from trainers.solvers.links import Softmax
 
@@ -56,7 +56,7 @@ class Ordinal(Model):
     cuts_targets = ("median", None)
 
     @classmethod
-    def search_for(cls, settings: Any, pairs: Pairs) -> Search:
+    def search_for(cls, settings: Any, pairs: Pairs) -> Grid:
         grouped = len(set(pairs.groups.tolist())) > 1
         return cls.search | ({"groups": ["blend", "joint", "separate"]} if grouped else {})
 

@@ -28,7 +28,14 @@ def model_class(name: str) -> type[Model]:
     return kind
 
 
+def reads_fields(trainer: str) -> bool:
+    kind = model_class(trainer)
+    return kind.reads_fields and hasattr(kind.defaults, "features")
+
+
 def check_suits(trainer: str, task: Task, paired: bool) -> None:
+    if task.fields and not reads_fields(trainer):
+        raise UsageError(f"{trainer} reads only the texts; drop --field, or use linear or auto.")
     if not suits(trainer, task.kinds(), paired):
         what = {"score": "scores", "class": f"{len(task.classes)} classes"}.get(task.name)
         others = [name for name in TRAINERS if suits(name, task.kinds(), paired)]

@@ -19,6 +19,7 @@ def summary(result: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
         METRICS[metric].title,
         "95% interval",
         "p vs best",
+        "picked by",
         "texts/s",
         "disk",
     ]
@@ -33,6 +34,7 @@ def _row(row: Mapping[str, Any], metric: str) -> list[str]:
         wording.figure(row[metric]),
         wording.span(bounds),
         "best" if bounds and p_value is None else wording.p_value(p_value),
+        wording.figure(row["picked_by"]),
         "not timed" if speed is None else f"{speed:,.0f}",
         f"{row['bytes'] / 1e6:,.1f} MB",
     ]
@@ -47,8 +49,8 @@ def method(result: Mapping[str, Any]) -> str:
             f"Intervals and p come from {result['resamples']:,} resamples by "
             f"{result['resampled_by']}; above 0.05, these data cannot tell a row from the best."
         )
-    if result["split_by"] == "given" and len(result["results"]) > 1:
-        bootstrap += " The order comes from validation on the training rows, and not from these."
+    if len(result["results"]) > 1:
+        bootstrap += ' The order is that of "picked by", a validation score that only chooses.'
     return (
         f"{result['pairs']:,} rows, scored by {result['method']}{split}; "
         f"seeds: {result['seeds']}. {bootstrap}"

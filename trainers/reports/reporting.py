@@ -132,8 +132,12 @@ def _conclude(comparisons: list[dict[str, Any]], entries: list[_Entry]) -> list[
     bounds = f" (95% interval {wording.span(best['interval'])})" if best["interval"] else ""
     score = f"{TITLES[metric]} {figure(best['value'])}{bounds} on {main['n']:,} {part} rows"
     lines = [f"{best['name']} has {score}."]
-    if rest and any("dev" not in named[row["name"]].about for row in main["runs"]):
-        return ["Test rows pick no run, and not all of these have a dev score; train with --cv."]
+    dev_rows = {named[row["name"]].about.get("dev", {}).get("rows") for row in main["runs"]}
+    if rest and (len(dev_rows) > 1 or None in dev_rows):
+        return [
+            "These runs share test rows, which pick no run, but no dev rows. So none is the best.",
+            "To pick one, train them with one --dev, or with --cv on one data set.",
+        ]
     if rest:
         lead = f"{best['name']} is the best of {1 + len(rest)} runs by its dev score"
         later = "To learn what it scores, evaluate it on rows that had no part in this choice."
@@ -177,12 +181,12 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
     entries, title = [named[row["name"]] for row in rows], TITLES[metric]
     header, cells, notes = ["run", title, "95% interval"], [], dict[str, None]()
     if several := len(rows) > 1:
-        header += ["against the best", "p"]
+        header += ["against the first", "p"]
     for row, entry in zip(rows, entries, strict=True):
         scores = entry.about[part]
         line = [row["name"], figure(row["value"]), wording.span(row["interval"])]
         if several:
-            gap = "best" if row is rows[0] else wording.span(row["gap_interval"], "+")
+            gap = "-" if row is rows[0] else wording.span(row["gap_interval"], "+")
             line += [gap, wording.p_value(row["p_vs_best"])]
         if scores["metric"] == metric and "baseline" in scores:
             line += [figure(scores["baseline"]), wording.p_value(scores["p_vs_baseline"])]

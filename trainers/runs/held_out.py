@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,17 +11,20 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from embedcache import Space
 from embedcache.keys import text_of
 from embedcache.tables import Row
 from trainers.data.pairs import Pairs
+from trainers.metrics import METRICS
 from trainers.models.base import read_state, write_state
 from trainers.pipeline import Pipeline
 from trainers.predictions import Predictions
 from trainers.runs.record import HELD_OUT, Run, check_files
-from trainers.selection.baselines import tf_idf_for
+from trainers.selection.baselines import baseline_for
 
 WORST = 20
 _SHOWN_CHARS = 400
+_CUTS = "threshold", "thresholds"
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,11 @@ class HeldOut:
         return found
 
     def write(self, folder: Path, part: str) -> None:
-        records = []
-        for row, value in zip(self.predictions.pairs.rows, self.predictions.decided, strict=True):
+        records, rows = [], self.predictions.pairs.rows
+        ranks = METRICS[self.predictions.task.metric].within_queries  # Its units are the queries.
+        for row, value, query in zip(rows, self.predictions.decided, self.units, strict=True):
             named = {"id": row.id, "place": row.place, "group": row.group}
+            named["query"] = str(query + 1) if ranks else None
             given = {name: cell for name, cell in named.items() if cell}
             records.append(given | {"label": row.label, "prediction": value})
         for at, worst in self.worst().items() if self.with_texts else ():
@@ -69,16 +75,15 @@ class HeldOut:
         if not _holds(folder, run, f"{part}.json"):
             return None
         stem, task = folder / HELD_OUT / part, run.make_task()
-        records, arrays = (
-            json.loads(stem.with_suffix(".json").read_bytes()),
-            load_file(f"{stem}.safetensors"),
-        )
+        records = json.loads(stem.with_suffix(".json").read_bytes())
+        arrays = load_file(stem.with_suffix(".safetensors"))
         rows = [
             Row(
                 tuple(each.get("texts", [""] * (1 + run.paired))),
                 each["place"],
                 id=each.get("id"),
                 group=each.get("group"),
+                block=each.get("query"),
                 label=tuple(each["label"]) if isinstance(each["label"], list) else each["label"],
             )
             for each in records
@@ -92,15 +97,15 @@ class HeldOut:
 def write_baseline(folder: Path, baseline: Pipeline) -> None:
     (place := folder / HELD_OUT / "baseline").mkdir(parents=True)
     arrays, facts = baseline.state(place)
-    write_state(place, arrays, facts | {"threshold": baseline.task.threshold})
+    write_state(place, arrays, facts | {name: getattr(baseline.task, name) for name in _CUTS})
 
 
-def read_baseline(folder: Path | None, run: Run) -> Pipeline | None:
+def read_baseline(folder: Path | None, run: Run, spaces: Sequence[Space]) -> Pipeline | None:
     if folder is None or not _holds(folder, run, "baseline/facts.json"):
         return None
     arrays, facts = read_state(place := folder / HELD_OUT / "baseline")
-    task = replace(run.make_task(), threshold=facts["threshold"])
-    return tf_idf_for(task).restore(place, task, arrays, facts)
+    task = replace(run.make_task(), fields=(), **{name: facts[name] for name in _CUTS})
+    return baseline_for(task, run.paired, spaces).restore(place, task, arrays, facts)
 
 
 def _holds(folder: Path, run: Run, name: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -18,16 +17,14 @@ from embedcache.files import PathLike
 from embedcache.keys import Text
 from embedcache.tables import Reader
 from trainers.data.columns import RunReader
-from trainers.data.pairs import Pairs
-from trainers.data.reading import Data
+from trainers.data.pairs import Pairs, among
+from trainers.data.reading import Data, take_reader
 from trainers.dataset import Dataset, Vectors
 from trainers.models.base import Resources, read_state, write_state
 from trainers.models.settings import make_settings, model_class
 from trainers.pipeline import Pipeline
 from trainers.runs.record import ENCODERS, Run
 from trainers.runs.upgrade import upgrade_state
-
-log = logging.getLogger(__name__)
 
 BLOCK_ROWS = 8192
 
@@ -48,11 +45,10 @@ class OpenRun:
     truncated: int = 0  # How many of the texts that it has read were cut to an encoder's window.
 
     def __post_init__(self) -> None:
-        reads_vectors = self.pipeline.kind.needs(self.pipeline.settings) == "vectors"
         root = self.shards or Path(self.folder or "", "no-cache")
         self.cache = CacheGroup(
             root,
-            self.spaces or (self.run.spaces if reads_vectors else []),
+            self.spaces or self.pipeline.vector_spaces,
             device=self.device,
             models=_sources(self.folder, self.run, self.model),
             mmap=self.mmap,
@@ -97,7 +93,9 @@ class OpenRun:
             )
 
     def reader(self, reader: Reader, data: Data, labels: bool = False) -> Reader:
-        return RunReader(reader, self.run.columns, data, labels)
+        """It reads the run's fields, unless it names others in their place."""
+        names = reader.options.fields or [each.name for each in self.pipeline.task.fields]
+        return RunReader(take_reader(reader, {"fields": names}), self.run.columns, data, labels)
 
     def vectors(self, texts: list[Text], cached_only: bool = False) -> dict[str, np.ndarray]:
         encode = self.encode and not cached_only
@@ -125,7 +123,7 @@ class OpenRun:
     def seen(self, pairs: Pairs) -> np.ndarray | None:
         """Which rows had a part in the model; None where an older run cannot tell."""
         if self.pipeline.seen is not None:
-            return np.isin(pairs.hashes[:, 0], self.pipeline.seen)
+            return among(pairs, self.pipeline.seen)
         parts = [name for name, part in self.run.data.items() if part["sha256"] == pairs.digest]
         return np.full(len(pairs), parts[0] in ("train", "auxiliary")) if parts else None
 

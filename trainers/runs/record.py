@@ -11,6 +11,7 @@ from typing import Any
 
 import embedcache
 from embedcache import InputError, Space
+from trainers.data.fields import Field
 from trainers.runs.upgrade import upgrade_record
 from trainers.tasks import TASKS, Task
 
@@ -42,6 +43,9 @@ class Run:
     classes: tuple[str, ...] = ()
     positive: str | None = None  # Of two classes; in format 1, the second.
     threshold: float | None = None
+    thresholds: tuple[float, ...] = ()  # Each class's own, for multi-label.
+    ranked_by: str | None = None  # The metric.
+    fields: list[dict[str, Any]] = field(default_factory=list)  # Each one's name and kind.
     created: str | None = None  # In ISO 8601.
     seconds: float | None = None
     command: str | None = None
@@ -54,7 +58,9 @@ class Run:
     truncated: int = 0  # The texts that were cut to an encoder's window.
 
     def make_task(self) -> Task:
-        return TASKS[self.task].from_record(vars(self))
+        task = TASKS[self.task].from_record(vars(self))
+        fields = tuple(Field(**each) for each in self.fields)
+        return replace(task, metric=self.ranked_by or task.metric, fields=fields)
 
     @property
     def signature(self) -> str:

@@ -6,8 +6,7 @@ import re
 from typing import Any
 
 from trainers.features import lexical
-from trainers.features.extraction import Arrays
-from trainers.models.base import prefixed
+from trainers.features.extraction import Arrays, prefixed
 from trainers.models.ubjson import booster_arrays
 
 
@@ -16,6 +15,8 @@ def upgrade_record(fields: dict[str, Any]) -> dict[str, Any]:
     call = re.match(
         r"(trainers\.\w+)\(.*\b(train|dev|test)=\[?\{", fields.get("command") or "", re.S
     )
+    metrics = [part.get("metric") for part in fields.get("metrics", {}).values()]
+    fields = {"ranked_by": metrics[0] if metrics else None} | fields
     return fields | {"command": f"{call[1]}(...)"} if call else fields
 
 

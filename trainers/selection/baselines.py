@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from trainers.data.pairs import rows_by_group
-from trainers.data.splits import Split
+from embedcache import Space
+from trainers.data.splits import assign_folds
 from trainers.dataset import Dataset
-from trainers.features.vectors import PairedVectors
-from trainers.metrics import Metric
-from trainers.models.base import Resources
-from trainers.models.cosine import Overlap
+from trainers.metrics import METRICS
+from trainers.models.base import Model, Resources
+from trainers.models.cosine import Cosine, CosineSettings, Overlap
 from trainers.models.tfidf import TfIdf
 from trainers.pipeline import Pipeline
 from trainers.predictions import Predictions
+from trainers.selection.cross_fit import FOLDS, cross_fit
 from trainers.tasks import Task
 from trainers.tasks.base import ClassSettings
 
-TF_IDF = "TF-IDF model"
+Named = tuple[str, Predictions]
+NAMES: dict[type[Model], str] = {TfIdf: "TF-IDF model", Cosine: "cosine", Overlap: "word overlap"}
 ADVICE = {
-    TF_IDF: "The words tell more than this model finds in the vectors. `kernel` and `auto` read "
+    NAMES[
+        TfIdf
+    ]: "The words tell more than this model finds in the vectors. `kernel` and `auto` read "
     "both; `compare` tries other encoders",
-    "cosine": "Try `cosine` or `auto`, or add labelled rows",
-    "word overlap": "Try `auto`, which reads the words too, or other encoders with `compare`",
+    NAMES[Cosine]: "Try `cosine` or `auto`, or add labelled rows",
+    NAMES[Overlap]: "Try `auto`, which reads the words too, or other encoders with `compare`",
     None: "The model finds little in these rows. Add rows, check their labels with `data review`, "
     "or try other encoders with `compare`",
 }
@@ -34,47 +35,30 @@ ADVICE = {
 class _Uncalibrated(Pipeline):
     """An SVM decides well without calibration, which would double its cost."""
 
-    def learn(self, train: Dataset) -> None:
+    def learn(self, train: Dataset, ships: bool) -> None:
         self.model.fit(train)
 
 
-def tf_idf_for(task: Task, metric: Metric | None = None) -> Pipeline:
-    """It has the model's class weights and threshold, and is trained on the same rows."""
-    own = {name: getattr(task.settings, name, x) for name, x in vars(ClassSettings()).items()}
-    needs_probabilities = not metric or metric.name == task.loss_metric
-    calibrated = needs_probabilities or own["threshold"] or own["min_precision"]
-    return (Pipeline if calibrated else _Uncalibrated)(TfIdf, ClassSettings(**own), task, Resources())
+def baseline_for(task: Task, paired: bool, spaces: Sequence[Space]) -> Pipeline:
+    """It has the model's class weights and threshold, and reads the model's own `spaces`."""
+    shared = {name: getattr(task.settings, name, x) for name, x in vars(ClassSettings()).items()}
+    shared["positive"], task = task.positive, replace(task, fields=())
+    if paired and spaces:
+        return Pipeline(Cosine, CosineSettings(**shared), task, Resources(), spaces)
+    if paired:
+        return Pipeline(Overlap, ClassSettings(**shared), task, Resources())
+    plain = task.metric == "accuracy" and not (shared["threshold"] or shared["min_precision"])
+    return (_Uncalibrated if plain else Pipeline)(TfIdf, ClassSettings(**shared), task, Resources())
 
 
-def plain_baselines(
-    task: Task, data: Dataset, split: Split | None = None
-) -> Iterator[tuple[str, Predictions]]:
-    """Those that are fitted to the scored rows themselves, and so never flatter a gain.
-
-    Joining the predictions of several folds costs a little, so with a `split` they are joined too.
-    """
-    pairs = data.pairs
-    if pairs.paired:
-        name, values = "word overlap", None
-        if data.tables:
-            each = [PairedVectors(table, data.sides).cosines() for table in data.tables.values()]
-            name, values = "cosine", np.mean(each, axis=0, dtype=float)[:, 0]
-        values = Overlap.similarities(data) if values is None else values
-
-        def fit_predict(own: np.ndarray, held: np.ndarray) -> np.ndarray:
-            rows = pairs.take(own)
-            return np.asarray(task.from_similarity(values[own], rows, rows.weights)(values[held]))
-
-        if split is None:  # Each group on its own, as they are scored.
-            groups = list(rows_by_group(pairs).values())
-            outputs = np.concatenate([fit_predict(rows, rows) for rows in groups])
-            outputs = outputs[np.argsort(np.concatenate(groups))]
-        else:
-            outputs = split.out_of_fold(fit_predict)
-        yield (
-            name,
-            Predictions.given(replace(task, threshold=task.threshold and 0.5), pairs, outputs),
-        )
-    if task.calibrated or not pairs.paired:
-        name, outputs, decided = task.constant(pairs)
-        yield name, Predictions.given(task, pairs, outputs, decided)
+def from_scored_rows(data: Dataset, spaces: Sequence[Space]) -> Iterator[Named]:
+    """The baseline of pairs where no training rows are at hand, as for a file of predictions."""
+    task, baseline = data.task, baseline_for(data.task, True, spaces)
+    if not data.pairs.paired or len(data) < 2 * FOLDS:
+        return
+    if task.calibrated or not METRICS[task.metric].by_order:
+        predictions = cross_fit(baseline, data, assign_folds(data.pairs, FOLDS, 0, scored=True))
+    else:  # The similarity orders the rows as it is, with nothing to fit.
+        similarities = baseline.fit(data).model.similarities(baseline.prepared(data))  # type: ignore[attr-defined]
+        predictions = Predictions.given(task, data.pairs, similarities)
+    yield NAMES[baseline.kind], predictions

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trainers.data.pairs import Pairs, rows_by_group
+from trainers.data.pairs import Pairs, queries_of, rows_by_group
 from trainers.data.splits import Split, assign_folds, find_strata
 from trainers.metrics import Metric
 from trainers.predictions import Predictions
@@ -18,8 +18,10 @@ _BLOCK_CELLS = 100_000  # Rows times draws at once; so many stay in the processo
 _MIN_BLOCK = 8
 
 
-def units_of(pairs: Pairs) -> Split:
+def units_of(pairs: Pairs, queries: bool = False) -> Split:
     """The sets of linked rows, which are drawn whole. The rows' order does not change them."""
+    if queries:
+        return Split(np.zeros(len(pairs), int), queries_of(pairs), "query")
     if len(pairs) < _MIN_UNITS:
         return Split(np.zeros(len(pairs), int), np.arange(len(pairs)), "row")
     order = np.lexsort((np.array(list(map(str, pairs.labels))), pairs.hashes[:, 0]))

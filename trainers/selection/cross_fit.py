@@ -27,13 +27,13 @@ class Learner(Protocol):
     @property
     def best(self) -> Pipeline: ...
     def again(self) -> Self: ...
-    def fit(self, train: Dataset) -> Self: ...
+    def fit(self, train: Dataset, ships: bool = True) -> Self: ...
 
 
 def cross_fit(learner: Learner, data: Dataset, split: Split) -> Predictions:
     """Predict each fold by a fresh copy of the learner that has seen none of it."""
     folds = [
-        learner.again().fit(data.take(inside)).best.predict(data.take(held))
+        learner.again().fit(data.take(inside), ships=False).best.predict(data.take(held))
         for inside, held in split.folds("Validating")
     ]
     decided = [np.fromiter(each.decided, object, len(each)) for each in folds]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -19,8 +18,6 @@ from trainers.metrics import METRICS, Metric
 from trainers.pipeline import Pipeline
 from trainers.predictions import Predictions
 from trainers.selection.cross_fit import cost_of, cross_fit, usual_split
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -91,15 +88,14 @@ class Search:
         trials = [each for each in self._trials if id(each) in finished or not finished]
         return Search([Trial(x.about, x.pipelines[:1]) for x in trials], self._metric, self._folds)
 
-    def fit(self, train: Dataset) -> Self:
-        slow, seed = self.best.slow, self.best.resources.seed
-        split = self._split or usual_split(train.pairs, seed, slow, self._folds)
-        phases = pacing.steps(range(2), "Searching", (len(self._trials) * cost_of(split), 1))
+    def fit(self, train: Dataset, ships: bool = True) -> Self:
         if self._split or len(self._trials) > 1:
-            next(phases)
-            self._rank(replace(train, memo={}), split)
-        next(phases)
-        self.best = self.best.again().fit(train)
+            seed = self.best.resources.seed
+            split = self._split or usual_split(train.pairs, seed, self.best.slow, self._folds)
+            cost = len(self._trials) * cost_of(split)
+            with pacing.part("Searching", cost / (cost + 1)):
+                self._rank(replace(train, memo={}), split)
+        self.best = self.best.again().fit(train, ships)
         return self
 
     def _rank(self, data: Dataset, split: Split) -> None:

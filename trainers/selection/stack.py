@@ -16,7 +16,7 @@ from trainers.dataset import Dataset
 from trainers.metrics import METRICS
 from trainers.models.auto import Auto, Candidate, Member
 from trainers.models.base import Model
-from trainers.pipeline import Held, Pipeline, few_folds, held_out_scores, open_settings, settle
+from trainers.pipeline import OutOfFold, Pipeline, few_folds, held_out_scores, open_settings, settle
 from trainers.predictions import Predictions
 from trainers.selection.search import Tried, search
 
@@ -39,16 +39,16 @@ class Stack(Pipeline):
     def again(self) -> Self:
         """A copy of a fitted stack tries the same candidates, so that its score is this one's."""
         copy = super().again()
-        copy._limit = self._limit
+        copy._limit, copy.budget_share = self._limit, self.budget_share
         return copy
 
-    def fit(self, train: Dataset) -> Self:
+    def fit(self, train: Dataset, ships: bool = True) -> Self:
         if self._limit is None:
             seconds = self.settings.budget * self.budget_share / (1 + _REFIT)
             self._deadline = time.monotonic() + seconds
-        return super().fit(train)
+        return super().fit(train, ships)
 
-    def learn(self, train: Dataset) -> Held | None:
+    def learn(self, train: Dataset, ships: bool) -> OutOfFold | None:
         auto, pairs, seed = self.model, train.pairs, self.resources.seed
         split = assign_folds(pairs, max(2, self.settings.folds), seed)
         few = few_folds(pairs, seed, max(2, self.settings.folds))
@@ -65,21 +65,19 @@ class Stack(Pipeline):
             raw = held.raw if held and whole else held_out_scores(model, view, split)
             return Member(candidate, [model]), candidate.described(view.features) | chosen, raw
 
-        candidates, costs = auto.candidates(train), (1, 10 * len(self.settings.fine_tune))
-        phases = pacing.steps(range(2), "Stacking", costs)
-        next(phases)
-        finished, _ = search(candidates[: self._limit], attempt, self._deadline)
+        candidates = auto.candidates(train)
+        with pacing.part("Stacking", 1 / (1 + 10 * len(self.settings.fine_tune))):
+            finished, _ = search(candidates[: self._limit], attempt, self._deadline)
         self._limit, self.untried = len(finished), len(candidates) - len(finished)
         auto.frozen, raw = self._stack(finished, train, split)
         auto.fine_tuned = []
         auto.fit(train)
         if self.settings.fine_tune:
-            next(phases)
             raw = raw[split.parts < self.settings.fine_tune_folds]
             split = split.first(self.settings.fine_tune_folds)
             raw = self._add_fine_tuned(raw, train, split)
         needed = self.task.calibrated or pairs.target in auto.cuts_targets
-        return Held.of(raw, train, split) if needed else None
+        return OutOfFold.of(raw, train, split) if needed else None
 
     def _add_fine_tuned(self, frozen: np.ndarray, train: Dataset, split: Split) -> np.ndarray:
         """Stack them with the frozen stack, on the rows that all of them have held out."""
@@ -110,7 +108,7 @@ class Stack(Pipeline):
     ) -> tuple[list[Member], np.ndarray]:
         """Weigh the members, and list them. Return those that count, and their held-out sum."""
         members, changes, raws = zip(*(each.result for each in finished), strict=True)
-        held = Held.of(np.stack(raws, axis=1), train, split)
+        held = OutOfFold.of(np.stack(raws, axis=1), train, split)
         weights = shares = np.ones(len(raws))
         if held:
             weights, shares = self.task.stack(
@@ -120,18 +118,22 @@ class Stack(Pipeline):
         if not shares.any():
             shares = weights = np.eye(len(shares))[0]
         weights = np.where(shares, weights, 0) / weights[shares > 0].sum()
+        alone = np.eye(len(raws))
+        if held and METRICS[self.task.metric].within_queries:  # The loss knows no queries.
+            options = [(weights, shares), *zip(alone, alone, strict=True)]
+            weights, shares = max(options, key=lambda each: self._score(held, each[0]))
         for at, (member, tried) in enumerate(zip(members, finished, strict=True)):
             member.weight = float(weights[at])
             row = {"trainer": tried.trial.trainer, "set": changes[at]}
-            row |= self._alone(Held(held.raw[:, at], *held[1:])) if held else {}
+            row |= {self.task.metric: self._score(held, alone[at])} if held else {}
             self.tried.append(row | {"seconds": tried.seconds, "weight": shares[at] / shares.sum()})
         return [member for member in members if member.weight], np.tensordot(weights, raws, 1)
 
-    def _alone(self, held: Held) -> dict[str, float]:
-        """How a candidate did on the rows that weigh it. This is no estimate of a score."""
-        task = self.task.fit_output(*held) if self.task.calibrated else self.task
-        alone = Predictions.given(task, held.pairs, task.outputs(held.raw, held.pairs))
-        return {name: alone.score(METRICS[name]) or 0.0 for name in (task.metric, task.loss_metric)}
+    def _score(self, held: OutOfFold, weights: np.ndarray) -> float:
+        """Uncalibrated, since calibration would be fitted to these very rows."""
+        outputs = self.task.outputs(np.tensordot(held.raw, weights, (1, 0)), held.pairs)
+        found = Predictions.given(self.task, held.pairs, outputs)
+        return found.score(METRICS[self.task.metric]) or 0.0
 
 
 def pipeline_class(kind: type[Model]) -> type[Pipeline]:

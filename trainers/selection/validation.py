@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +12,10 @@ from embedcache import InputError
 from trainers import pacing
 from trainers.data.splits import Split
 from trainers.dataset import Dataset
-from trainers.metrics import Metric
+from trainers.metrics import METRICS
 from trainers.pipeline import Pipeline
 from trainers.predictions import Predictions
-from trainers.selection import baselines
+from trainers.selection.baselines import NAMES, Named, baseline_for
 from trainers.selection.bootstrap import units_of
 from trainers.selection.cross_fit import Learner, cost_of, cross_fit
 from trainers.selection.rank import assess
@@ -33,7 +32,7 @@ class Scored(NamedTuple):
 
 class Validated(NamedTuple):
     pipeline: Pipeline
-    baseline: Pipeline | None  # For single texts.
+    baseline: Pipeline
     parts: dict[str, Scored]
 
 
@@ -49,45 +48,35 @@ def fit(learner: Learner, train: Dataset) -> Pipeline:
 
 
 def validate(
-    learner: Learner,
-    data: Mapping[str, Dataset],
-    split: Split | None,
-    metric: Metric,
-    keep_leaks: bool,
+    learner: Learner, data: Mapping[str, Dataset], split: Split | None, keep_leaks: bool
 ) -> Validated:
     """`data` has the training rows, and any dev and test rows. `split` stands in for dev rows."""
     train, parts = data["train"], {}
-    phases = pacing.steps(range(2), "Training", (1, cost_of(split)))
-    next(phases)
-    pipeline = fit(learner, train)
-    baseline = None if train.pairs.paired else baselines.tf_idf_for(pipeline.task, metric).fit(train)
-    next(phases)
+    with pacing.part("Training", 1 / (1 + cost_of(split))):
+        pipeline = fit(learner, train)
+    baseline = baseline_for(pipeline.task, train.pairs.paired, pipeline.vector_spaces).fit(train)
+    name = NAMES[baseline.kind]
     if split and not (predictions := cross_fit(learner, train, split)).seen.all():
-        held = _as_read_by(pipeline, train).take(split.held)
-        plain = cross_fit(baseline, train, split) if baseline else None
-        parts["dev"] = score(predictions, held, metric, plain, "the dev rows", folds=split)
+        parts["dev"] = score(
+            predictions, [(name, cross_fit(baseline, train, split))], "the dev rows"
+        )
         parts["dev"].scores.update(_origin(split, parts["dev"].scores))
-    for name in [name for name in data if name != "train"]:
-        pipeline.warn_of_unknown_groups(data[name].pairs)
-        predictions = pipeline.predict(data[name])
-        plain = baseline.predict(data[name]) if baseline else None
-        held = _as_read_by(pipeline, data[name])
-        parts[name] = score(predictions, held, metric, plain, f"the {name} set", keep_leaks)
-        parts[name].scores.update({"split_by": "given"} if name == "dev" else {})
+    for part in [part for part in data if part != "train"]:
+        pipeline.warn_of_unknown_groups(data[part].pairs)
+        baselines = [(name, baseline.predict(data[part]))]
+        parts[part] = score(pipeline.predict(data[part]), baselines, f"the {part} set", keep_leaks)
+        parts[part].scores.update({"split_by": "given"} if part == "dev" else {})
     return Validated(pipeline, baseline, parts)
 
 
 def score(
     predictions: Predictions,
-    data: Dataset,
-    metric: Metric,
-    tf_idf: Predictions | None = None,
+    baselines: Iterable[Named],
     name: str = "the data",
     keep_leaks: bool = False,
-    folds: Split | None = None,
 ) -> Scored:
-    """Score the rows that the model never saw, beside the best baseline. `data` has the rows."""
-    seen = predictions.seen
+    """Score the rows that the model never saw, beside the best of `baselines` and a constant."""
+    seen, task = predictions.seen, predictions.task
     kept = np.ones(len(seen), bool) if keep_leaks else ~seen
     if not kept.any():
         raise InputError(
@@ -103,27 +92,20 @@ def score(
         log.warning(
             "%d of the %d rows of %s were trained on; %s.", seen.sum(), len(seen), name, outcome
         )
-    predictions = (predictions.keeping_leaks() if keep_leaks else predictions).take(kept)
-    task, joined = predictions.task, None
-    task.warn_of_unseen(predictions.pairs, name)
-    if folds and len(folds) > 1 and kept.all():
-        joined = replace(folds, parts=folds.parts[folds.held])
-    plain = list(baselines.plain_baselines(task, data.take(kept), joined))
-    if tf_idf is not None:  # It was trained on no more than the model was.
-        plain.append(
-            (baselines.TF_IDF, (tf_idf.keeping_leaks() if keep_leaks else tf_idf).take(kept))
-        )
-    units = units_of(predictions.pairs)
-    scores = assess(predictions, metric, plain, units)
+
+    def scorable(each: Predictions) -> Predictions:
+        return (each.keeping_leaks() if keep_leaks else each).take(kept)
+
+    predictions = scorable(predictions)
+    pairs, metric = predictions.pairs, METRICS[task.metric]
+    task.warn_of_unseen(pairs, name)
+    label, *constant = task.constant(pairs)
+    plain = [(label, Predictions.given(task, pairs, *constant))]
+    units = units_of(pairs, metric.within_queries)
+    scores = assess(predictions, metric, [*((n, scorable(x)) for n, x in baselines), *plain], units)
     return Scored(
         predictions, units.units, scores | ({"seen": int(seen.sum())} if seen.any() else {})
     )
-
-
-def _as_read_by(pipeline: Pipeline, data: Dataset) -> Dataset:
-    """The cosine that a model is set against is of its own spaces."""
-    own = [space.id for space in pipeline.spaces if space.id in data.tables]
-    return replace(data, tables={name: data.tables[name] for name in own})
 
 
 def _origin(split: Split, scores: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,10 @@ _CANDIDATES = 100
 _SWEEPS = 4
 _MIN_GROUP_PAIRS = 50
 _SHRINKAGE = 0.5  # How far a group's thresholds move toward the shared ones. Its own overfit.
+_LOGITS = np.linspace(-4, 2, 61)  # The thresholds on a probability that are tried.
+_BLUR = 0.3  # In logits.
+_MIN_POSITIVES = 10
+_HALF_TRUSTED = 30  # With so many positive rows, a class's threshold is half its own.
 
 
 def fit(
@@ -58,6 +62,27 @@ def _fit(scores: np.ndarray, steps: np.ndarray, count: int) -> np.ndarray:
             trials[:, place] = range(bounds[place], bounds[place + 2] + 1)
             cuts = max([cuts, *trials], key=alpha)
     return edges[cuts]
+
+
+def for_f1(probabilities: np.ndarray, truth: np.ndarray) -> tuple[float, tuple[float, ...]]:
+    """The threshold with the best F1 of all columns, and each one's own, shrunk toward that.
+
+    Rows near a threshold count in part. The plain F1 is jagged, and its highest peak is chance.
+    """
+    from scipy.special import expit, logit
+
+    logits = logit(probabilities.clip(1e-9, 1 - 1e-9)).astype(np.float32)
+    hits, claims = np.zeros((2, len(_LOGITS), truth.shape[1]))
+    for at, cut in enumerate(_LOGITS.astype(np.float32)):
+        said = expit((logits - cut) / _BLUR)
+        hits[at], claims[at] = (said * truth).sum(axis=0), said.sum(axis=0)
+    counts = truth.sum(axis=0)
+    shared = _LOGITS[(hits.sum(axis=1) / (claims + counts).sum(axis=1)).argmax()]
+    shared = shared if counts.sum() >= _MIN_POSITIVES else 0.0
+    best = _LOGITS[(hits / (claims + counts + 1e-9)).argmax(axis=0)]
+    trust = np.where(counts >= _MIN_POSITIVES, counts / (counts + _HALF_TRUSTED), 0)
+    own = expit(shared + trust * (best - shared)).round(4)
+    return round(float(expit(shared)), 4), tuple(own.tolist())
 
 
 def precision_recall(

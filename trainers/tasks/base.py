@@ -6,15 +6,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from embedcache import UsageError
+from embedcache.keys import Entry, Text
+from embedcache.tables import Row
+from trainers.data.fields import Field, cells_of
 from trainers.data.pairs import Pairs
 from trainers.data.splits import Split
-from trainers.metrics import Outcome
+from trainers.metrics import METRICS, Outcome, choose_metric
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class ClassSettings(Settings):
 
     class_weight: str | None = None  # `balanced`, or weights such as `spam:5,other:0.5`.
     positive: str | None = None  # Of two classes, the one that F1 and the threshold are about.
-    threshold: float | None = None  # The probability from which a class is predicted; else a half.
+    threshold: float | None = None  # The probability from which a class is predicted.
     min_precision: float | None = None  # Choose the threshold for this precision on held-out rows.
     soft_labels: bool = True  # Whether a row with votes is fitted to each class's share of them.
     # What a probability is of: that the class is the row's label, or that one rater votes for it.
@@ -40,16 +44,18 @@ class ClassSettings(Settings):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Task(ABC):
     name: ClassVar[str]
-    metric: ClassVar[str]  # The one that ranks models, unless the user names another.
-    loss_metric: ClassVar[str]  # The one that breaks ties.
+    loss_metric: ClassVar[str]  # The metric that breaks ties.
     calibrated: ClassVar[bool]  # Whether the output step needs held-out raw scores.
     output_names: ClassVar[tuple[str, ...]]  # The arrays that the output step may have.
 
+    metric: str  # The one that ranks models.
     settings: Any = ClassSettings()
+    fields: tuple[Field, ...] = ()
     groups: tuple[str, ...] = ()  # Those of the training rows.
     classes: tuple[str, ...] = ()
     positive: str | None = None
     threshold: float | None = None
+    thresholds: tuple[float, ...] = ()  # Each class's own, for multi-label.
     output: dict[str, np.ndarray] = field(default_factory=dict)  # What `fit_output` learned.
 
     @classmethod
@@ -61,8 +67,43 @@ class Task(ABC):
     def from_record(cls, record: dict[str, Any]) -> Self:
         """From the fields of a run, which include those of `record`."""
 
-    @abstractmethod
-    def record(self) -> dict[str, Any]: ...
+    def record(self) -> dict[str, Any]:
+        return {"ranked_by": self.metric, "fields": [each._asdict() for each in self.fields]}
+
+    def ranked_by(self, metric: str | None, pairs: Pairs) -> Self:
+        """With this metric, or its own. It must suit the labels of these rows."""
+        return replace(self, metric=choose_metric(metric or self.metric, self.kinds(pairs)).name)
+
+    def arranged(self, pairs: Pairs) -> Pairs:
+        """For ranking, each query becomes a block: the rows with the same first text."""
+        if not METRICS[self.metric].within_queries:
+            return pairs
+        keys = pairs.hashes[:, 1].tolist()
+        rows = [
+            replace(x, block=x.block or f"{n:x}") for x, n in zip(pairs.rows, keys, strict=True)
+        ]
+        if len({row.block for row in rows}) == len(rows) or not (
+            pairs.paired or pairs.rows[0].block
+        ):
+            raise UsageError(
+                f"{self.metric} ranks the rows of one query, and no two rows here share one; name "
+                "the queries' column with --block, or make it the pairs' first text."
+            )
+        return Pairs(rows, pairs.target)
+
+    def values_of(self, row: Row) -> list[Any]:
+        """Of its fields."""
+        cells = cells_of(row, [each.name for each in self.fields])
+        return [each.value(x, row.place) for each, x in zip(self.fields, cells, strict=True)]
+
+    def entries(self, pairs: Pairs) -> Iterator[Entry]:
+        """Every text that has a vector, those of the fields too."""
+        for row in pairs.rows:
+            more = [x for x in self.values_of(row) if x and isinstance(x, str)]
+            yield from (Entry(text, row.place) for text in (*row.texts, *more))
+
+    def texts(self, pairs: Pairs) -> list[Text]:
+        return list(dict.fromkeys(each.text for each in self.entries(pairs)))
 
     @abstractmethod
     def kinds(self, pairs: Pairs | None = None) -> set[str]:
@@ -131,10 +172,6 @@ class Task(ABC):
     @abstractmethod
     def constant(self, pairs: Pairs) -> tuple[str, np.ndarray, list[Any]]:
         """The best answer that ignores the texts: its name, its outputs and its decisions."""
-
-    @abstractmethod
-    def from_similarity(self, values: np.ndarray, pairs: Pairs, weights: np.ndarray) -> Any:
-        """Fit a pair's similarity to the labels, and return the function from it to outputs."""
 
     def warn_of_unseen(self, pairs: Pairs, name: str) -> None:
         """Warn of the labels that a model of this task can never predict."""

@@ -18,7 +18,7 @@ from trainers.data.pairs import Pairs
 from trainers.data.splits import Split
 from trainers.data.votes.weighting import WeightedRow
 from trainers.metrics import Outcome
-from trainers.solvers import calibration, logistic, thresholds
+from trainers.solvers import calibration, thresholds
 from trainers.solvers.links import Link, Sigmoid, Softmax
 from trainers.tasks.base import Task
 
@@ -32,7 +32,8 @@ UNREACHABLE = 2.0  # The threshold where none gives the precision that was asked
 class Classes(Task):
     """The classes are in the order of their names. Of two, the positive one has the threshold."""
 
-    name, metric, loss_metric, calibrated = "class", "accuracy", "log_loss", True
+    metric: str = "accuracy"
+    name, loss_metric, calibrated = "class", "log_loss", True
     output_names = "slope", "bias", "mixing"
     link: ClassVar[Link] = Softmax()
     exclusive: ClassVar[bool] = True  # Whether a row has just one class.
@@ -74,10 +75,11 @@ class Classes(Task):
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
         named = cls.named(record["classes"], record["positive"])
-        return replace(named, threshold=record["threshold"])
+        return replace(named, threshold=record["threshold"], thresholds=tuple(record["thresholds"]))
 
     def record(self) -> dict[str, Any]:
-        return {"classes": self.classes, "positive": self.positive, "threshold": self.threshold}
+        names = "classes", "positive", "threshold", "thresholds"
+        return super().record() | {name: getattr(self, name) for name in names}
 
     def kinds(self, pairs: Pairs | None = None) -> set[str]:
         found = {self.name, "two classes"} if self.positive else {self.name}
@@ -86,7 +88,8 @@ class Classes(Task):
     def under(self, settings: Any) -> Self:
         if settings.threshold is not None and settings.min_precision is not None:
             raise UsageError("give --threshold or --min-precision, not both.")
-        named = replace(self.named(self.classes, settings.positive), settings=settings)
+        named = self.named(self.classes, settings.positive)
+        named = replace(named, settings=settings, metric=self.metric, fields=self.fields)
         return named.at(0.5 if settings.min_precision else settings.threshold)
 
     def at(self, threshold: float | None) -> Self:
@@ -99,7 +102,7 @@ class Classes(Task):
             )
         if not 0 < threshold < 1:
             raise UsageError(f"the threshold is {threshold}; it must lie between 0 and 1.")
-        return replace(self, threshold=threshold)
+        return replace(self, threshold=threshold, thresholds=())
 
     @property
     def thresholded(self) -> slice:
@@ -189,14 +192,18 @@ class Classes(Task):
         if self.exclusive:
             mixing = calibration.fit_mixing(self.link, raw * slope + bias, truth, weights)
             fitted.output.update({} if mixing is None else {"mixing": mixing})
-        if self.settings.min_precision is None:
+        if self.threshold is None or self.settings.threshold is not None:
             return fitted
         both = fitted.outputs(raw, pairs), self.marks(pairs.labels)
-        _, reached, cuts = thresholds.precision_recall(
-            *(x[:, self.thresholded].ravel() for x in both)
-        )
-        lowest = cuts[reached >= self.settings.min_precision].min(initial=UNREACHABLE)
-        return replace(fitted, threshold=float(lowest))
+        shares, marks = (each[:, self.thresholded] for each in both)
+        if self.settings.min_precision is not None:
+            _, reached, cuts = thresholds.precision_recall(shares.ravel(), marks.ravel())
+            lowest = cuts[reached >= self.settings.min_precision].min(initial=UNREACHABLE)
+            return replace(fitted, threshold=float(lowest))
+        if self.exclusive and self.metric != "f1":
+            return fitted
+        shared, own = thresholds.for_f1(shares, marks)
+        return replace(fitted, threshold=shared, thresholds=() if self.exclusive else own)
 
     def outputs(self, raw: np.ndarray, pairs: Pairs) -> np.ndarray:
         logits = raw * self.output.get("slope", 1.0) + self.output.get("bias", 0.0)
@@ -259,15 +266,6 @@ class Classes(Task):
             [commonest if self.exclusive else [commonest]] * len(pairs),
         )
 
-    def from_similarity(self, values: np.ndarray, pairs: Pairs, weights: np.ndarray) -> Any:
-        def column(similarities: np.ndarray) -> np.ndarray:
-            return (similarities[:, None] - values.mean()) / (values.std() or 1)
-
-        known = np.asarray(self.marks(pairs.labels).any(axis=1) | (not self.exclusive))
-        truth = np.where(known[:, None], self.truth(pairs), 1 / len(self.classes))
-        slopes, bias = logistic.regression(self.link, column(values), truth, weights, 1.0)
-        return lambda others: self.link.probabilities(column(others) @ slopes + bias)
-
     def warn_of_unseen(self, pairs: Pairs, name: str) -> None:
         if unseen := self.unseen(pairs.labels):
             rows = [row for row in pairs.rows if {*names_in(row.label)} & {*unseen}]
@@ -278,13 +276,15 @@ class Classes(Task):
             )
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class MultiLabel(Classes):
-    """Any number of classes a row: each one whose probability reaches the threshold."""
+    """Any number of classes a row: each one whose probability reaches its threshold."""
 
-    name, metric, link, exclusive = "multilabel", "micro_f1", Sigmoid(), False
+    metric: str = "micro_f1"
+    name, link, exclusive = "multilabel", Sigmoid(), False
 
     def predicted(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs >= (self.threshold or 0.5)
+        return outputs >= np.array(self.thresholds or self.threshold)
 
     def decide(self, outputs: np.ndarray) -> list[Any]:
         return [list(compress(self.classes, row)) for row in self.predicted(outputs).tolist()]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,14 +12,15 @@ from embedcache import UsageError
 from trainers.data.pairs import Pairs, number_groups, rows_by_group
 from trainers.data.scale import Scale, to_levels
 from trainers.metrics import Outcome
-from trainers.solvers import ridge, thresholds
+from trainers.solvers import thresholds
 from trainers.tasks.base import ClassSettings, Settings, Task
 
 
 @dataclass(frozen=True, eq=False)
 class Scores(Task):
     scale: Scale
-    name, metric, loss_metric, calibrated = "score", "spearman", "mse", False
+    metric: str = field(default="spearman", kw_only=True)
+    name, loss_metric, calibrated = "score", "mse", False
     output_names = "cuts", "levels"
 
     @classmethod
@@ -33,14 +33,15 @@ class Scores(Task):
         return cls(Scale(low, high, record["whole_labels"]))
 
     def record(self) -> dict[str, Any]:
-        scale = self.scale
-        return {"label_range": (scale.low, scale.high), "whole_labels": scale.ordinal}
+        low, high, whole = self.scale.low, self.scale.high, self.scale.ordinal
+        return super().record() | {"label_range": (low, high), "whole_labels": whole}
 
     def kinds(self, pairs: Pairs | None = None) -> set[str]:
         levels = (self.scale if pairs is None else Scale.of(pairs)).levels
         if levels is None:
             return {"score"}
-        return {"score", "levels", "0 and 1"} if levels.tolist() == [0, 1] else {"score", "levels"}
+        found = {"score", "levels", "grades"} if levels[0] == 0 else {"score", "levels"}
+        return found | {"0 and 1"} if levels.tolist() == [0, 1] else found
 
     def under(self, settings: Any) -> Self:
         for name, usual in vars(ClassSettings()).items():
@@ -114,6 +115,3 @@ class Scores(Task):
     def constant(self, pairs: Pairs) -> tuple[str, np.ndarray, list[Any]]:
         outputs = np.full(len(pairs), pairs.labels.mean())
         return "mean label", outputs, self.decide(outputs)
-
-    def from_similarity(self, values: np.ndarray, pairs: Pairs, weights: np.ndarray) -> Any:
-        return partial(ridge.apply_line, ridge.fit_line(values, pairs.labels, weights))

@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,7 +39,7 @@ class Schedule(Settings):
     decay: Literal["linear", "plateau", "none"] = "linear"
     patience: int = 3  # With `plateau`, the epochs without a better loss before the rate is halved.
     keep_best: bool = False  # Whether to keep the epoch with the lowest validation loss.
-    # The share of the rows kept back for `keep_best` and `plateau`, and to calibrate `siamese`.
+    # The share of the rows that serves `keep_best` and `plateau`, and calibrates `siamese`.
     validation: float = 0.1
 
 
@@ -47,6 +47,13 @@ class Network(Model):
     @property
     def watches(self) -> bool:
         return bool(self.settings.keep_best or self.settings.decay == "plateau")
+
+    def refit_settings(self) -> Any:
+        if self.settings.decay == "plateau":  # Its rate follows the validation rows throughout.
+            return None
+        if self.settings.keep_best and (losses := self.curves.get("dev")):
+            return replace(self.settings, epochs=int(np.argmin(losses)) + 1)
+        return self.settings
 
 
 @dataclass

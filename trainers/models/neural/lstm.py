@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from embedcache.keys import text_of
 from trainers.dataset import Dataset
-from trainers.models.base import Needs, prefixed, unprefixed
+from trainers.features.extraction import prefixed, unprefixed
+from trainers.models.base import Needs
 from trainers.models.neural import loop
 from trainers.models.neural.losses import squared_error
 

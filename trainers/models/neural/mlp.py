@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from trainers.dataset import Dataset
+from trainers.features.extraction import prefixed, unprefixed
 from trainers.matrix import Matrix
 from trainers.models import base
-from trainers.models.base import FeatureSettings, prefixed, unprefixed
+from trainers.models.base import FeatureSettings
 from trainers.models.linear import fit_linear
 from trainers.models.neural import loop
 from trainers.models.neural.losses import loss_for

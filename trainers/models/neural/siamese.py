@@ -18,7 +18,7 @@ from embedcache.keys import text_of
 from trainers import pacing
 from trainers.data.pairs import Pairs
 from trainers.dataset import Dataset
-from trainers.features.extraction import Arrays
+from trainers.features.extraction import Arrays, prefixed, unprefixed
 from trainers.models import base
 from trainers.models.neural import loop
 from trainers.models.neural.frozen import FrozenStates
@@ -81,11 +81,8 @@ class Siamese(loop.Network):
         return [settings.model]
 
     def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
-        sets, settings, seed = (
-            [train.pairs, *self.resources.auxiliary],
-            self.settings,
-            self.resources.seed,
-        )
+        sets = [train.pairs, *self.resources.auxiliary]
+        settings, seed = self.settings, self.resources.seed
         self.facts = {"pool": self._choose_pool(sets), "paired": train.pairs.paired}
         with loop.seeded(seed):
             self._open(settings.model, settings.depth)
@@ -95,11 +92,11 @@ class Siamese(loop.Network):
         tower, generator = self._training_tower(), np.random.default_rng(0)
         # Files are often sorted by label, so the samples are random.
         self._standardise(tower, own.take(generator.permutation(len(own.sets))[:_SAMPLE_ROWS]))
-        checkpoint, phases = self._checkpoint(train), pacing.steps(range(2), "Fine-tuning", (1, 3))
-        next(phases)
-        if not (checkpoint and checkpoint.exists()):  # A resumed run may have few steps left.
-            tower.precompute(x for row in own.windows + (held.windows if held else []) for x in row)
-        next(phases)
+        checkpoint = self._checkpoint(train)
+        with pacing.part("Fine-tuning", 1 / 4 if self._model.frozen else 0):
+            if not (checkpoint and checkpoint.exists()):  # A resumed run may have few steps left.
+                rows = own.windows + (held.windows if held else [])
+                tower.precompute(window for row in rows for window in row)
         with loop.seeded(seed, str(self._model.device)):
             self.curves = loop.run(
                 nn.ModuleList([self._model.transformer, self._head]),
@@ -109,11 +106,11 @@ class Siamese(loop.Network):
                 *(settings, seed, checkpoint),
             )
         self._model.transformer.requires_grad_(False)
-        self.arrays = base.prefixed("head", loop.to_arrays(self._head))
+        self.arrays = prefixed("head", loop.to_arrays(self._head))
         if not self.task.classes:
-            rows = generator.permutation(len(train))[:_SAMPLE_ROWS]
-            scores = self._raw(tower, own.take(rows).windows)
-            self.arrays["line"] = fit_line(scores, train.pairs.labels[rows], own.weights[rows])
+            sample = generator.permutation(len(train))[:_SAMPLE_ROWS]
+            scores = self._raw(tower, own.take(sample).windows)
+            self.arrays["line"] = fit_line(scores, train.pairs.labels[sample], own.weights[sample])
         if self._model.device.type != "cpu":  # The optimiser's memory goes back to the device.
             torch.get_device_module(self._model.device).empty_cache()
 
@@ -239,4 +236,4 @@ class Siamese(loop.Network):
         super().restore(folder, arrays, facts)
         self._open(str(folder.resolve()), None)
         self._model.transformer.requires_grad_(False)
-        loop.from_arrays(self._head, base.unprefixed("head", arrays))
+        loop.from_arrays(self._head, unprefixed("head", arrays))
