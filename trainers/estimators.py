@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -136,13 +137,8 @@ class Classifier(ClassifierMixin, _Estimator):
             )
         y = column_or_1d(y, warn=True)
         self.classes_ = np.unique(y)
-        keys = {x: class_key(class_name(x)) for x in self.classes_.tolist()}
-        if len(set(keys.values())) < len(keys):
-            alike = [x for x, key in keys.items() if [*keys.values()].count(key) > 1]
-            raise InputError(
-                f"the classes {alike[0]!r} and {alike[1]!r} read as one; write them alike."
-            )
-        return self._fit(X, [Name(class_name(x)) for x in y.tolist()], "class", sample_weight)
+        names = dict(zip(self.classes_.tolist(), map(Name, self._names()), strict=True))
+        return self._fit(X, [names[label] for label in y.tolist()], "class", sample_weight)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return calibrated probabilities (rows, classes), in the order of `classes_`."""
@@ -158,8 +154,13 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def _columns(self) -> np.ndarray:
         """Return bool (the scorer's classes, `classes_`): which is which."""
+        return np.array(self.scorer_.classes)[:, None] == self._names()
+
+    def _names(self) -> list[str]:
+        """Labels that a file's reader would take for one class, as "b" and "B", stay apart."""
         names = list(map(class_name, self.classes_.tolist()))
-        return np.array(self.scorer_.classes)[:, None] == names
+        counts = Counter(map(class_key, names))
+        return [x if counts[class_key(x)] == 1 else f"{x} ({n})" for n, x in enumerate(names)]
 
 
 class Regressor(RegressorMixin, _Estimator):

@@ -143,7 +143,7 @@ class Scorer:
         `vectors` takes a list of texts, and gives a table for each of the run's spaces by its id.
         """
         blocks = map(
-            self.opened.pipeline.outputs, self.opened.blocks(self.rows(pairs, group), vectors)
+            self.opened.pipeline.outputs, self.opened.blocks(self._rows(pairs, group), vectors)
         )
         return np.concatenate([np.empty((0, len(self.classes)) if self.classes else 0), *blocks])
 
@@ -152,7 +152,7 @@ class Scorer:
         pipeline, model = self.opened.pipeline, self.opened.pipeline.model
         if not isinstance(model, Ordinal):
             raise UsageError(f"{self.opened.run.trainer} gives no distribution; train `ordinal`.")
-        steps, blocks = model.arrays["steps"], self.opened.blocks(self.rows(pairs, group))
+        steps, blocks = model.arrays["steps"], self.opened.blocks(self._rows(pairs, group))
         shares = [model.distribution(pipeline.prepared(block).features) for block in blocks]
         columns = np.concatenate([np.empty((0, len(steps))), *shares]).T
         return dict(zip(steps.tolist(), columns, strict=True))
@@ -165,12 +165,12 @@ class Scorer:
             pairs = read_pairs(pairs, reader, labels=False)
         return self.outputs(pairs, group, partial(self.opened.vectors, cached_only=cached_only))
 
-    def rows(self, pairs: PairsLike, group: str | None, fields: Any = None) -> Pairs:
+    def _rows(self, pairs: PairsLike, group: str | None) -> Pairs:
         if isinstance(pairs, str):
             raise InputError(f"expected a list, got the text {pairs[:40]!r}; put it in one.")
         if in_memory(pairs):
             pairs = read_pairs(pairs, self.opened.reader(Reader(), pairs), labels=False)
-        rows: Pairs = pairs if isinstance(pairs, Pairs) else Pairs.of(list(pairs), fields=fields)
+        rows: Pairs = pairs if isinstance(pairs, Pairs) else Pairs.of(list(pairs))
         if group is None:
             return rows
         return Pairs([replace(row, group=group) for row in rows.rows], rows.target)

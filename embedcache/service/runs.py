@@ -43,8 +43,9 @@ class ServedRun:
         if any({*each} != {*names} for each in fields or [{}]):
             wanted = f"give /score each entry's {', '.join(names)}, with null where one is missing"
             raise Refusal(400, f"fields: {wanted if names else 'the run has none'}.", "fields")
-        rows = self._scorer.rows(inputs, group, fields)
-        inputs = [self.task.texts(rows.take([at])) for at in range(len(rows))] if names else inputs
+        rows: Any = inputs
+        if names:
+            rows, inputs = self._scorer.opened.rows(inputs, fields)
         kept = list(dict.fromkeys(text for each in inputs for text in each if text not in unkept))
         fetches = [self._fetch(kept, self._keeps, inputs), self._fetch(unkept, False, inputs)]
         answers = list(zip(*await asyncio.gather(*fetches), strict=True))
@@ -59,7 +60,7 @@ class ServedRun:
 
         loop = asyncio.get_running_loop()
         outputs = await loop.run_in_executor(
-            self._threads, self._scorer.outputs, rows, None, vectors
+            self._threads, self._scorer.outputs, rows, group, vectors
         )
         return outputs, max((a.truncated + b.truncated for a, b in answers), default=0)
 

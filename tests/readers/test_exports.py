@@ -440,13 +440,11 @@ def test_votes_on_texts_that_differ_in_spacing_are_on_one_example():
     assert list(map(len, votes(EXPORTS / "vote-spacing.csv", rater="annotator"))) == [2, 2, 2]
 
 
-def test_a_classifier_names_the_row_without_a_label_and_refuses_classes_that_are_one():
+def test_a_classifier_names_the_row_without_a_label():
     table = pd.read_csv(EXPORTS / "missing-y.csv")
     for y in (table.label, table.label.tolist(), table.label.astype("string")):
         with pytest.raises(InputError, match="row 6: the label is missing"):
             Classifier().fit(table.text, y)
-    with pytest.raises(InputError, match="'A' and 'a' read as one"):
-        Classifier().fit(["p", "q"], ["A", "a"])
 
 
 def test_marks_and_scores_as_spreadsheets_spell_them():

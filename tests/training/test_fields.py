@@ -143,5 +143,8 @@ def test_the_commands_take_fields_and_the_hint_to_build_works(bert):
     assert len(read_csv(Path("b.csv"))) == 80
     compared = cli("compare", "--train", "a.csv", *flags, "--model", bert, "--out", "c", "--json")
     assert [row["trainer"] for row in compared.json["results"]] == ["linear"]
-    assert cli("data", "review", "a.csv", *flags, "--json").json["labelled"] == 80
-    assert cli("data", "review", "a.csv", "--run", "run", "--json").json["labelled"] == 80
+    assert cli("data", "review", "a.csv", *flags, "--out", "r.csv", "--json").json["labelled"] == 80
+    assert (
+        cli("data", "review", "a.csv", "--run", "run", "--out", "s.csv", "--json").json["labelled"]
+        == 80
+    )

@@ -125,11 +125,11 @@ def test_the_classifier_takes_an_indicator_matrix_and_the_regressor_scores():
     assert cross_val_score(Regressor(**GIVEN), X, y, cv=3).min() > 0.9
 
 
-def test_the_classifier_takes_weights_and_numpys_seeds_and_refuses_classes_that_read_alike():
+def test_the_classifier_takes_weights_and_numpys_seeds_and_keeps_classes_that_read_alike():
     X, y = columns_of(labelled.texts(60, 1))
     model = Classifier(**GIVEN, random_state=np.int64(3), settings={"features": "length"})
     for name in ("billing", "returns"):
         assert set(model.fit(X, y, sample_weight=np.where(y == name, 50, 1)).predict(X)) == {name}
     assert pickle.loads(pickle.dumps(model)).predict(X).tolist() == ["returns"] * 60
-    with pytest.raises(InputError, match=r"'1' and '1\.0' read as one"):
-        model.fit(X, ["1", "1.0", "2"] * 20)
+    alike = np.array(["1", "1.0", "2"] * 20)
+    assert (Classifier(**GIVEN).fit(X, alike).predict(X) == alike).mean() > 0.9

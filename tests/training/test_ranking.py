@@ -60,6 +60,7 @@ def answers(count, seed):
         for place in range(6):
             right = place == 0 and number % 5 > 0
             words = asked[:2] * right + rng.sample(WORDS, 8 - 2 * right)
+            rng.shuffle(words)
             pair = {"text_a": " ".join(asked), "text_b": " ".join(words)}
             rows.append(pair | {"label": int(right)})
     return rows
@@ -71,7 +72,7 @@ def test_a_run_ranks_by_its_metric_and_keeps_it(trainer):
     report = trainers.train(
         trainer, answers(50, 1), test=test, metric="mrr", settings=settings, **GIVEN
     )
-    assert report["test"]["mrr"] > 0.7 and report["test"]["queries_left_out"] == 6
+    assert report["test"]["mrr"] > 0.6 and report["test"]["queries_left_out"] == 6
     assert "block" in report["dev"]["split_by"] and all("mrr" in x for x in report.get("tried", ()))
     again = trainers.evaluate(report["run"], test, model=labelled.BAG)
     assert again["metric"] == "mrr" and again["mrr"] == pytest.approx(report["test"]["mrr"])

@@ -129,7 +129,7 @@ def test_unlabelled_rows_are_the_least_certain_without_near_duplicates(task):
     elif task == "class":
         margins = np.diff(np.sort(scorer.probabilities(texts))[:, -2:])[:, 0]
     else:
-        margins = np.abs(scorer.probabilities(texts) - 0.5).min(axis=1)
+        margins = np.abs(scorer.probabilities(texts) - [*scorer.thresholds.values()]).min(axis=1)
     hardest = texts[margins.argmin()]
     assert trainers.review({"text": texts}, scorer, k=1)["rows"][0]["texts"] == [hardest]
     twins = [hardest, " ".join(reversed(hardest.split())), hardest.upper() + "!"]

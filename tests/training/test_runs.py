@@ -125,7 +125,7 @@ def test_overwriting_a_run_keeps_what_is_not_its_own():
     Path("run/notes.txt").write_text("mine")
     train(out="run", seed=1, settings={"holdout": 0})
     assert Path("run/notes.txt").read_text() == "mine" and Scorer.load("run/inner")
-    assert not Path("run/held-out").exists()
+    assert not Path("run/held-out/dev.json").exists()
     trainers.bundle("run", "bundle")
     assert {path.name for path in Path("bundle").iterdir()} == {
         "run.json",

@@ -51,7 +51,10 @@ def test_each_folds_features_are_made_once_and_change_no_score(trainer, name, mo
     tuned = trainers.tune(trainer, SCORED, search=search, settings={"holdout": 0}, **CACHED)[
         "tuned"
     ]
-    assert (len(tuned), len(calls)) == (4, 2 * 3 + 1)
+    assert (len(tuned), len(calls)) == (
+        4,
+        2 * 3 + 2,
+    )  # The last are the winner's and the baseline's.
     for row in tuned:
         alone = trainers.train(trainer, SCORED, settings=row["set"], **CACHED)
         assert row["spearman"] == pytest.approx(alone["dev"]["spearman"])
@@ -142,9 +145,9 @@ def test_a_budget_that_ends_within_a_stack_leaves_the_finished_trials(monkeypatc
     """The clock jumps past the search's deadline as the second trial's stack begins."""
     real, now = Stack.learn, [0.0]
 
-    def learn(self, train):
+    def learn(self, *given):
         now[0] += 50 * ("length" in self.settings.features)
-        return real(self, train)
+        return real(self, *given)
 
     monkeypatch.setattr(Stack, "learn", learn)
     monkeypatch.setattr(time, "monotonic", lambda: now[0])

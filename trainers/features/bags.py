@@ -12,31 +12,35 @@ from trainers.dataset import Dataset
 from trainers.features.lexical import TOKEN
 
 _HASHES = 2**20
-_CHARACTERS = 2000  # of each text, for its character n-grams
+OPENING = 300
+_LENGTHS = {
+    "words": None,
+    "characters": 2000,
+    "opening": OPENING,
+}  # The characters that each reads.
 _WORD_OR_MARK = rf"{TOKEN.pattern}|\S"
 
 
-def counts(data: Dataset, numbers: np.ndarray, characters: bool) -> Any:
+def counts(data: Dataset, numbers: np.ndarray, feature: str = "words") -> Any:
     """Return CSR (texts, hashes): of 2 to 5 characters, or of words and a single text's bigrams."""
-    if (key := ("bags", characters, data.paired)) not in data.by_text:
-        data.by_text[key] = _count(data.texts, characters, data.paired)
+    kind = feature if feature in _LENGTHS else "words"
+    if (key := ("bags", kind, data.paired)) not in data.by_text:
+        data.by_text[key] = _count(data.texts, kind, data.paired)
     return data.by_text[key][numbers]
 
 
-def _count(texts: Sequence[Text], characters: bool, paired: bool) -> Any:
+def _count(texts: Sequence[Text], kind: str, paired: bool) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     options: dict[str, Any] = (
         {"analyzer": "char_wb", "ngram_range": (2, 5)}
-        if characters
+        if kind == "characters"
         else {"token_pattern": _WORD_OR_MARK, "ngram_range": (1, 1 if paired else 2)}
     )
     vectoriser = HashingVectorizer(
         n_features=_HASHES, alternate_sign=False, norm=None, dtype=np.float32, **options
     )
-    return vectoriser.transform(
-        text_of(text)[: _CHARACTERS if characters else None] for text in texts
-    )
+    return vectoriser.transform(text_of(text)[: _LENGTHS[kind]] for text in texts)
 
 
 def vocabulary(bags: Any, least: int = 2) -> tuple[np.ndarray, np.ndarray]:

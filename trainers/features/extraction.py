@@ -30,9 +30,9 @@ _WIDE: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "vector": JOINS["topic"],
 }
 WIDE = (*_WIDE, "concat")
-SPARSE = ("words", "characters", "word_delta")
+SPARSE = ("words", "characters", "opening", "word_delta")
 OF_TEXTS = ("overlap", "ngrams", "spelling", "alignment", "codes", "length", *SPARSE)
-_OF_SINGLE_TEXTS = ("vector", "concat", "topic", "length", "words", "characters")
+_OF_SINGLE_TEXTS = ("vector", "concat", "topic", "length", "words", "characters", "opening")
 # What `directed` adds, each where the undirected feature beside it is in use.
 DIRECTED = {"direction": None, "delta": "diff", "word_delta": "words"}
 
@@ -78,7 +78,9 @@ class Features:
     ) -> Matrix:
         """Each has the features of a single text that are most like these, as `vector/2`."""
         wide, vectors = {*self.names} & {*WIDE}, {*self.names} - {*OF_TEXTS}
-        names = [name for name in ("words", "characters", "length") if name in self.names]
+        names = [
+            name for name in ("words", "characters", "opening", "length") if name in self.names
+        ]
         names += ["vector"] * bool(wide) + ["topic"] * bool(
             "topic" in vectors or (vectors and not wide)
         )
@@ -197,7 +199,7 @@ class Features:
     ) -> Iterator[tuple[str, Any]]:
         """For a single text its TF-IDF; for a pair, what only one of its texts holds."""
         for name in [name for name in SPARSE if name in self.names]:
-            counts = bags.counts(data, numbers, name == "characters")
+            counts = bags.counts(data, numbers, name)
             if fitting:
                 self.arrays[f"{name}.kept"], self.arrays[f"{name}.idf"] = bags.vocabulary(counts)
             counts = counts[:, self.arrays[f"{name}.kept"]]

@@ -12,6 +12,7 @@ import numpy as np
 
 from trainers.data.pairs import Pairs, all_spans
 from trainers.dataset import Dataset
+from trainers.features.bags import OPENING
 from trainers.features.extraction import Arrays, prefixed, unprefixed
 from trainers.matrix import Matrix
 from trainers.models import base
@@ -86,12 +87,16 @@ class Auto(Model):
     @classmethod
     def defaults_for(cls, pairs: Pairs) -> Any:
         defaults = super().defaults_for(pairs)
-        if pairs.rows[0].fields and "topic" not in defaults.features:  # Trees see only summaries.
-            return replace(defaults, features=(*defaults.features, "topic"))
+        if defaults != cls.defaults:
+            texts = [[*row.texts, *row.fields.values()] for row in pairs.rows]
+            long = np.mean([max(len(str(x)) for x in each) > OPENING for each in texts]) > 0.25
+            more = ["opening"] * bool(long and not pairs.paired)
+            more += ["topic"] * bool(pairs.rows[0].fields)  # The trees see only summaries.
+            return replace(defaults, features=(*defaults.features, *more))
         unfit = {*_OF_SENTENCES, *_OF_SUBJECTS} if all_spans(pairs) else set()
         unfit |= {*_OF_SUBJECTS} if len(pairs) > EXACT_ROWS else set()
         kept = tuple(name for name in defaults.features if name not in unfit)
-        return replace(defaults, features=kept) if defaults == cls.defaults else defaults
+        return replace(defaults, features=kept)
 
     @classmethod
     def search_for(cls, settings: Any, pairs: Pairs) -> base.Grid:
@@ -200,17 +205,20 @@ def _for_scored_pairs(features: Matrix) -> Iterator[Candidate]:
 
 def _for_other_cases(features: Matrix, classes: int) -> Iterator[Candidate]:
     wide, bags = tuple({name: 0 for name, *_ in features.wide}), tuple(features.sparse)
+    # Beside the vectors, their summary would count twice.
+    topic = tuple(name for name in features.names if wide and name.startswith("topic"))
     if features.x.shape[1]:
-        yield Candidate("linear", {}, bags)
-    yield Candidate("kernel", {})
-    if features.narrow and wide:
+        yield Candidate("linear", {}, bags + topic)
+    yield Candidate("kernel", {}, topic)
+    summarised = {*features.summaries} - {*topic}
+    if summarised and wide:
         yield Candidate("kernel", {}, wide)
         yield Candidate("linear", {}, wide + bags)
-    if wide and bags and not (features.paired and features.narrow):
-        yield Candidate("kernel", {"wide_gamma": 3.0}, bags)
-        yield Candidate("kernel", {"bag_weight": 0.5}, wide)
-    if features.narrow and classes <= _MAX_BOOSTED_CLASSES:
+    elif wide and bags:
+        yield Candidate("kernel", {"wide_gamma": 3.0}, bags + topic)
+        yield Candidate("kernel", {"bag_weight": 0.5}, wide + topic)
+    if summarised and classes <= _MAX_BOOSTED_CLASSES:
         yield Candidate("boosting", {}, wide + bags)
     spaces = sorted({space for _, space, _ in features.wide})
     for space in spaces[::-1][:_MAX_SPACES_ALONE] if len(spaces) > 1 else ():
-        yield Candidate("kernel", {}, (), space)
+        yield Candidate("kernel", {}, topic, space)

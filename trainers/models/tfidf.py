@@ -18,7 +18,7 @@ class TfIdf(Model):
     """Ridge regression for scores, and a linear SVM for each class against the rest."""
 
     def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
-        kept, rarities = bags.vocabulary(bags.counts(train, train.sides[:, 0], False), least=1)
+        kept, rarities = bags.vocabulary(bags.counts(train, train.sides[:, 0]), least=1)
         commonest = np.sort(np.argsort(rarities, kind="stable")[:_MAX_WORDS])
         self.arrays = {"kept": kept[commonest], "idf": rarities[commonest]}
         x, truth = self._rows(train).astype(float), train.task.truth(train.pairs)
@@ -44,5 +44,5 @@ class TfIdf(Model):
         )
 
     def _rows(self, data: Dataset) -> Any:
-        counts = bags.counts(data, data.sides[:, 0], False)
+        counts = bags.counts(data, data.sides[:, 0])
         return bags.tf_idf(counts[:, self.arrays["kept"]], self.arrays["idf"])

@@ -97,6 +97,11 @@ class OpenRun:
         names = reader.options.fields or [each.name for each in self.pipeline.task.fields]
         return RunReader(take_reader(reader, {"fields": names}), self.run.columns, data, labels)
 
+    def rows(self, inputs: Any, fields: Any) -> tuple[Pairs, list[list[Text]]]:
+        """For the service: the rows, and each one's texts that need a vector."""
+        pairs, task = Pairs.of(inputs, fields=fields), self.pipeline.task
+        return pairs, [task.texts(Pairs([row])) for row in pairs.rows]
+
     def vectors(self, texts: list[Text], cached_only: bool = False) -> dict[str, np.ndarray]:
         encode = self.encode and not cached_only
         tables, truncated = self.cache.read(texts, encode, self.keep, self.progress)
