@@ -17,6 +17,7 @@ import numpy as np
 import peers
 import torch
 from common import parser, seconds, semrel, show, texts_of
+from scipy.stats import spearmanr
 
 from embedcache import DEFAULT_MODEL, Cache
 from embedcache.encoders.base import unit
@@ -148,6 +149,16 @@ def static_pieces(name, wanted, sentences, arguments):
     yield wanted[0], {"rates": rates, "cosines": cosines, "share": None}
 
 
+def show_accuracy(names, pairs, precisions):
+    rows = [[name] for name in names]
+    for row, precision in product(rows, precisions):
+        with tempfile.TemporaryDirectory() as shards:
+            cache = Cache(shards, row[0], precision=precision, normalize=True, device="cpu")
+            vectors = cache.encode(texts_of(pairs))
+        row.append(spearmanr((vectors[::2] * vectors[1::2]).sum(axis=1), pairs.labels).statistic)
+    show("Spearman of the cosine on SemRel English dev", ["", *precisions], rows)
+
+
 def show_results(title, results):
     rows = []
     for piece, result in sorted(results.items()):
@@ -173,6 +184,9 @@ def main(arguments):
     results = json.loads(file.read_text()) if file.exists() else {}
     # Without its instructions, bf16 is slower than fp32 for everyone.
     precisions = [each for each in arguments.precision if each != "bf16" or cpu.has_bf16()]
+    if arguments.accuracy:
+        names = [name for name in arguments.model if name != STATIC]
+        return show_accuracy(names, read_pairs(semrel(arguments.data)["dev"]), precisions)
     for name in arguments.model:
         pieces = [("short", "fp32")] if name == STATIC else product(arguments.workload, precisions)
         wanted = [p for p in pieces if arguments.again or " ".join([name, *p]) not in results]
@@ -193,4 +207,5 @@ if __name__ == "__main__":
     options.add_argument("--single", type=int, default=32, help="how many texts, one at a time")
     options.add_argument("--rounds", type=int, default=3)
     options.add_argument("--again", action="store_true")
+    options.add_argument("--accuracy", action="store_true", help="measure that, and not the speed")
     main(options.parse_args())

@@ -116,6 +116,8 @@ class TransformerEncoder:
         gains = ["bf16 (nearly twice as fast)"] if cpu.has_bf16() else []
         if int8.is_fast():
             gains.append("int8 (about three times as fast)")
+        elif int8.is_available() and kernels.best() is not None:
+            gains.append("int8 (nearly twice as fast)")
         if gains and spec.precision == "fp32":
             choices = " or ".join(gains)
             advice.append(f"On this CPU, a new space could be built with --precision {choices}.")
