@@ -143,7 +143,8 @@ def test_attention_equals_torchs(module, lengths, shape, reach, threads):
     true = attention.by_length(batch, CPU, bias)(q, k, v, reach)
     torch.set_num_threads(threads)
     for dtype in float_types(module):
-        ours = fused.attention(module, dtype)(batch, CPU, bias)(q, k, v, reach)
+        offset = 100 * (dtype == torch.bfloat16)  # It changes no weight, and must cost no bits.
+        ours = fused.attention(module, dtype)(batch, CPU, bias)(q, k + offset, v, reach)
         torch.testing.assert_close(
             ours, true, atol=1e-5 if dtype == torch.float32 else 0.04, rtol=0
         )
@@ -176,6 +177,13 @@ def test_whole_layers_equal_torchs(module, lengths, sizes, threads):
     linears = [[fused.OwnProduct(module, part) for part in layer.linears] for layer in layers]
     ours = WholeLayers(weights, [None], linears, module, torch.float32)(batch, views)
     torch.testing.assert_close(ours, true, atol=1e-4, rtol=1e-4)
+
+
+def test_a_norms_weights_may_start_at_any_byte_as_in_a_checkpoint(module):
+    weight, hidden = torch.randn(9), torch.randn(3, 9)
+    mapped = torch.frombuffer(bytearray(1) + weight.numpy().tobytes(), dtype=weight.dtype, offset=1)
+    ours = fused.norm(module, hidden, Affine(mapped, mapped), 1e-5, False)
+    torch.testing.assert_close(ours, torch_norm(hidden, Affine(weight, weight), 1e-5, False))
 
 
 def test_arrays_that_do_not_fit_are_refused(module):

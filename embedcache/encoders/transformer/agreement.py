@@ -54,7 +54,8 @@ def token_fault(
     if (answer := record.finding(path.origin, question)) is None:
         tokens = path.tokeniser([span.text for span in (*probes.SENTENCES, probes.LONG)])
         most = min(256, path.origin.max_tokens or 256)
-        batch = Batch.of([tokens.ids(row)[:most] for row in range(len(tokens.batch))])
+        whole = map(tokens.ids, range(len(tokens.batch)))
+        batch = Batch.of([ids[:-1][: most - 1] + ids[-1:] for ids in whole])  # Each keeps its end.
         exact = path.exact()
         assert isinstance(exact, Layered)
         answer = json.dumps(_first_fault(exact, rough, precision, batch, top)).encode()

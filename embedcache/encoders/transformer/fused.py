@@ -86,8 +86,14 @@ def norm(kernels: ModuleType, hidden: Tensor, part: Affine, eps: float, rms: boo
 
 
 def norm_arrays(part: Affine, eps: float, rms: bool) -> tuple[object, ...]:
-    bias = None if part.bias is None else part.bias.detach().numpy()
-    return part.weight.detach().numpy(), bias, eps, not rms
+    bias = None if part.bias is None else _aligned(part.bias)
+    return _aligned(part.weight), bias, eps, not rms
+
+
+def _aligned(tensor: Tensor) -> np.ndarray:
+    """A tensor that is mapped from a checkpoint may start at any byte."""
+    array = tensor.detach().numpy()
+    return array if array.flags.aligned else array.copy()
 
 
 def attention(kernels: ModuleType, dtype: torch.dtype) -> Attention:

@@ -43,15 +43,30 @@ INLINE void convert(Precision precision, const float *from, isize width, float s
         store_as(precision, to, at, load_some(from + at, width - at, 0) * scale);
 }
 
+/* Keys often share a large offset. The softmax ignores it, but it would use up bf16's few bits. */
+INLINE void average_keys(const Head *head, float *mean) {
+    const isize width = head->job->width;
+    for (isize at = 0; at < width; at += LANES) {
+        floats sums = splat(0);
+        for (isize key = 0; key < head->length; key++)
+            sums += load_some(row_of(head->job->k, head, key) + at, width - at, 0);
+        store(mean + at, sums * (1.0f / head->length));
+    }
+}
+
 INLINE void lay_out_keys(Precision precision, const Head *head) {
     const isize width = head->job->width, depth = words_for(width, precision);
     const isize last = (head->length - 1) / LANES * LANES;
     for (isize step = 0; step < depth; step++)
         store(head->keys + (last / PANEL * depth + step) * PANEL + last % PANEL, splat(0));
+    if (precision == BF16) average_keys(head, head->mixed);
     for (isize key = 0; key < head->length; key++) {
         const word *row = (const word *)row_of(head->job->k, head, key);
         if (precision == BF16) {
-            convert(BF16, (const float *)row, width, 1, head->queries);
+            for (isize at = 0; at < width; at += LANES) {
+                floats value = load_some((const float *)row + at, width - at, 0);
+                store_as(BF16, head->queries, at, value - load(head->mixed + at));
+            }
             row = head->queries;
         }
         word *column = head->keys + key / PANEL * depth * PANEL + key % PANEL;
