@@ -68,7 +68,7 @@ print(gap(true, rough) > 1e-4, probes.centred_cosine(true, rough) > 0.997)"""
 
 @needs_int8
 def test_layers_that_int8_would_spoil_stay_in_floating_point(bert, monkeypatch, caplog):
-    monkeypatch.setattr(int8, "quantise", lambda a, b, _, real=int8.quantise: real(a, b, 1))
+    monkeypatch.setattr(int8, "quantise", lambda a, b, *_, real=int8.quantise: real(a, b, 1))
     encoder = load_encoder(bert, device="cpu")
     assert probes.centred_cosine(vectors(encoder), vectors(encoder, precision="int8")) > 0.999
     spans = [Span("ban kol", 0, 3)]
