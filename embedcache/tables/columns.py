@@ -165,7 +165,7 @@ def assign(table: Table, options: ReadOptions, pairs: bool, labels: bool | None)
         raise UsageError(f"{source}: {twice[0]!r} is read as {role} already; drop that --field.")
     other_labels = plain(label) not in own if given else voted
     scale = layout.scale if layout and not other_labels else None
-    graded = bool(layout and not other_labels) or bool(_SCORE.fullmatch(plain(label)))
+    graded = bool(own and not other_labels) or bool(_SCORE.fullmatch(plain(label)))
     marks = given if pairs and len(given) > 1 else ()
     return Columns(texts, spans, raters, scale, votes, rater, graded, fields, label, marks, *roles)
 

@@ -32,6 +32,7 @@ SEMREL = Layout(("PairID", "Text"), ("Score",), (0.0, 1.0))
 SICK = Layout(("relatedness_score",), ("relatedness_score",), (1.0, 5.0))
 MRPC = Layout(("Quality", "#1 String", "#2 String"), ("Quality",), quoting=False)
 BARE_PAIRS = Layout((*_SENTENCES, "score"), ("score",))
+BARE_MATCHES = Layout((*_SENTENCES, "label"), ())  # Only 0 and 1, which may well be classes
 _STS_COLUMNS = ("genre", "file", "year", "number", "score", *_SENTENCES, "origin1", "origin2")
 STS_BENCHMARK = Layout(_STS_COLUMNS, ("score",), (0.0, 5.0), quoting=False)
 STS_YEAR = Layout(("id", *_SENTENCES), ("score",), (0.0, 5.0), assembled=True)
@@ -61,4 +62,7 @@ def headless_layout(rows: Sequence[Sequence[Any]]) -> Layout | None:
     if rows and len(rows[0]) > 5 and str(rows[0][0]).startswith("main-") and is_number(rows[0][4]):
         return STS_BENCHMARK
     bare = all(list(map(is_number, row[:4])) == [False, False, True] for row in rows[:2])
-    return BARE_PAIRS if rows and bare else None
+    if not (rows and bare):
+        return None
+    matches = all(str(cell).strip() in ("0", "1") for row in rows for cell in row[2:])
+    return BARE_MATCHES if matches else BARE_PAIRS

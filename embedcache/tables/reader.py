@@ -15,7 +15,7 @@ from embedcache.tables import folders, layouts, records
 from embedcache.tables.cells import to_rows
 from embedcache.tables.columns import assign, by_name, header_score, plain
 from embedcache.tables.formats import open_table
-from embedcache.tables.rows import ReadOptions, Reject, Row, Table
+from embedcache.tables.rows import ReadOptions, Reject, Row, Table, as_string
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Reader:
     def texts(self, sources: Any) -> Iterator[Entry]:
         """Stream every text of every source, both texts of a pair, and those of any `fields`."""
         for row in self.text_rows(sources):
-            for text in (*row.texts, *(str(x) for x in row.fields.values() if x is not None)):
+            for text in (*row.texts, *filter(None, map(as_string, row.fields.values()))):
                 yield Entry(text, row.place, row.id)
 
     def text_rows(self, sources: Any) -> Iterator[Row]:

@@ -453,3 +453,37 @@ def test_marks_and_scores_as_spreadsheets_spell_them():
     assert labels({"text": ["a"], "score": ["\uff10\uff0e\uff15"]}) == [0.5]
     wide = "\N{FULLWIDTH LATIN SMALL LETTER A}"
     assert labels({"text": [*"abc"], "label": [wide, "A", "a"]}) == ["a"] * 3
+
+
+@pytest.mark.parametrize("case", [str.upper, str.lower])
+@pytest.mark.parametrize("name", ["turk-rejected.csv", "studio-choices.csv"])
+def test_a_header_may_be_in_another_case(name, case):
+    header, rest = (EXPORTS / name).read_text().split("\n", 1)
+    assert labels(write("a.csv", f"{case(header)}\n{rest}")) == labels(EXPORTS / name)
+
+
+def test_rejected_assignments_do_not_count_under_renamed_columns():
+    rows = [["p", "Rejected", "t", "x"], ["q", "Approved", "t", "y"]]
+    write_csv("a.csv", rows, ["worker_id", "assignment_status", "text", "answer_topic"])
+    assert votes("a.csv", label="answer_topic") == [{"q": "y"}]
+
+
+def test_label_studio_json_min_tells_the_answer_from_an_imported_label():
+    row = {"text": "t", "label": "old", "id": 1, "topic": "new", "annotator": 1, "annotation_id": 1}
+    assert labels(write("a.json", [row])) == ["new"]
+    assert labels("a.json", label="label") == ["old"]
+
+
+def test_two_values_are_classes_without_a_header():
+    assert labels(write("a.txt", "a b\tc\t0\nd\te f\t1\n")) == ["0", "1"]
+    assert labels(write("b.txt", "a b\tc\t0\nd\te f\t4\n")) == [0, 4]
+
+
+def test_a_run_remembers_its_one_hot_columns():
+    rows = [{"text": f"{'xy'[n % 2]} t{n}", "p": n % 2, "q": 1 - n % 2} for n in range(24)]
+    write("a.jsonl", rows[:16]), write("b.jsonl", rows[16:])
+    flags = ["--label", "p", "--label", "q"]
+    cli("train", "kernel", "--train", "a.jsonl", "--features", "words", *flags, "--out", "run")
+    cli("predict", "run", "b.jsonl", "--out", "c.csv")
+    of_file = cli("evaluate", "c.csv", "b.jsonl", *flags, "--json").json
+    assert cli("evaluate", "run", "b.jsonl", "--json").json["micro_f1"] == of_file["micro_f1"] == 1

@@ -148,3 +148,62 @@ def test_the_commands_take_fields_and_the_hint_to_build_works(bert):
         cli("data", "review", "a.csv", "--run", "run", "--out", "s.csv", "--json").json["labelled"]
         == 80
     )
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["$1,200.50", "-$3", "$0"], [1200.5, -3, 0]),
+        (["1.200,50 \N{EURO SIGN}", "3,5\xa0\N{EURO SIGN}"], [1200.5, 3.5]),
+        (["1\xa0684,87", "2"], [1684.87, 2]),
+        (["45%", "7.5 %", 0.2], [0.45, 0.075, 0.2]),
+        (["True", "FALSE", True, "0"], [1, 0, 1, 0]),
+    ],
+)
+def test_prices_percentages_and_booleans_are_numbers(cells, values):
+    [field] = infer_fields([Row(("a",), "here", fields={"x": cell}) for cell in cells], None)
+    assert [field.value(cell, "here") for cell in cells] == values
+
+
+def test_one_field_shows_the_decimal_mark_of_another():
+    _, count = infer_fields([Row(("a",), "here", fields={"price": "9,50", "n": "1.934"})], None)
+    assert count.value("1.934", "here") == 1934
+
+
+def test_doubtful_commas_and_dates_are_not_guessed_at(caplog):
+    with pytest.raises(InputError, match="--decimal"):
+        infer_fields([Row(("a",), "here", fields={"x": x}) for x in ("$1,200", "$3")], None)
+    infer_fields([Row(("a",), "here", fields={"x": "03/04/2024"})], None)
+    assert "write them as 2024-12-31" in caplog.text
+
+
+def test_typed_columns_score_and_are_known_again_in_every_format():
+    frame = pd.DataFrame(TRAIN[:40]).assign(
+        flag=[n % 3 == 0 for n in range(40)],
+        either=[True, False, "maybe", None] * 10,
+        day=pd.to_datetime(["2024-01-05", "2024-07-11", None, "2023-02-01"] * 10),
+        count=pd.array([1, None, 3, 4] * 10, "Int64"),
+        shop=lambda x: x.shop.astype("category"),
+    )
+    fields = ["flag", "either", "day", "count", "shop"]
+    run = trainers.train("linear", frame, fields=fields, **GIVEN)["run"]
+    scorer = Scorer.load(run, model=labelled.BAG)
+    frame.to_csv("a.csv"), frame.to_json("a.json", orient="records", date_format="iso")
+    for name in ("a.csv", "a.json"):
+        assert np.allclose(scorer.score(name, fields=fields[::-1]), scorer.score(frame))
+        with pytest.raises(InputError, match="all 40 rows"):
+            trainers.evaluate(scorer, name, fields=fields[::-1])
+
+
+def test_a_later_file_may_have_another_decimal_mark(scorer):
+    def score(age, **flags):
+        return scorer.score([TEST[0] | {"age": age}], **flags)[0]
+
+    assert score("1,250", decimal=",") == score("1,25") == score(1.25) != score("1,250")
+
+
+def test_rows_with_one_text_and_other_fields_are_no_duplicates():
+    table = [{"text": "t", "a": a, "b": b, "label": "x"} for a, b in ((1, 0), (0, 1), (1.0, "0"))]
+    assert trainers.leaks(table[:1], table[1:], fields=["a", "b"]) == [(0, 1)]
+    merged = trainers.merge([table], fields=["a", "b"])
+    assert [(row.cells["a"], row.cells["b"]) for row in merged.rows] == [(1, 0), (0, 1)]

@@ -77,7 +77,8 @@ def test_a_run_ranks_by_its_metric_and_keeps_it(trainer):
     again = trainers.evaluate(report["run"], test, model=labelled.BAG)
     assert again["metric"] == "mrr" and again["mrr"] == pytest.approx(report["test"]["mrr"])
     page = trainers.report([report["run"]], "report.html")
-    assert page["comparisons"][0]["runs"][0]["interval"][0] == report["test"]["interval_low"]
+    low, _ = page["comparisons"][0]["runs"][0]["interval"]
+    assert low == pytest.approx(report["test"]["interval_low"])
 
 
 def test_rows_without_queries_are_refused():
@@ -122,3 +123,18 @@ def test_codes_and_units_agree_whatever_their_spelling_and_conflict_when_they_di
     found, agreeing, conflicting = 3, -4, -3
     assert same[found] > 0 == other[found]
     assert same[agreeing] > 0 == other[agreeing] and other[conflicting] > 0 == same[conflicting]
+
+
+def test_ranking_asks_which_class_is_relevant_where_the_later_one_is_the_commoner():
+    rows = [
+        {"query": f"q{n // 3}", "document": f"d{n}", "label": "no match" if n % 3 else "match"}
+        for n in range(24)
+    ]
+    shares = np.array([[0.1, 0.9] if n % 3 else [0.9, 0.1] for n in range(24)])
+    with pytest.raises(UsageError, match="--positive"):
+        trainers.train("overlap", rows, metric="map", settings={"holdout": 0})
+    with pytest.raises(UsageError, match="--positive"):
+        trainers.evaluate(shares, rows, metric="map")
+    settings = {"holdout": 0, "positive": "match"}
+    assert trainers.train("overlap", rows, metric="map", settings=settings)["positive"] == "match"
+    assert trainers.evaluate(shares, rows, metric="map", positive="match")["map"] == 1

@@ -7,8 +7,9 @@ from collections import Counter
 
 import numpy as np
 
-from embedcache import InputError
+from embedcache import InputError, UsageError
 from trainers.data.classes import listed
+from trainers.data.numbers import TRUTH, to_number
 from trainers.data.pairs import Pairs
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,17 @@ def check_alike(
             "differ, MSE and alpha mean nothing; `embedcache data merge` rescales labels.",
             *(name, pairs.labels.min(), pairs.labels.max()),
             *(reference_name, reference.labels.min(), reference.labels.max()),
+        )
+
+
+def check_relevant(pairs: Pairs, positive: str | None) -> None:
+    """The later class by name may be "no match", and ranking that first would score well."""
+    if positive is None or positive.casefold() in TRUTH or to_number(positive, "") is not None:
+        return
+    if np.mean(pairs.labels == positive) >= 0.5:
+        raise UsageError(
+            f"cannot tell which of {listed(sorted({*pairs.labels}))} marks a relevant row; name it "
+            "with --positive."
         )
 
 

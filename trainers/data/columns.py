@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from embedcache import EmbedcacheError
-from embedcache.tables import Reader, ReadOptions, plain
+from embedcache.tables import Reader, ReadOptions, Row, plain
+from trainers.data.fields import Field, number_in
 from trainers.data.pairs import Pairs
 from trainers.data.reading import Data, sources_of
 
@@ -42,9 +43,18 @@ def column_flags(reader: Reader, pairs: Pairs) -> dict[str, Any]:
 class RunReader(Reader):
     """Adds a run's flags for each role that the user left open, where a table has those columns."""
 
-    def __init__(self, reader: Reader, flags: Mapping[str, Any], data: Data, labels: bool) -> None:
-        super().__init__(reader.options)
-        self.skipped, self._given = reader.skipped, reader.options
+    def __init__(
+        self,
+        reader: Reader,
+        flags: Mapping[str, Any],
+        fields: Sequence[Field],
+        data: Data,
+        labels: bool,
+    ) -> None:
+        names, others = tuple(each.name for each in fields), reader.options.fields
+        renamed = others and {*map(plain, others)} != {*map(plain, names)}
+        super().__init__(replace(reader.options, fields=others if renamed else names))
+        self.skipped, self._given, self._fields = reader.skipped, self.options, fields
         given = vars(reader.options)
         roles = [role for role in _ROLES if not any(map(given.get, role))]
         self._roles = [
@@ -67,6 +77,15 @@ class RunReader(Reader):
             ):
                 options = replace(options, **flags)
         return options
+
+    def pairs(self, source: Any, labels: bool | None = True) -> Iterator[Row]:
+        """--decimal overrules the mark that a field had in training."""
+        mark = self._given.decimal
+        for row in super().pairs(source, labels):
+            for (name, cell), field in zip(row.fields.items(), self._fields, strict=False):
+                if mark and field.kind == "number" and (x := number_in(cell, mark)) is not None:
+                    row.fields[name] = x
+            yield row
 
 
 def _lacks_header(data: Data, options: ReadOptions) -> bool:

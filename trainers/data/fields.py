@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from statistics import median
@@ -11,9 +12,9 @@ from typing import Any, Literal, NamedTuple
 from xxhash import xxh64_intdigest
 
 from embedcache import InputError
-from embedcache.tables import Row
+from embedcache.tables import Row, as_string
 from trainers.data.classes import listed
-from trainers.data.numbers import decimal_mark, to_number
+from trainers.data.numbers import BOOLEANS, decimal_mark, to_number
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,9 @@ _NO_NUMBER = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n"}
 _MAX_CODES = 50  # A column of numbers and a few words, as sizes are, has no more distinct values.
 _MOSTLY = 0.9
 _MAX_CATEGORY_CHARS = 40
+_CURRENCY = re.compile(r"\s?[$\u00a2-\u00a5\u20a0-\u20c0]\s?")
+_GROUPING = re.compile(r"(?<=\d)[\xa0\u202f](?=\d{3}\b)")
+_LOCAL_DATE = re.compile(r"\d\d?[-./]\d\d?[-./]\d\d(\d\d)?\b")
 
 
 class Field(NamedTuple):
@@ -31,17 +35,17 @@ class Field(NamedTuple):
     def value(self, cell: Any, place: str) -> Any:
         """The text, the number, or the category's hash. If it is missing: "", NaN or 0."""
         if self.kind == "text":
-            return "" if cell is None else str(cell)
+            return as_string(cell)
         if self.kind == "category":
-            number = to_number(cell, ".")
+            number = _stored_number(cell, ".")
             name = str(cell).strip().casefold() if number is None else repr(number)
             return 0 if cell is None else xxh64_intdigest(name.encode()) >> 12  # It fits a float.
-        if _is_no_number(cell):
+        if is_no_value(cell):
             return float("nan")
-        if (number := _number(cell, self.decimal)) is None:
+        if (number := number_in(cell, self.decimal)) is None:
             raise InputError(
                 f"{place}: the field {self.name!r} holds numbers, and {str(cell)[:40]!r} is not "
-                "one; correct the cell, or empty it."
+                "one; correct the cell, or empty it. Write a date as 2024-12-31."
             )
         return number
 
@@ -49,7 +53,10 @@ class Field(NamedTuple):
 def infer_fields(rows: Sequence[Row], decimal: str | None) -> tuple[Field, ...]:
     """Each field's kind, from the training rows."""
     names = list(rows[0].fields)
-    columns = zip(*(cells_of(row, names) for row in rows), strict=True)
+    columns = list(zip(*(cells_of(row, names) for row in rows), strict=True))
+    # One column's 1.234,50 says what another's 1.234 is.
+    shown = {marks for own in columns if len(marks := _marks_that_fit(own)) == 1}
+    decimal = decimal or (shown.pop() if len(shown) == 1 else None)
     fields = tuple(
         _infer(name, [(row.place, x) for row, x in zip(rows, own, strict=True)], decimal)
         for name, own in zip(names, columns, strict=True)
@@ -72,7 +79,7 @@ def cells_of(row: Row, names: Sequence[str]) -> list[Any]:
 
 
 def _infer(name: str, column: list[tuple[str, Any]], decimal: str | None) -> Field:
-    cells = [(place, cell) for place, cell in column if not _is_no_number(cell)]
+    cells = [(place, cell) for place, cell in column if not is_no_value(cell)]
     if not cells:
         raise InputError(f"the field {name!r} is empty in every training row; drop that --field.")
     if nested := [(place, x) for place, x in cells if isinstance(x, list | tuple | dict)]:
@@ -80,15 +87,21 @@ def _infer(name: str, column: list[tuple[str, Any]], decimal: str | None) -> Fie
             f"{nested[0][0]}: the field {name!r} holds {str(nested[0][1])[:40]}, which is not one "
             "text, number or category; give each of its values a column."
         )
-    numbers = [(at, x) for at, x in cells if any(_number(x, mark) is not None for mark in ".,")]
+    numbers = [(at, x) for at, x in cells if number_in(x) is not None]
     words = [str(cell).strip() for _, cell in cells]
     if len(numbers) == len(cells) or (
         len(numbers) >= _MOSTLY * len(cells) and len({*words}) > _MAX_CODES
     ):
-        commas = any("," in str(cell) for _, cell in numbers)
-        mark = decimal_mark(numbers, decimal)
-        either = commas and all(_number(cell, ",") is not None for _, cell in numbers)
-        return Field(name, "number", mark or ("," if either else "."))
+        marks = _marks_that_fit([cell for _, cell in numbers])
+        if len(marks) == 2:  # It refuses commas that may mark either decimals or thousands.
+            decimal_mark([(at, _bare(x)) for at, x in numbers], decimal)
+        return Field(name, "number", decimal or marks[:1] or ".")
+    if all(map(_LOCAL_DATE.match, words)):
+        log.warning(
+            "The field %r is not read as dates, since the order of day and month in %r is not "
+            "known; write them as 2024-12-31.",
+            *(name, words[0][:40]),
+        )
     codes = all(word.isascii() and " " not in word for word in words)
     short = median(map(len, words)) <= _MAX_CATEGORY_CHARS
     return Field(
@@ -96,14 +109,40 @@ def _infer(name: str, column: list[tuple[str, Any]], decimal: str | None) -> Fie
     )
 
 
-def _is_no_number(cell: Any) -> bool:
+def _marks_that_fit(cells: Sequence[Any]) -> str:
+    return "".join(
+        mark for mark in ".," if all(is_no_value(x) or _amount(x, mark) is not None for x in cells)
+    )
+
+
+def is_no_value(cell: Any) -> bool:
     return cell is None or str(cell).strip().casefold() in _NO_NUMBER
 
 
-def _number(cell: Any, decimal: str) -> float | None:
-    """A date in ISO 8601 counts, in seconds."""
+def number_in(cell: Any, decimal: str = ".") -> float | None:
+    """`decimal` decides only where the cell can be read both ways, as 1,250 can."""
+    numbers = (_amount(cell, mark) for mark in (decimal, *".,"))
+    return next((number for number in numbers if number is not None), None)
+
+
+def _bare(cell: Any) -> str:
+    return _CURRENCY.sub("", _GROUPING.sub("", str(cell).strip()), count=1).removesuffix("%")
+
+
+def _amount(cell: Any, decimal: str) -> float | None:
+    """A price or a percentage is the number that a spreadsheet would store."""
+    if (number := _stored_number(cell, decimal)) is not None:
+        return number
+    number = to_number(_bare(cell), decimal)
+    return number and (number / 100 if str(cell).strip().endswith("%") else number)
+
+
+def _stored_number(cell: Any, decimal: str) -> float | None:
+    """True and false count, and a date in ISO 8601 in seconds, whatever type a file gave them."""
     if (number := to_number(cell, decimal)) is not None:
         return number
+    if len(word := str(cell).strip().casefold()) > 1 and word in BOOLEANS:
+        return BOOLEANS[word]
     try:
         time = datetime.fromisoformat(str(cell).strip())
     except ValueError:

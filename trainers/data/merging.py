@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from embedcache import InputError, Span, UsageError
-from embedcache.keys import Text, text_of
+from embedcache.keys import text_of
 from embedcache.tables import Reader, Row
 from trainers.data.checks import check_alike
 from trainers.data.classes import majority
-from trainers.data.pairs import Pairs
+from trainers.data.pairs import Pairs, field_keys
 from trainers.data.reading import Data, named_sources, read_pairs
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def merge(
     if unknown := set(scales) - set(named):
         raise UsageError(f"--scale names {unknown.pop()!r}, which is not among the DATA.")
     read = {name: read_pairs(data, reader, **reading) for name, data in named.items()}
-    merged: dict[Collection[Text], list[tuple[str, Row, Any]]] = defaultdict(list)
+    merged: dict[tuple[Any, ...], list[tuple[str, Row, Any]]] = defaultdict(list)
     for name, pairs in read.items():
         first_name, first = next(iter(read.items()))
         check_alike(pairs, name, first, first_name, labels=False)
@@ -48,7 +48,7 @@ def merge(
             )
         if pairs.task != "score":
             for row in pairs.rows:
-                merged[row.texts].append((name, row, row.label))
+                merged[row.texts, *field_keys(row)].append((name, row, row.label))
             continue
         known = pairs.rows[0].scale
         if known is not None and pairs.target == "disagreement":
@@ -64,7 +64,8 @@ def merge(
                     f"{row.place}: the label {row.label:g} does not fit the scale {low:g} to "
                     f"{high:g}; give the scale with --scale {name}=LOW:HIGH."
                 )
-            merged[frozenset(row.texts)].append((name, row, (row.label - low) / (high - low)))
+            key = frozenset(row.texts), *field_keys(row)
+            merged[key].append((name, row, (row.label - low) / (high - low)))
     rows, disputed = [], []
     for duplicates in merged.values():
         row, labels = duplicates[0][1], [value for *_, value in duplicates]
@@ -92,4 +93,5 @@ def plain_record(row: Row) -> dict[str, Any]:
     record |= {"label": label, "group": row.group, "block": row.block}
     record["judgments"] = row.ratings and list(row.ratings)
     record["annotators"] = list(row.raters) if row.ratings and row.raters else None
-    return {name: value for name, value in record.items() if value is not None}
+    record = {name: value for name, value in record.items() if value is not None}
+    return record | {name: cell for name, cell in row.fields.items() if name not in record}

@@ -19,7 +19,7 @@ import numpy as np
 from embedcache import InputError, Span, UsageError
 from embedcache.keys import Text, text_of
 from embedcache.tables import Reader, Row, in_memory
-from trainers.data.numbers import to_number
+from trainers.data.fields import is_no_value, number_in
 from trainers.data.votes.labelling import label_rows
 from trainers.data.votes.table import votes_of
 
@@ -149,7 +149,7 @@ class Pairs:
         digest = sha256()
         for row in self.rows:
             digest.update(repr((row.texts, row.label, row.ratings, row.group, row.block)).encode())
-            digest.update(repr(_field_keys(row)).encode() if row.fields else b"")
+            digest.update(repr(field_keys(row)).encode() if row.fields else b"")
         return digest.hexdigest()
 
     @cached_property
@@ -162,7 +162,7 @@ class Pairs:
         digests = bytearray()
         for row in self.rows:
             keys = list(map(_key, row.texts))
-            for each in ([*sorted(set(keys)), *_field_keys(row)], *keys):
+            for each in ([*sorted(set(keys)), *field_keys(row)], *keys):
                 digests += blake2b(repr(each).encode(), digest_size=8).digest()
         return np.frombuffer(digests, "<i8").reshape(len(self), 2 + self.paired)
 
@@ -182,9 +182,10 @@ def _key(text: Text) -> tuple[str, int]:
     return letters(text_of(text)) or text_of(text), before
 
 
-def _field_keys(row: Row) -> list[str]:
-    numbers = ((x, to_number(x, ".")) for x in row.fields.values() if x is not None)
-    return sorted(_key(str(x))[0] if number is None else repr(number) for x, number in numbers)
+def field_keys(row: Row) -> list[str]:
+    """Each field that has a value, by its position, and the same in every file format."""
+    cells = [(n, x, number_in(x)) for n, x in enumerate(row.fields.values()) if not is_no_value(x)]
+    return [f"{n}:{_key(str(x))[0] if v is None else f'{v:.14g}'}" for n, x, v in cells]
 
 
 def among(pairs: Pairs, hashes: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from embedcache.keys import Text
 from embedcache.tables import Reader
 from trainers.data.columns import RunReader
 from trainers.data.pairs import Pairs, among
-from trainers.data.reading import Data, take_reader
+from trainers.data.reading import Data
 from trainers.dataset import Dataset, Vectors
 from trainers.models.base import Resources, read_state, write_state
 from trainers.models.settings import make_settings, model_class
@@ -94,8 +94,7 @@ class OpenRun:
 
     def reader(self, reader: Reader, data: Data, labels: bool = False) -> Reader:
         """It reads the run's fields, unless it names others in their place."""
-        names = reader.options.fields or [each.name for each in self.pipeline.task.fields]
-        return RunReader(take_reader(reader, {"fields": names}), self.run.columns, data, labels)
+        return RunReader(reader, self.run.columns, self.pipeline.task.fields, data, labels)
 
     def rows(self, inputs: Any, fields: Any) -> tuple[Pairs, list[list[Text]]]:
         """For the service: the rows, and each one's texts that need a vector."""

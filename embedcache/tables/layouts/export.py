@@ -80,7 +80,7 @@ def _applicable(table: Table, options: ReadOptions) -> ReadOptions:
 
 def texts_among(columns: Iterable[str], prefix: str = "") -> tuple[str, ...]:
     """Of the columns that a tool showed its raters: the only one, or those with usual names."""
-    shown = {plain(name.removeprefix(prefix)): name for name in columns if name.startswith(prefix)}
+    shown = {plain(x[len(prefix) :]): x for x in columns if x.lower().startswith(prefix)}
     return tuple(shown[name] for name in (shown if len(shown) == 1 else usual_texts(shown)))
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from contextlib import suppress
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any
 
 from embedcache.errors import InputError
@@ -20,11 +22,13 @@ from embedcache.tables.layouts.export import (
 from embedcache.tables.lists import parsed
 from embedcache.tables.rows import NoAnswer, ReadOptions, Record, Table, as_string, is_blank
 
+log = logging.getLogger(__name__)
+
 _CLASSES = ("choices", "taxonomy")
 _SCORES = ("rating", "number")
 _OF_TASK = {"id", "data", "annotations", "completions", "predictions", "meta"}
-_OF_ANNOTATION = {"id", "annotator", "annotation_id"}
-_BOOKKEEPING = {*_OF_ANNOTATION, "created_at", "updated_at", "lead_time", "agreement"}
+_OF_ANNOTATION = {"id", "annotator", "annotationid"}
+_BOOKKEEPING = {*_OF_ANNOTATION, "createdat", "updatedat", "leadtime", "agreement"}
 
 
 def recognise(table: Table, options: ReadOptions, labels: bool) -> Export | None:
@@ -32,7 +36,8 @@ def recognise(table: Table, options: ReadOptions, labels: bool) -> Export | None
         done = (table.first.get(key) for key in ("annotations", "completions"))
         if any(isinstance(x, list) for x in done) or table.first.keys() <= _OF_TASK:
             return _tasks(table, labels)
-    return _annotations(table, options, labels) if {*table.columns} >= _OF_ANNOTATION else None
+    flat = {*map(plain, table.columns)} >= _OF_ANNOTATION
+    return _annotations(table, options, labels) if flat else None
 
 
 def _tasks(table: Table, labels: bool) -> Export:
@@ -94,21 +99,27 @@ def _answer(value: Record) -> Any:
 
 
 def _annotations(table: Table, options: ReadOptions, labels: bool) -> Export:
-    """These files do not say which columns were shown and which are answers."""
+    """These files do not say which columns were shown and which are answers, but by their order."""
     if not labels:
         return Export(table)
+    columns = {plain(name): name for name in table.columns}
+    table, records = whole(table)
+    answered = {name for record in records for name in _after_id(record)}
     nested = {name for name in table.columns if name.rpartition(".")[0] in table.columns}
     taken = by_name(*options.column, options.text_a, options.text_b, *options.fields)
-    own = [x for x in table.columns if x not in _BOOKKEEPING | nested and plain(x) not in taken]
+    own = [x for x in table.columns if x not in nested and plain(x) not in _BOOKKEEPING | taken]
     named = [name for name in own if plain(name) in map(plain, options.labels)]
     others = [name for name in own if plain(name) not in usual_texts(own)]
+    others = [name for name in others if name in answered] or others
     usual = [name for name in others if plain(name) in (*ROLES["label"], *CLASS_LABELS)]
     questions = [] if len(options.labels) > 1 else named or usual or others
+    if not options.labels and len(usual) == 1 < len(others):
+        log.info("%s: %r is taken as the answer; --label names another.", table.name, usual[0])
     scores = set()
 
     def answer(record: Record, question: str) -> Any:
         if is_blank(cell := record.get(question)):
-            return NoAnswer() if is_blank(record.get("annotation_id")) else Picks()
+            return NoAnswer() if is_blank(record.get(columns["annotationid"])) else Picks()
         # One choice is written bare, and may be "(a, b)" or "[other]".
         value = parsed(cell) if str(cell).startswith(("{", "[{", '["')) else cell
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
@@ -120,9 +131,14 @@ def _annotations(table: Table, options: ReadOptions, labels: bool) -> Export:
         found = None if "start" in value else _answer(value)
         return [value] if found is None else found
 
-    table, records = whole(table)
     table, _ = with_answers(table, lambda record: {x: answer(record, x) for x in questions})
-    repeated = len({as_string(record.get("id")) for record in records}) < len(records)
+    repeated = len({as_string(record.get(columns["id"])) for record in records}) < len(records)
     table = replace(table, layout=Layout((), tuple(scores)) if scores else None)
     flags = {question: {"label": question} for question in questions}
-    return Export(table, flags, rater="annotator" if repeated else None)
+    return Export(table, flags, rater=columns["annotator"] if repeated else None)
+
+
+def _after_id(record: Record) -> list[str]:
+    """JSON-MIN has the task's data, its id, the answers and then the annotator. CSV is sorted."""
+    after = list(dropwhile(lambda name: name != "id", record))
+    return after if "annotator" in after else []
