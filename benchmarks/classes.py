@@ -43,7 +43,7 @@ SETS = {
     ),
     "abt-buy": (
         *([f"abt-buy/{split}.txt"] for split in ("train", "valid", "test")),
-        {"text_a": "1", "text_b": "2", "label": "3", "input_format": "tsv", "no_header": True},
+        {"task": "class"},
     ),
     "wikiqa": (*([f"wikiqa/{split}/a.toks"] for split in ("train", "dev", "test")), {}),
     "goemotions": (*([f"goemotions/{split}.tsv"] for split in ("train", "dev", "test")), {}),
@@ -60,9 +60,10 @@ def measure(name, arguments):
     *files, reading = SETS[name]
     train, dev, test = ([arguments.data / file for file in each] for each in files)
     train = trainers.read_pairs(train + dev * arguments.with_dev, **reading)
+    dev = trainers.read_pairs(dev, **reading) if dev and not arguments.with_dev else None
     test, metric = trainers.read_pairs(test, **reading), METRICS.get(name, "accuracy")
     task = replace(task_of(train), fields=infer_fields(train.rows, None))
-    shards, texts = arguments.work / "class-shards", task.texts(train + test)
+    shards, texts = arguments.work / "class-shards", task.texts(train + (dev or test) + test)
     encoders = [(MINILM, {"layer": arguments.layer, "precision": arguments.precision})]
     encoders += [(model, {"precision": "int8"}) for model in arguments.also]
     builds = [embedcache.build(texts, shards, m, progress=True, **flags) for m, flags in encoders]
@@ -76,6 +77,7 @@ def measure(name, arguments):
             report = trainers.train(
                 trainer,
                 own_train,
+                dev=dev,
                 test=None if arguments.no_test else own_test,
                 shards=shards,
                 space=spaces,
