@@ -8,12 +8,23 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    StratifiedKFold,
+    cross_val_predict,
+)
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-_SCORING = {"accuracy": "accuracy", "micro_f1": "f1_micro", "macro_f1": "f1_macro"}
-_MANY_ROWS = 20_000  # Beyond, there are two folds and three values of C.
+_SCORING = {
+    "accuracy": "accuracy",
+    "micro_f1": "f1_micro",
+    "macro_f1": "f1_macro",
+    "auc": "roc_auc",
+}
+_MANY_ROWS, _MANY_COLUMNS = 20_000, 2000  # Beyond either, there are three folds and values of C.
 
 
 def of(task, caches):
@@ -21,7 +32,11 @@ def of(task, caches):
         return np.hstack([cache.encode(texts) for cache in caches])
 
     def tf_idf(texts, known):
-        return TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit(known).transform(texts)
+        return (
+            TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
+            .fit(known)
+            .transform(texts)
+        )
 
     peers = {
         "logistic regression": partial(logistic_regression, task, embed),
@@ -33,29 +48,30 @@ def of(task, caches):
 
 
 def logistic_regression(task, vectors, train, test, metric):
-    """A pair is |u - v| and u * v. Each text field has its own vector."""
+    """A pair is |u - v| and u * v, with u and v if that is better. A text field has a vector too."""
     both = train + test
-    sides = [list(side) for side in zip(*(row.texts for row in both.rows), strict=True)]
     known = [text for row in train.rows for text in row.texts]
-    blocks = [vectors(side, known) for side in sides]
+    sides = [vectors(list(x), known) for x in zip(*(row.texts for row in both.rows), strict=True)]
+    more = [vectors(list(each), each[: len(train)]) for each in columns(task, both, "text")]
+    more += tabular(task, train, both)
+    is_sparse, choices = sparse.issparse(sides[0]), [sides]
     if train.paired:
-        u, v = blocks
-        blocks = [abs(u - v), u.multiply(v) if sparse.issparse(u) else u * v]
-    texts = columns(task, both, "text")
-    blocks += [vectors(list(each), each[: len(train)]) for each in texts]
-    blocks += tabular(task, train, both)
-    x = sparse.hstack(blocks, "csr") if sparse.issparse(blocks[0]) else np.hstack(blocks)
-    grid = [0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000] if len(train) < _MANY_ROWS else [1, 3, 10]
-    model = LogisticRegression(max_iter=1000)
+        u, v = sides
+        joined = [abs(u - v), u.multiply(v) if is_sparse else u * v]
+        choices = [joined, joined + sides]
+    tables = [sparse.hstack(x + more, "csr") if is_sparse else np.hstack(x + more) for x in choices]
+    large = len(train) > _MANY_ROWS or tables[-1].shape[1] > _MANY_COLUMNS
+    grid = [1, 10, 100] if large else [0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000]
+    model, name = LogisticRegression(max_iter=1000), "C"
     if task.name == "multilabel":
-        return tuned(task, OneVsRestClassifier(model), {"estimator__C": grid}, x, train, metric)
-    return tuned(task, model, {"C": grid}, x, train, metric)
+        model, name = OneVsRestClassifier(model), "estimator__C"
+    return tuned(task, model, {name: grid}, tables, train, metric, 3 if large else 5)
 
 
 def boosting(task, train, test, metric):
     grid = {"max_depth": [2, 4, None], "max_iter": [30, 100], "learning_rate": [0.03, 0.1]}
     x = np.hstack(tabular(task, train, train + test))
-    return tuned(task, HistGradientBoostingClassifier(random_state=0), grid, x, train, metric)
+    return tuned(task, HistGradientBoostingClassifier(random_state=0), grid, [x], train, metric, 5)
 
 
 def columns(task, pairs, kind):
@@ -73,16 +89,18 @@ def tabular(task, train, both):
     return [np.nan_to_num(encoder.transform(x)) for encoder, x in fitted]
 
 
-def tuned(task, model, grid, x, train, metric):
-    """Settings, and for F1 one threshold, are chosen in folds. `x` ends with the test rows."""
-    known, new, marks = x[: len(train)], x[len(train) :], task.marks(train.labels)
-    multilabel = task.name == "multilabel"
+def tuned(task, model, grid, tables, train, metric, count):
+    """The table, the settings and, for F1, one threshold are chosen in folds of the training rows."""
+    marks, multilabel = task.marks(train.labels), task.name == "multilabel"
     y, blocks = marks if multilabel else marks.argmax(axis=1), [row.block for row in train.rows]
-    count = 5 if len(train) < _MANY_ROWS else 2
-    folds = GroupKFold(count) if blocks[0] else KFold(count, shuffle=True, random_state=0)
-    folds = list(folds.split(known, groups=blocks if blocks[0] else None))
-    scoring = _SCORING.get(metric, "roc_auc" if metric == "auc" else "average_precision")
-    best = GridSearchCV(model, grid, scoring=scoring, cv=folds).fit(known, y).best_estimator_
+    folds = (KFold if multilabel else StratifiedKFold)(count, shuffle=True, random_state=0)
+    folds = list(GroupKFold(count).split(y, y, blocks) if blocks[0] else folds.split(y, y))
+    scoring = _SCORING.get(metric, "average_precision")
+    scoring = "average_precision" if multilabel and metric == "macro_f1" else scoring
+    search = partial(GridSearchCV, model, grid, scoring=scoring, cv=folds)
+    fits = [(search().fit(x[: len(train)], y), x) for x in tables]
+    found, x = max(fits, key=lambda each: each[0].best_score_)
+    best, known, new = found.best_estimator_, x[: len(train)], x[len(train) :]
     shares, classes = best.predict_proba(new), np.array(task.classes)
     if not (multilabel or metric == "f1"):
         return shares

@@ -4,6 +4,7 @@ import tomllib
 from dataclasses import replace
 from pathlib import Path
 
+import labelled
 import numpy as np
 import pytest
 import torch
@@ -26,6 +27,7 @@ from trainers.models.neural.mlp import MLP
 from trainers.models.settings import make_settings
 from trainers.models.ubjson import booster_arrays
 from trainers.runs.record import Run
+from trainers.selection.search import search
 from trainers.solvers import ridge
 
 PRESETS = tomllib.loads((ROOT / "trainers/presets.toml").read_text())
@@ -340,3 +342,16 @@ def test_trigram_overlap_is_dice_over_each_pairs_own_trigrams():
     grams = [{line[at : at + 3] for at in range(len(line) - 2)} for line in lines]
     true = [lexical.dice(grams[a], grams[b]) for a, b in sides]
     assert lexical.overlaps(["overlap"], texts, sides, len)[0][:, 2] == pytest.approx(true)
+
+
+def test_auto_stacks_tf_idf_on_many_texts_and_stores_it(monkeypatch):
+    monkeypatch.setattr("trainers.models.auto.EXACT_ROWS", 50)
+    rows, test = labelled.texts(90, 1, "multilabel"), labelled.texts(40, 2, "multilabel")
+    given = {"model": hasher(), "encode_missing": True, "settings": {"holdout": 0}}
+    monkeypatch.setattr(
+        "trainers.selection.stack.search", lambda trials, *rest: search(trials[:2], *rest)
+    )
+    report = trainers.train("auto", rows, test=test, **given)
+    assert report["tried"][1]["trainer"] == "tf-idf" and report["tried"][1]["weight"] > 0.8
+    again = trainers.evaluate(report["run"], test, model=hasher())
+    assert again["micro_f1"] == report["test"]["micro_f1"] > 0.9

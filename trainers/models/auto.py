@@ -20,6 +20,7 @@ from trainers.models.base import Model
 from trainers.models.boosting import Boosting
 from trainers.models.kernel import EXACT_ROWS
 from trainers.models.settings import make_settings, model_class
+from trainers.models.tfidf import Words
 
 # For scores of pairs, an exact kernel alone sees these. It learns from rows on the same subject.
 _OF_SUBJECTS = ("vector", "characters")
@@ -173,7 +174,8 @@ class Auto(Model):
 
 
 def _class_of(trainer: str) -> type[Model]:
-    return Boosting if trainer == "boosting" else model_class(trainer)
+    own: dict[str, type[Model]] = {"boosting": Boosting, "tf-idf": Words}
+    return own.get(trainer) or model_class(trainer)
 
 
 def _about(member: Member) -> dict[str, Any]:
@@ -209,6 +211,8 @@ def _for_other_cases(features: Matrix, classes: int) -> Iterator[Candidate]:
     topic = tuple(name for name in features.names if wide and name.startswith("topic"))
     if features.x.shape[1]:
         yield Candidate("linear", {}, bags + topic)
+    if "words" in bags and not features.paired and len(features.x) > EXACT_ROWS:
+        yield Candidate("tf-idf", {})  # Landmarks miss the rare words.
     yield Candidate("kernel", {}, topic)
     summarised = {*features.summaries} - {*topic}
     if summarised and wide:
