@@ -48,7 +48,7 @@ def of(task, caches):
 
 
 def logistic_regression(task, vectors, train, test, metric):
-    """A pair is |u - v| and u * v, with u and v if that is better. A text field has a vector too."""
+    """A pair is |u - v| and u * v, with u and v if that is better."""
     both = train + test
     known = [text for row in train.rows for text in row.texts]
     sides = [vectors(list(x), known) for x in zip(*(row.texts for row in both.rows), strict=True)]
@@ -90,7 +90,7 @@ def tabular(task, train, both):
 
 
 def tuned(task, model, grid, tables, train, metric, count):
-    """The table, the settings and, for F1, one threshold are chosen in folds of the training rows."""
+    """The table, the settings and, for F1, one threshold are chosen in folds."""
     marks, multilabel = task.marks(train.labels), task.name == "multilabel"
     y, blocks = marks if multilabel else marks.argmax(axis=1), [row.block for row in train.rows]
     folds = (KFold if multilabel else StratifiedKFold)(count, shuffle=True, random_state=0)
