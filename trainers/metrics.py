@@ -51,6 +51,7 @@ class Metric:
     ranks: bool = True  # Whether it may choose models. It may not if a run lacks what it needs.
     by_order: bool = False  # Whether only the order of the predictions counts.
     within_queries: bool = False
+    of_positive: bool = False  # Whether it depends on which of two classes is the positive one.
 
     def value(self, outcome: Outcome) -> float | None:
         """With each row counted once. Constant predictions have no correlation."""
@@ -181,7 +182,15 @@ def _ranking(name: str, title: str, kinds: Set[str], measure: Any) -> Metric:
         rows, values = ranking.by_query(measure, *given)
         return lambda weights: _ratio(values @ weights[rows], weights[rows].sum(axis=0))
 
-    return Metric(name, title, {"two classes", *kinds}, of, by_order=True, within_queries=True)
+    return Metric(
+        name,
+        title,
+        {"two classes", *kinds},
+        of,
+        by_order=True,
+        within_queries=True,
+        of_positive=True,
+    )
 
 
 _CLASSES, _UNBOUNDED = {"class", "multilabel"}, (0, math.inf)
@@ -195,7 +204,7 @@ METRICS = {
         Metric("micro_f1", "Micro-F1", {"multilabel"}, lambda x: _f1(x.truth, x.predicted, True)),
         Metric("accuracy", "Accuracy", _CLASSES, _accuracy),
         Metric("macro_f1", "Macro-F1", _CLASSES, lambda x: _f1(x.truth, x.predicted)),
-        Metric("f1", "F1", {"two classes"}, _positive_f1),
+        Metric("f1", "F1", {"two classes"}, _positive_f1, of_positive=True),
         Metric("auc", "AUC", {"two classes", "0 and 1"}, _auc, by_order=True),
         _ranking("map", "MAP", {"grades"}, ranking.average_precision),
         _ranking("mrr", "MRR", {"grades"}, ranking.reciprocal_rank),

@@ -207,3 +207,10 @@ def test_rows_with_one_text_and_other_fields_are_no_duplicates():
     assert trainers.leaks(table[:1], table[1:], fields=["a", "b"]) == [(0, 1)]
     merged = trainers.merge([table], fields=["a", "b"])
     assert [(row.cells["a"], row.cells["b"]) for row in merged.rows] == [(1, 0), (0, 1)]
+
+
+def test_rows_without_a_text_are_spread_over_the_folds():
+    folds = trainers.folds(
+        [row | {"text": ""} for row in TRAIN[:20]] + TRAIN[20:200], fields=FIELDS
+    )
+    assert len({*folds[:20]}) > 2

@@ -125,16 +125,17 @@ def test_codes_and_units_agree_whatever_their_spelling_and_conflict_when_they_di
     assert same[agreeing] > 0 == other[agreeing] and other[conflicting] > 0 == same[conflicting]
 
 
-def test_ranking_asks_which_class_is_relevant_where_the_later_one_is_the_commoner():
+@pytest.mark.parametrize("metric", ["map", "f1"])
+def test_it_asks_which_class_to_find_where_the_later_one_is_the_commoner(metric):
     rows = [
         {"query": f"q{n // 3}", "document": f"d{n}", "label": "no match" if n % 3 else "match"}
         for n in range(24)
     ]
     shares = np.array([[0.1, 0.9] if n % 3 else [0.9, 0.1] for n in range(24)])
     with pytest.raises(UsageError, match="--positive"):
-        trainers.train("overlap", rows, metric="map", settings={"holdout": 0})
+        trainers.train("overlap", rows, metric=metric, settings={"holdout": 0})
     with pytest.raises(UsageError, match="--positive"):
-        trainers.evaluate(shares, rows, metric="map")
+        trainers.evaluate(shares, rows, metric=metric)
     settings = {"holdout": 0, "positive": "match"}
-    assert trainers.train("overlap", rows, metric="map", settings=settings)["positive"] == "match"
-    assert trainers.evaluate(shares, rows, metric="map", positive="match")["map"] == 1
+    assert trainers.train("overlap", rows, metric=metric, settings=settings)["positive"] == "match"
+    assert trainers.evaluate(shares, rows, metric=metric, positive="match")[metric] == 1

@@ -17,7 +17,7 @@ from embedcache.tables import Reader
 from trainers.api.options import Evaluate, verb
 from trainers.api.vectors import warn_of_truncation
 from trainers.data import prediction_files as files
-from trainers.data.checks import check_relevant
+from trainers.data.checks import check_positive
 from trainers.data.classes import class_name, class_names, in_order, names_in
 from trainers.data.numbers import to_number
 from trainers.data.pairs import Pairs
@@ -66,8 +66,8 @@ def evaluate(options: Evaluate) -> dict[str, Any]:
         return _of_run(given.opened, options, reader)
     predictions = (_of_file if _is_path(given) else _of_array)(given, options, reader)
     task = predictions.task.ranked_by(options.metric, predictions.pairs)
-    if METRICS[task.metric].within_queries and not (options.positive or _is_path(given)):
-        check_relevant(predictions.pairs, task.positive)  # A file's columns say which it is.
+    if METRICS[task.metric].of_positive and not (options.positive or _is_path(given)):
+        check_positive(predictions.pairs, task.positive)  # A file's columns say which it is.
     data = Dataset.of(task.arranged(predictions.pairs), task)
     predictions = replace(predictions, task=task, pairs=data.pairs)
     return score(predictions, from_scored_rows(data, [])).scores

@@ -18,7 +18,7 @@ from embedcache.files import Output
 from embedcache.lookup import keeps_texts, taught_rows
 from trainers.api import vectors
 from trainers.api.options import Fitting, Train
-from trainers.data.checks import check_alike, check_relevant
+from trainers.data.checks import check_alike, check_positive
 from trainers.data.columns import column_flags
 from trainers.data.fields import infer_fields
 from trainers.data.pairs import Pairs, among
@@ -134,8 +134,8 @@ class Experiment:
         self, trainer: str, settings: Any, spaces: Sequence[Space], resources: Resources
     ) -> Pipeline:
         kind = model_class(trainer)
-        if self.metric.within_queries and getattr(settings, "positive", None) is None:
-            check_relevant(self.rows["train"], self.task.positive)
+        if self.metric.of_positive and getattr(settings, "positive", None) is None:
+            check_positive(self.rows["train"], self.task.positive)
         resources = replace(resources, auxiliary=self.auxiliary, frozen=self.frozen)
         return pipeline_class(kind)(
             kind, settings, self.task, resources, spaces, self.encoders_seen

@@ -37,13 +37,13 @@ def check_alike(
         )
 
 
-def check_relevant(pairs: Pairs, positive: str | None) -> None:
-    """The later class by name may be "no match", and ranking that first would score well."""
+def check_positive(pairs: Pairs, positive: str | None) -> None:
+    """The later class by name may be "no match", and finding that would score well."""
     if positive is None or positive.casefold() in TRUTH or to_number(positive, "") is not None:
         return
     if np.mean(pairs.labels == positive) >= 0.5:
         raise UsageError(
-            f"cannot tell which of {listed(sorted({*pairs.labels}))} marks a relevant row; name it "
+            f"cannot tell which of {listed(sorted({*pairs.labels}))} is the one to find; name it "
             "with --positive."
         )
 

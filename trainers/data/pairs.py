@@ -162,7 +162,9 @@ class Pairs:
         digests = bytearray()
         for row in self.rows:
             keys = list(map(_key, row.texts))
-            for each in ([*sorted(set(keys)), *field_keys(row)], *keys):
+            whole = [*sorted(set(keys)), *field_keys(row)]
+            # Rows with fields may lack their text, and are not linked by that.
+            for each in (whole, *(key if key[0] or not row.fields else whole for key in keys)):
                 digests += blake2b(repr(each).encode(), digest_size=8).digest()
         return np.frombuffer(digests, "<i8").reshape(len(self), 2 + self.paired)
 
