@@ -86,6 +86,11 @@ def test_a_missing_column_or_a_wrong_number_is_one_error(scorer):
         scorer.score([TEST[0], TEST[1] | {"age": "old"}])
 
 
+def test_predictions_are_scored_against_rows_with_fields(scorer):
+    found = trainers.evaluate(scorer.probabilities(TEST), TEST, fields=FIELDS)
+    assert found["auc"] == pytest.approx(trainers.evaluate(scorer, TEST)["auc"])
+
+
 def test_training_rows_are_known_again_in_a_file(scorer):
     pd.DataFrame(TRAIN[:50] + TEST).to_csv("mixed.csv")
     assert trainers.evaluate(scorer, "mixed.csv")["seen"] == 50

@@ -73,7 +73,7 @@ def cells_of(row: Row, names: Sequence[str]) -> list[Any]:
             f"{row.place}: the model reads the fields {listed(names, 20)}; give a table with "
             "those columns, or name them in that order with --field."
             if names
-            else f"{row.place}: the model reads no fields; drop --field."
+            else f"{row.place}: the first training rows have no fields; read all with the same."
         )
     return [row.fields[name] for name in (names if {*names} == {*row.fields} else row.fields)]
 

@@ -117,6 +117,8 @@ class OpenRun:
                 else f"{place}: expected one text, since the run was trained on single texts; "
                 "give a list of texts, or name the column with --column."
             )
+        if pairs and pairs.rows[0].fields and not self.run.fields:
+            raise InputError(f"{pairs.rows[0].place}: the model reads no fields; drop --field.")
         self.pipeline.warn_of_unknown_groups(pairs)
         return Dataset.of(pairs, self.pipeline.task, vectors or self.vectors)
 

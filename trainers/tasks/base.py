@@ -93,7 +93,7 @@ class Task(ABC):
 
     def values_of(self, row: Row) -> list[Any]:
         """Of its fields."""
-        cells = cells_of(row, [each.name for each in self.fields])
+        cells = cells_of(row, [each.name for each in self.fields]) if self.fields else []
         return [each.value(x, row.place) for each, x in zip(self.fields, cells, strict=True)]
 
     def entries(self, pairs: Pairs) -> Iterator[Entry]:
