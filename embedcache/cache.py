@@ -20,7 +20,7 @@ from embedcache.encoders.keywords import (
     as_list,
     as_requested,
     check_keywords,
-    prompt_name_for,
+    for_task,
     the_texts,
 )
 from embedcache.encoders.loading import locate_exactly
@@ -169,9 +169,7 @@ class Cache:
         if prompt is not None or prompt_name is not None:
             options = replace(options, prompt=prompt, prompt_name=prompt_name)
         if task is not None:
-            name = prompt_name_for(task, cache.space.origin, options)
-            if name != options.prompt_name:
-                options = replace(options, prompt=None, prompt_name=name)
+            options = for_task(task, cache.space.origin, options)
         if normalize_embeddings:
             options = replace(options, normalize=True)
         if truncate_dim is not None:
@@ -211,7 +209,7 @@ class Cache:
         **keywords: Any,
     ) -> Any:
         """As `encode`, with the model's own prompt or route for queries, if it has one."""
-        return self.encode(texts, self._role("query", prompt_name, prompt), prompt, **keywords)
+        return self.encode(texts, **self._role("query", prompt_name, prompt) | keywords)
 
     def encode_document(
         self,
@@ -221,12 +219,15 @@ class Cache:
         **keywords: Any,
     ) -> Any:
         """As `encode`, with the model's own prompt or route for documents, if it has one."""
-        return self.encode(texts, self._role("document", prompt_name, prompt), prompt, **keywords)
+        return self.encode(texts, **self._role("document", prompt_name, prompt) | keywords)
 
-    def _role(self, role: str, prompt_name: str | None, prompt: str | None) -> str | None:
+    def _role(self, role: str, prompt_name: str | None, prompt: str | None) -> dict[str, Any]:
+        """The keywords of `encode`. The role's route and limit hold under the caller's prompt."""
         space = self.space
-        own = prompt_name is None and prompt is None
-        return role if own and role in prompt_roles(space.spec, space.origin) else prompt_name
+        if prompt_name is None and prompt is None:
+            return {"prompt_name": role} if role in prompt_roles(space.spec, space.origin) else {}
+        task = role if space.origin.routes or space.origin.limits else None
+        return {"prompt_name": prompt_name, "prompt": prompt, "task": task}
 
     def get_embedding_dimension(self) -> int:
         """The vectors' width."""

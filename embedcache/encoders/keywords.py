@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,23 +47,31 @@ def the_texts(*aliases: Any) -> Any:
     return given[0]
 
 
-def prompt_name_for(task: str, origin: Origin, options: Options) -> str | None:
+def for_task(task: str, origin: Origin, options: Options) -> Options:
     """A task picks a route or a token limit but no prompt, whereas a prompt's name picks all."""
-    special = {*(origin.routes or ()), *(origin.limits or ())}
-    # A record without token ids does not list routes either, and a Router has no layers.
-    unsure = origin.kind == "transformer" and not (origin.layers or origin.token_ids)
-    is_plain = task not in special and (not special or task in ("query", "document"))
-    if options.prompt_name == task or (is_plain and not unsure):
-        return options.prompt_name
+    if options.prompt_name == task:
+        return options
+    routes, limits = origin.routes or {}, origin.limits or {}
+    special = {*routes, *limits}
     asked = origin.default_prompt if options.prompt is None else options.prompt
     if options.prompt_name is not None:
         asked = origin.prompts.get(options.prompt_name, "")
-    if origin.prompts.get(task) != asked:
-        raise UsageError(
-            f"{origin.name} is cached for task={task!r} only with its own prompt of that name; "
-            "call encode_query or encode_document."
-        )
-    return task
+    if options.prompt_name in special:  # Its route and its limit are another task's.
+        options = replace(options, prompt=asked, prompt_name=None)
+    # A record without token ids does not list routes either, and a Router has no layers.
+    unsure = origin.kind == "transformer" and not (origin.layers or origin.token_ids)
+    is_plain = task not in special and (not special or task in ("query", "document"))
+    if is_plain and not unsure:
+        return options
+    is_known = options.prompt_name is None or options.prompt_name in origin.prompts
+    if is_known and origin.prompts.get(task) == asked:
+        return replace(options, prompt=None, prompt_name=task)
+    if task in limits and task not in routes:
+        return replace(options, max_tokens=options.max_tokens or limits[task])
+    raise UsageError(
+        f"{origin.name} is cached for task={task!r} only with its own prompt of that name; "
+        "call encode_query or encode_document with no prompt."
+    )
 
 
 def as_requested(

@@ -60,6 +60,8 @@ def test_a_chat_template_is_told_the_task():
     assert gap(true.encode_query(TEXTS), true.encode(TEXTS)) > 0.01
     assert gap(cache.encode_query(TEXTS), true.encode_query(TEXTS)) < 1e-5
     assert gap(cache.encode_document(TEXTS), true.encode_document(TEXTS)) < 1e-5
+    with pytest.raises(UsageError, match="only with its own prompt"):
+        cache.encode_query(TEXTS, prompt="kol ")
 
 
 @pytest.mark.parametrize("pooling", ["mean", "max"], ids=["packed", "reference"])
@@ -73,6 +75,18 @@ def test_queries_and_documents_have_their_own_limits(bert, pooling):
     documents = Cache("shards", model, prompt_name="document").space
     assert with_prompt_name(documents.spec, documents.origin, "query").max_tokens == 8
     assert Cache("shards", model, prompt_name="query", max_tokens=20).space.spec.max_tokens == 20
+
+
+def test_a_role_keeps_its_limit_under_the_callers_prompt(bert):
+    model = toy_models.save_stack("model", bert, prompts={"query": "ban: "})
+    configure(model, query_length=8)
+    true, cache = toy_models.reference(model), Cache("shards", model)
+    for keywords in ({"prompt": "kol "}, {"prompt": "ban: "}, {"prompt": ""}):
+        for method in ("encode_query", "encode_document", "encode"):
+            ours, theirs = (getattr(each, method)(TEXTS, **keywords) for each in (cache, true))
+            assert gap(ours, theirs) < 1e-5, (method, keywords)
+    documents = cache.encode_document(TEXTS, prompt_name="query")
+    assert gap(documents, true.encode_document(TEXTS, prompt_name="query")) < 1e-5
 
 
 def test_a_cache_from_before_these_limits_learns_them_when_the_model_is_loaded(bert):

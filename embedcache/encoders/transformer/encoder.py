@@ -111,7 +111,7 @@ class TransformerEncoder:
         if kernels.best() is None and os.name == "posix":
             advice.append(
                 "embedcache's compiled kernels are missing, so encoding is slower than it could "
-                "be; install a C compiler, and then install embedcache again."
+                "be; install a C compiler and Python's headers, and then install embedcache again."
             )
         gains = ["bf16 (nearly twice as fast)"] if cpu.has_bf16() else []
         if int8.is_fast():
