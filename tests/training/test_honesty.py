@@ -109,6 +109,14 @@ def test_on_noise_the_mean_dev_score_is_at_chance(reports, name):
     assert is_near_zero(on_noise(reports, name)[:, 0], 0.05)
 
 
+@pytest.mark.parametrize(("trainer", "seeds"), [("linear", 20), ("auto", 8)])
+def test_choosing_much_from_forty_coin_flips_earns_nothing(trainer, seeds):
+    """Classes of pairs have the most to choose, and the mean over all tasks would hide them."""
+    given = {"model": BAG, "encode_missing": True}
+    runs = [trainers.train(trainer, noise("pairs", "class", 40, x), **given) for x in range(seeds)]
+    assert np.mean([run["dev"]["accuracy"] for run in runs]) < 0.56
+
+
 def test_on_noise_about_one_interval_in_twenty_excludes_chance(reports):
     gaps, lows, highs = np.vstack([on_noise(reports, name) for name in CASES]).T
     above, below = np.mean(lows > 0), np.mean(highs < 0)
