@@ -12,6 +12,8 @@ MODULES = (
     "embedcache.integrations.langchain",
     "trainers",
 )
+# Only our other layers call these.
+INTERNAL = {"CacheGroup.model_of", "Reader.text_rows", "Scorer.outputs"}
 
 
 def definition(thing):
@@ -49,7 +51,7 @@ def describe_class(name, node):
             continue
         if method.name == "__init__":
             yield block(signature(name, method))
-        elif method.name.startswith("_"):
+        elif method.name.startswith("_") or f"{name}.{method.name}" in INTERNAL:
             continue
         elif any("property" in ast.unparse(each) for each in method.decorator_list):
             yield block(f"{name}.{method.name}: {ast.unparse(method.returns)}")

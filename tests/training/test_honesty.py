@@ -100,7 +100,8 @@ def on_noise(reports, name):
 
 def is_near_zero(gaps, slack):
     """Within three standard errors, and a slack below: a model of fewer rows is a little worse."""
-    error = 3 * max(gaps.std(), 0.1) / len(gaps) ** 0.5
+    # A few runs do not show their spread. That of a correlation over 40 rows is 0.16.
+    error = 3 * max(gaps.std(), 0.1 if len(gaps) > 4 else 0.16) / len(gaps) ** 0.5
     return -error - slack < gaps.mean() < error
 
 
