@@ -12,6 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 import numpy as np
 
 from embedcache.errors import ModelError, UsageError, require
+from embedcache.forks import per_process
 
 KEY_VARIABLE = "EMBEDCACHE_UPSTREAM_KEY"
 _MAYBE_THE_INPUT = (400, 413, 422, 500)  # llama.cpp answers 500 to a text that is too long.
@@ -63,12 +64,14 @@ class Api:
         self._body: dict[str, Any] = {"model": model, "encoding_format": "base64"}
         self._body |= {"dimensions": dimensions} if dimensions else {}
         hooks = {"request": [self._set_headers], "response": [_advise_on_retry]}
-        self._client = openai.OpenAI(
-            base_url=f"{parts.scheme}://{parts.netloc}",
-            api_key="set by _set_headers",
-            timeout=timeout,
-            max_retries=retries,
-            http_client=openai.DefaultHttpxClient(follow_redirects=False, event_hooks=hooks),
+        self._client = per_process(
+            lambda: openai.OpenAI(
+                base_url=f"{parts.scheme}://{parts.netloc}",
+                api_key="set by _set_headers",
+                timeout=timeout,
+                max_retries=retries,
+                http_client=openai.DefaultHttpxClient(follow_redirects=False, event_hooks=hooks),
+            )
         )
 
     def embed(self, texts: list[str], retries_at_500: int = 0) -> tuple[np.ndarray, int]:
@@ -79,7 +82,7 @@ class Api:
         openai, body = self._openai, self._body | {"input": texts}
         options = {"headers": {_RETRIES_AT_500: str(retries_at_500)}}
         try:
-            reply = self._client.post(self.url, body=body, options=options, cast_to=bytes)
+            reply = self._client().post(self.url, body=body, options=options, cast_to=bytes)
         except openai.APIStatusError as error:
             if (status := error.status_code) in _MAYBE_THE_INPUT:
                 raise Rejected(status, self._message(error.body)) from None

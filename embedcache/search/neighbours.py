@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from embedcache.encoders.base import unit
+from embedcache.forks import one_thread_in_children
 from embedcache.store.space import SpaceStore
 
 EXACT_UP_TO = 50_000
@@ -32,6 +33,11 @@ class Neighbours:
     keys: np.ndarray  # in the index's order
     trained_on: int  # 0 for an exact index
     removed: int = 0
+
+    def __post_init__(self) -> None:
+        import faiss
+
+        one_thread_in_children(faiss.omp_set_num_threads)
 
     @staticmethod
     def build(store: SpaceStore, keys: np.ndarray, exact: bool | None = None) -> Neighbours:

@@ -15,6 +15,7 @@ import numpy as np
 from embedcache.encoders.base import unit
 from embedcache.encoders.keywords import as_list, as_requested, check_keywords, the_texts
 from embedcache.errors import EmbedcacheError, InputError, MissingVectors, UsageError, require
+from embedcache.forks import per_process
 from embedcache.keys import Span, Text, serialise, text_of
 
 _RETRIED = (429, 502, 503, 504)
@@ -38,7 +39,9 @@ class Client:
         headers = {"content-type": "application/json"}
         if api_key:
             headers["authorization"] = f"Bearer {api_key}"
-        self._http = self._httpx.Client(base_url=url, headers=headers, timeout=timeout)
+        self._http = per_process(
+            lambda: self._httpx.Client(base_url=url, headers=headers, timeout=timeout)
+        )
         self._model, self._retries, self._batch_size = model, retries, batch_size
 
     def __enter__(self) -> Self:
@@ -48,7 +51,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._http().close()
 
     def get(self, texts: Text | Iterable[Text]) -> np.ndarray:
         """As `Cache.get`: a miss raises `MissingVectors`."""
@@ -173,7 +176,7 @@ class Client:
             if attempt:
                 time.sleep(min(8.0, 0.25 * 2**attempt) * random.uniform(0.5, 1))
             try:
-                response = self._http.post("/vectors", content=json.dumps(body))
+                response = self._http().post("/vectors", content=json.dumps(body))
             except self._httpx.TransportError as error:
                 reason = type(error).__name__
                 continue
@@ -182,7 +185,7 @@ class Client:
                 return response.status_code, response.json() if is_json else {}
             reason = f"status {response.status_code}"
         raise EmbedcacheError(
-            f"no answer from {self._http.base_url} in {self._retries + 1} tries ({reason}); "
+            f"no answer from {self._http().base_url} in {self._retries + 1} tries ({reason}); "
             "check that the service runs, or raise timeout and retries."
         )
 

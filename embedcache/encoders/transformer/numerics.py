@@ -8,6 +8,10 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
+from embedcache.forks import one_thread_in_children
+
+one_thread_in_children(torch.set_num_threads)
+
 _lock = threading.Lock()
 _users = 0
 _restore = ExitStack()
