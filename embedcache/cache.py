@@ -30,7 +30,14 @@ from embedcache.errors import MissingVectors, UsageError
 from embedcache.files import PathLike
 from embedcache.keys import Text, keys_of
 from embedcache.selection import Purpose, held, listed, resolve
-from embedcache.spec import DEFAULT_MODEL, Options, options_of, prompt_roles
+from embedcache.spec import (
+    DEFAULT_MODEL,
+    Options,
+    options_of,
+    own_tasks,
+    prompt_roles,
+    without_prompt,
+)
 from embedcache.store.catalog import Space, cache_root, catalog
 from embedcache.store.space import SpaceStore
 
@@ -226,7 +233,7 @@ class Cache:
         space = self.space
         if prompt_name is None and prompt is None:
             return {"prompt_name": role} if role in prompt_roles(space.spec, space.origin) else {}
-        task = role if space.origin.routes or space.origin.limits else None
+        task = role if own_tasks(space.origin) else None
         return {"prompt_name": prompt_name, "prompt": prompt, "task": task}
 
     def get_embedding_dimension(self) -> int:
@@ -303,8 +310,8 @@ class Cache:
 
 def _vary(space: Space, before: Options, after: Options) -> Options:
     """The options that give `space`, changed as `after` differs from `before`."""
-    options = options_of(space.spec, space.origin)
     changed = {name: value for name, value in vars(after).items() if value != vars(before)[name]}
-    if "prompt_name" in changed:
-        changed["prompt"] = after.prompt
-    return replace(options, **changed)
+    if not changed.keys() & {"prompt", "prompt_name"}:
+        return replace(options_of(space.spec, space.origin), **changed)
+    changed |= {"prompt": after.prompt, "prompt_name": after.prompt_name}
+    return replace(without_prompt(space.spec, space.origin), **changed)

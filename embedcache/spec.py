@@ -277,13 +277,23 @@ def can_derive(spec: Spec, source: Spec, origin: Origin) -> bool:
 def prompt_roles(spec: Spec, origin: Origin) -> list[str]:
     """Which of `query` and `document` have a prompt, route or limit that the spec leaves open."""
     roles = ["query", "document"] if spec.prompt == origin.default_prompt else ["query"]
-    special = {*(origin.routes or ()), *(origin.limits or ())}
-    return [role for role in roles if origin.prompts.get(role) or role in special]
+    return [role for role in roles if origin.prompts.get(role) or role in own_tasks(origin)]
+
+
+def own_tasks(origin: Origin) -> list[str]:
+    """The tasks that have a route or a token limit of their own."""
+    return sorted({*(origin.routes or ()), *(origin.limits or ())})
+
+
+def without_prompt(spec: Spec, origin: Origin) -> Options:
+    """The flags that give `spec`, but for its prompt, and the route and limit that came with it."""
+    options = replace(options_of(spec, origin), prompt=None, prompt_name=None)
+    if spec.max_tokens == (origin.limits or {}).get("document"):
+        return replace(options, max_tokens=None)
+    return options
 
 
 def with_prompt_name(spec: Spec, origin: Origin, name: str) -> Spec:
     """The spec that differs from `spec` only by one of the model's named prompts."""
-    options = replace(options_of(spec, origin), prompt=None, prompt_name=name)
-    if spec.max_tokens == (origin.limits or {}).get("document"):  # The model's choice, too.
-        options = replace(options, max_tokens=None)
+    options = replace(without_prompt(spec, origin), prompt_name=name)
     return replace(make_spec(origin, options), precision=spec.precision, rules=spec.rules)

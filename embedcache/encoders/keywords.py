@@ -10,7 +10,7 @@ import numpy as np
 
 from embedcache.errors import UsageError
 from embedcache.keys import Span, Text, as_texts
-from embedcache.spec import Options, Origin
+from embedcache.spec import Options, Origin, own_tasks
 
 
 def as_list(texts: Text | Iterable[Text]) -> list[Text]:
@@ -52,7 +52,7 @@ def for_task(task: str, origin: Origin, options: Options) -> Options:
     if options.prompt_name == task:
         return options
     routes, limits = origin.routes or {}, origin.limits or {}
-    special = {*routes, *limits}
+    special = own_tasks(origin)
     asked = origin.default_prompt if options.prompt is None else options.prompt
     if options.prompt_name is not None:
         asked = origin.prompts.get(options.prompt_name, "")

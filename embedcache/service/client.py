@@ -85,12 +85,8 @@ class Client:
         """
         texts = the_texts(texts, inputs, sentences)
         check_keywords(output_value, precision, device, pool, unknown)
-        is_plain = task in ("query", "document") and task not in self._prompt_roles
-        if task not in (None, prompt_name) and not is_plain:
-            raise UsageError(
-                f"the service takes task={task!r} only with the model's own prompt of that name; "
-                "call encode_query or encode_document."
-            )
+        if task is not None and task != prompt_name:
+            self._check_task(task, prompt_name)
         if prompt is not None:
             raise UsageError(
                 "the service takes no prompt text; use prompt_name, or serve --prompt."
@@ -110,7 +106,7 @@ class Client:
         **keywords: Any,
     ) -> Any:
         """As `encode`, with the model's own prompt or route for queries, if it has one."""
-        return self.encode(texts, prompt_name or self._role("query"), prompt, **keywords)
+        return self.encode(texts, self._role("query", prompt_name), prompt, **keywords)
 
     def encode_document(
         self,
@@ -120,18 +116,34 @@ class Client:
         **keywords: Any,
     ) -> Any:
         """As `encode`, with the model's own prompt or route for documents, if it has one."""
-        return self.encode(texts, prompt_name or self._role("document"), prompt, **keywords)
+        return self.encode(texts, self._role("document", prompt_name), prompt, **keywords)
 
-    def _role(self, role: str) -> str | None:
-        return role if role in self._prompt_roles else None
+    def _role(self, role: str, prompt_name: str | None) -> str | None:
+        """The name of the prompt that gives this role's vectors."""
+        if not prompt_name:
+            return role if role in self._about["prompt_roles"] else None
+        if prompt_name != role and {role, prompt_name} & {*self._about.get("tasks", ())}:
+            raise UsageError(
+                f"the service takes the prompt {prompt_name!r} only with its own route and token "
+                f"limit, which are not those of a {role}; drop prompt_name."
+            )
+        return prompt_name
+
+    def _check_task(self, task: str, prompt_name: str | None) -> None:
+        if task not in ("query", "document") or task in self._about["prompt_roles"]:
+            raise UsageError(
+                f"the service takes task={task!r} only with the model's own prompt of that name; "
+                "call encode_query or encode_document."
+            )
+        self._role(task, prompt_name)
 
     @cached_property
-    def _prompt_roles(self) -> list[str]:
-        """Which of `query` and `document` the served model has a prompt for."""
+    def _about(self) -> dict[str, Any]:
+        """The answer to no texts, which says what the model does for queries and documents."""
         status, answer = self._post({"model": self._model, "texts": []})
         if status != 200:  # Not remembered, or later calls would go without their prompts.
             raise EmbedcacheError(f"the service answered {status}: {_message(answer)}")
-        return list(answer["prompt_roles"])
+        return answer
 
     def _vectors(self, texts: list[Text], fields: dict[str, Any]) -> np.ndarray:
         serialise(texts, spans=False)  # Names a bad text by its place in the whole call.

@@ -16,7 +16,7 @@ from embedcache.service.lanes import Answer
 from embedcache.service.limits import Refusal
 from embedcache.service.state import Served, Service
 from embedcache.service.tokens import tokens_of
-from embedcache.spec import prompt_roles
+from embedcache.spec import own_tasks, prompt_roles
 
 _MAX_TOKENIZE_CHARS = 250_000  # Each token is an object in the reply, and takes memory.
 
@@ -80,7 +80,7 @@ async def vectors(service: Service, request: schemas.VectorsRequest) -> Reply:
     data = b64encode_as_string(answer.vectors.astype("<f4", copy=False).tobytes())
     spec, roles = lane.store.spec, prompt_roles(served.space.spec, served.space.origin)
     body = {"space": spec.id, "dim": spec.dim, "prompt_roles": roles, "vectors": data}
-    return Reply(body, answer.truncated)
+    return Reply(body | {"tasks": own_tasks(served.space.origin)}, answer.truncated)
 
 
 async def search(service: Service, request: schemas.SearchRequest) -> Reply:

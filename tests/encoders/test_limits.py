@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import toy_models
 from helpers import WORDS
+from servers import in_process
 from toy_models import TEXTS, gap
 
 import embedcache
-from embedcache import Cache, InputError, UsageError
+from embedcache import Cache, Client, InputError, UsageError
 from embedcache.spec import Options, make_spec, with_prompt_name
 from embedcache.store.catalog import Space
 from embedcache.store.space import SpaceStore
@@ -117,3 +118,27 @@ def test_a_table_of_positions_is_a_hard_limit(bert):
     model = configure(toy_models.save_stack("model", bert), max_seq_length=100)
     with pytest.raises(UsageError, match="takes 4 to 66"):
         Cache("shards", model, max_tokens=67).encode("ban")
+
+
+def test_a_stored_space_of_documents_gives_queries_their_own_limit(bert):
+    model = toy_models.save_stack("model", bert, prompts={"query": "ban: ", "document": "kol: "})
+    configure(model, query_length=8, document_length=40)
+    embedcache.build(TEXTS[:3], "shards", model, prompt_name="document")
+    true, cache = toy_models.reference(model), Cache("shards")
+    for keywords in ({}, {"prompt": "mis "}):
+        ours, theirs = (each.encode_query(TEXTS, **keywords) for each in (cache, true))
+        assert gap(ours, theirs) < 1e-5, keywords
+
+
+def test_a_client_never_takes_another_roles_limit(bert):
+    model = toy_models.save_stack("model", bert, prompts={"query": "ban: ", "other": "kol: "})
+    true = toy_models.reference(configure(model, query_length=8))
+    with in_process("--model", model) as url, Client(url) as client:
+        for method, name in (("query", None), ("query", "query"), ("document", "other")):
+            calls = (getattr(each, f"encode_{method}") for each in (client, true))
+            assert gap(*(call(TEXTS, prompt_name=name) for call in calls)) < 1e-5
+        for call, name in ((client.encode_query, "other"), (client.encode_document, "query")):
+            with pytest.raises(UsageError, match="drop prompt_name"):
+                call(TEXTS, prompt_name=name)
+        with pytest.raises(UsageError, match="drop prompt_name"):
+            client.encode(TEXTS, prompt_name="query", task="document")
