@@ -9,9 +9,11 @@ from helpers import cli, read_csv, write_csv
 from hypothesis import given
 from hypothesis import strategies as st
 
+import trainers
 from embedcache.readers import Row
 from trainers import Pairs, evaluate
 from trainers.data import splits
+from trainers.data.pairs import among
 
 
 def pairs_of(labels, groups=None, blocks=None):
@@ -116,3 +118,28 @@ def test_out_of_fold_predictions_come_in_the_pairs_order_from_the_other_folds():
         lambda rest, held: 100 * values[held] + values[rest].sum()
     )
     assert found.tolist() == [11, 208, 312, 411, 508]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("Learn C#", "Learn C++", False),
+        ("Learn C", "Learn C++", False),
+        ("x < 3", "x > 3", False),
+        ("a != b", "a = b", False),
+        ("It is -5", "It is 5", False),
+        ("Take 1.25 mg", "Take 12.5 mg", False),
+        ("Save $5", "Save 5%", False),
+        ("Great :)", "Great :(", False),
+        ("It's $1,000 (for COVID-19)!", "it 's $ 1000 for covid 19", True),
+        ("#Learn C++: *now*.", "learn c++ now", True),
+    ],
+)
+def test_symbols_tell_rows_apart_and_punctuation_does_not(first, second, same):
+    train, test = Pairs.of([first]), Pairs.of([second])
+    assert bool(trainers.leaks(train, test)) == among(test, train.hashes[:, 0])[0] == same
+
+
+def test_the_hashes_that_the_first_release_stored_still_find_their_rows():
+    stored = np.array([-429886024220013948])
+    assert among(Pairs.of([("Learn C++", "in 1.5 days"), ("a", "b")]), stored).tolist() == [1, 0]

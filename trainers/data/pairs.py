@@ -7,8 +7,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property
 from hashlib import blake2b, sha256
 from itertools import repeat
 from numbers import Integral
@@ -25,6 +25,16 @@ from trainers.data.votes.table import votes_of
 
 _FULL_GROUP = 200
 _SEPARATORS = re.compile(r"[\s!-/:-@\[-`{-~\u00a1-\u00bf\u2000-\u206f\u3000-\u303f]+")
+# What among the separators is part of a text's meaning.
+_SYMBOLS = re.compile(
+    r"""[$%&+<=>^|\u00a2-\u00a5\u00b0\u00b1] | !(?==)
+    | \#(?<=[a-z]\#)                                  # C#, but not a hashtag
+    | -(?<![\w-]-)(?=\d)                              # A minus sign
+    | \d(?<!\d\d)\d*(?:(?:[.:/*-]|,(?!\d{3}\b))\d+)+  # 1.5 and 3/4, but not 1,000
+    | [:;]-?[()](?!\S)                                # An emoticon
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -97,7 +107,7 @@ class Pairs:
         """The pairs at some positions, or where a mask is true."""
         positions = np.arange(len(self))[indexes]
         taken = Pairs([self.rows[at] for at in positions.tolist()], self.target)
-        for name in {"labels", "groups", "hashes"} & vars(self).keys():  # Computed once.
+        for name in {"labels", "groups", "_hashes"} & vars(self).keys():  # Computed once.
             vars(taken)[name] = vars(self)[name][positions]
         return taken
 
@@ -152,21 +162,33 @@ class Pairs:
             digest.update(repr(field_keys(row)).encode() if row.fields else b"")
         return digest.hexdigest()
 
-    @cached_property
+    @property
     def hashes(self) -> np.ndarray:
         """int64 (rows, 1 + texts): the hash of each row, and then of each of its texts.
 
         Duplicates have equal hashes: those that differ in case, punctuation or order alone.
-        Runs store the rows' hashes, so the recipe never changes.
+        Symbols count, so C# is not C++, and 1.5 is not 15.
         """
-        digests = bytearray()
+        return self._hashes[:, 2:]
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
+        """`hashes`, after two by which an encoder may know a row: 0.1.0's, and without fields.
+
+        Runs and spaces store them, so another recipe needs another column.
+        """
+        digests, key_of = bytearray(), cache(_key)  # A text is often in several pairs.
         for row in self.rows:
-            keys = list(map(_key, row.texts))
-            whole = [*sorted(set(keys)), *field_keys(row)]
+            keys = list(map(key_of, row.texts))
+            texts = sorted(set(keys))
+            whole = [*texts, *field_keys(row)]
             # Rows with fields may lack their text, and are not linked by that.
-            for each in (whole, *(key if key[0] or not row.fields else whole for key in keys)):
+            linking = (key if key[0] or not row.fields else whole for key in keys)
+            for each in (sorted({key[:2] for key in keys}), texts, whole, *linking):
                 digests += blake2b(repr(each).encode(), digest_size=8).digest()
-        return np.frombuffer(digests, "<i8").reshape(len(self), 2 + self.paired)
+        hashes = np.frombuffer(digests, "<i8").reshape(len(self), 4 + self.paired)
+        hashes[:, 1:] ^= 1  # Or a stored "C" would pass for 0.1.0's hash of "C++".
+        return hashes
 
 
 def is_missing(cell: Any) -> bool:
@@ -176,26 +198,28 @@ def is_missing(cell: Any) -> bool:
     )
 
 
-def _key(text: Text) -> tuple[str, int]:
-    def letters(part: str) -> str:
-        return _SEPARATORS.sub("", unicodedata.normalize("NFKC", part).casefold())
+def _key(text: Text) -> tuple[Any, ...]:
+    """A text's letters and digits, how many come before its target word, and then its symbols."""
 
-    before = len(letters(text.text[: text.start])) if isinstance(text, Span) else -1
-    return letters(text_of(text)) or text_of(text), before
+    def folded(part: str) -> str:
+        return unicodedata.normalize("NFKC", part).casefold()
+
+    before = -1
+    if isinstance(text, Span):
+        before = len(_SEPARATORS.sub("", folded(text.text[: text.start])))
+    whole = folded(text_of(text))
+    return _SEPARATORS.sub("", whole) or text_of(text), before, *_SYMBOLS.findall(whole)
 
 
 def field_keys(row: Row) -> list[str]:
     """Each field that has a value, by its position, and the same in every file format."""
     cells = [(n, x, number_in(x)) for n, x in enumerate(row.fields.values()) if not is_no_value(x)]
-    return [f"{n}:{_key(str(x))[0] if v is None else f'{v:.14g}'}" for n, x, v in cells]
+    return [f"{n}:{_key(str(x)) if v is None else f'{v:.14g}'}" for n, x, v in cells]
 
 
 def among(pairs: Pairs, hashes: np.ndarray) -> np.ndarray:
-    """Which rows have one of these hashes. An encoder's are of the texts without the fields."""
-    found = np.isin(pairs.hashes[:, 0], hashes)
-    if len(hashes) and any(row.fields for row in pairs.rows):
-        found |= among(Pairs([replace(row, fields={}) for row in pairs.rows]), hashes)
-    return found
+    """Which rows have one of these stored hashes, whether a run's, an encoder's or 0.1.0's."""
+    return np.isin(pairs._hashes[:, :3], hashes).sum(axis=1) > 0
 
 
 def queries_of(pairs: Pairs) -> np.ndarray:
