@@ -175,11 +175,57 @@ def test_one_field_shows_the_decimal_mark_of_another():
     assert count.value("1.934", "here") == 1934
 
 
-def test_doubtful_commas_and_dates_are_not_guessed_at(caplog):
+def test_doubtful_commas_and_dates_are_not_guessed_at():
     with pytest.raises(InputError, match="--decimal"):
         infer_fields([Row(("a",), "here", fields={"x": x}) for x in ("$1,200", "$3")], None)
-    infer_fields([Row(("a",), "here", fields={"x": "03/04/2024"})], None)
-    assert "write them as 2024-12-31" in caplog.text
+    with pytest.raises(InputError, match="here: cannot tell the day from the month"):
+        field_of("03/04/2024")
+
+
+def field_of(*cells):
+    return infer_fields([Row(("a",), "here", fields={"x": cell}) for cell in cells], None)[0]
+
+
+@pytest.mark.parametrize(
+    ("cells", "first"),
+    [
+        (["03/04/2024", "25/12/2023"], "2024-04-03"),
+        (["3/4/24 1:05 PM", "12/25/23", "2024-01-01"], "2024-03-04 13:05"),
+        (["03.04.2024 17:30:02", "NA"], "2024-04-03 17:30:02"),
+        (["March 4, 2024", "5-Jan-23", "2024/02/01"], "2024-03-04"),
+    ],
+)
+def test_a_column_shows_how_its_dates_are_written(cells, first):
+    field = field_of(*cells)
+    assert field.value(cells[0], "here") == pd.Timestamp(first, tz="UTC").timestamp()
+    assert field.value(first, "here") == field.value(cells[0], "here")
+    assert field_of("1.2.10", "1.3.11").kind == "category"
+
+
+@pytest.mark.parametrize(
+    ("cells", "held"),
+    [
+        (["2024-01-05", "2024-02-01", "45321"], "dates"),
+        (["2024-01-05", "2024-02-01", 1704412800000], "dates"),
+        (["2024-01-05", "2024-02-01", "20240301"], "dates"),
+        (["13/01/2024", "14/01/2024", "01/15/2024"], "dates with the day first"),
+        ([45321, 45322, "2024-02-01"], "numbers"),
+    ],
+)
+def test_dates_and_plain_numbers_never_mix(cells, held):
+    with pytest.raises(InputError, match=f"holds {held}, and '{cells[-1]}' is not one"):
+        field_of(*cells).value(cells[-1], "here")
+
+
+def test_a_run_remembers_the_order_of_its_dates():
+    table = [
+        row | {"day": f"{n % 28 + 1}/{n % 2 + 5 * (row['label'] == 'no') + 1}/2024"}
+        for n, row in enumerate(TRAIN[:60])
+    ]
+    run = trainers.train("linear", table, fields="day", **GIVEN)["run"]
+    days = [TEST[0] | {"day": day} for day in ("01/07/2024", "2024-07-01", "2024-01-07")]
+    local, july, january = Scorer.load(run, model=labelled.BAG).score(days)
+    assert local == pytest.approx(july) and january > july + 0.3
 
 
 def test_typed_columns_score_and_are_known_again_in_every_format():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from statistics import median
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +13,7 @@ from xxhash import xxh64_intdigest
 from embedcache import InputError
 from embedcache.tables import Row, as_string
 from trainers.data.classes import listed
+from trainers.data.dates import Order, infer_order, is_date, iso_seconds, seconds
 from trainers.data.numbers import BOOLEANS, decimal_mark, to_number
 
 log = logging.getLogger(__name__)
@@ -24,13 +24,13 @@ _MOSTLY = 0.9
 _MAX_CATEGORY_CHARS = 40
 _CURRENCY = re.compile(r"\s?[$\u00a2-\u00a5\u20a0-\u20c0]\s?")
 _GROUPING = re.compile(r"(?<=\d)[\xa0\u202f](?=\d{3}\b)")
-_LOCAL_DATE = re.compile(r"\d\d?[-./]\d\d?[-./]\d\d(\d\d)?\b")
 
 
 class Field(NamedTuple):
     name: str
     kind: Literal["text", "number", "category"]
     decimal: str = "."
+    dates: Order | None = None  # Set where the numbers are dates.
 
     def value(self, cell: Any, place: str) -> Any:
         """The text, the number, or the category's hash. If it is missing: "", NaN or 0."""
@@ -38,14 +38,20 @@ class Field(NamedTuple):
             return as_string(cell)
         if self.kind == "category":
             number = _stored_number(cell, ".")
+            number = iso_seconds(cell) if number is None else number
             name = str(cell).strip().casefold() if number is None else repr(number)
             return 0 if cell is None else xxh64_intdigest(name.encode()) >> 12  # It fits a float.
         if is_no_value(cell):
             return float("nan")
-        if (number := number_in(cell, self.decimal)) is None:
+        number = seconds(cell, self.dates) if self.dates else number_in(cell, self.decimal)
+        if number is None:
+            held, remedy = "numbers", "correct the cell"
+            if self.dates:
+                first = "" if self.dates == "none" else f" with the {self.dates} first"
+                held, remedy = f"dates{first}", "write it as 2024-12-31"
             raise InputError(
-                f"{place}: the field {self.name!r} holds numbers, and {str(cell)[:40]!r} is not "
-                "one; correct the cell, or empty it. Write a date as 2024-12-31."
+                f"{place}: the field {self.name!r} holds {held}, and {str(cell)[:40]!r} is not "
+                f"one; {remedy}, or empty it."
             )
         return number
 
@@ -89,19 +95,16 @@ def _infer(name: str, column: list[tuple[str, Any]], decimal: str | None) -> Fie
         )
     numbers = [(at, x) for at, x in cells if number_in(x) is not None]
     words = [str(cell).strip() for _, cell in cells]
-    if len(numbers) == len(cells) or (
-        len(numbers) >= _MOSTLY * len(cells) and len({*words}) > _MAX_CODES
-    ):
+    dated = set(filter(is_date, {*words}))
+    dates = [each for each, word in zip(cells, words, strict=True) if word in dated]
+    readable = len(numbers) + len(dates)
+    if readable == len(cells) or (readable >= _MOSTLY * len(cells) and len({*words}) > _MAX_CODES):
+        if len(dates) >= len(numbers):  # The rarer kind is refused when its cell is read.
+            return Field(name, "number", dates=infer_order(dates))
         marks = _marks_that_fit([cell for _, cell in numbers])
         if len(marks) == 2:  # It refuses commas that may mark either decimals or thousands.
             decimal_mark([(at, _bare(x)) for at, x in numbers], decimal)
         return Field(name, "number", decimal or marks[:1] or ".")
-    if all(map(_LOCAL_DATE.match, words)):
-        log.warning(
-            "The field %r is not read as dates, since the order of day and month in %r is not "
-            "known; write them as 2024-12-31.",
-            *(name, words[0][:40]),
-        )
     codes = all(word.isascii() and " " not in word for word in words)
     short = median(map(len, words)) <= _MAX_CATEGORY_CHARS
     return Field(
@@ -138,13 +141,9 @@ def _amount(cell: Any, decimal: str) -> float | None:
 
 
 def _stored_number(cell: Any, decimal: str) -> float | None:
-    """True and false count, and a date in ISO 8601 in seconds, whatever type a file gave them."""
+    """True and false count, whatever type a file gave them."""
     if (number := to_number(cell, decimal)) is not None:
         return number
     if len(word := str(cell).strip().casefold()) > 1 and word in BOOLEANS:
         return BOOLEANS[word]
-    try:
-        time = datetime.fromisoformat(str(cell).strip())
-    except ValueError:
-        return None
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    return None

@@ -19,6 +19,7 @@ import numpy as np
 from embedcache import InputError, Span, UsageError
 from embedcache.keys import Text, text_of
 from embedcache.tables import Reader, Row, in_memory
+from trainers.data.dates import iso_seconds
 from trainers.data.fields import is_no_value, number_in
 from trainers.data.votes.labelling import label_rows
 from trainers.data.votes.table import votes_of
@@ -213,8 +214,12 @@ def _key(text: Text) -> tuple[Any, ...]:
 
 def field_keys(row: Row) -> list[str]:
     """Each field that has a value, by its position, and the same in every file format."""
-    cells = [(n, x, number_in(x)) for n, x in enumerate(row.fields.values()) if not is_no_value(x)]
-    return [f"{n}:{_key(str(x)) if v is None else f'{v:.14g}'}" for n, x, v in cells]
+    return [f"{n}:{_cell_key(x)}" for n, x in enumerate(row.fields.values()) if not is_no_value(x)]
+
+
+def _cell_key(cell: Any) -> object:
+    number = iso_seconds(cell) if (plain := number_in(cell)) is None else plain
+    return _key(str(cell)) if number is None else f"{number:.14g}"
 
 
 def among(pairs: Pairs, hashes: np.ndarray) -> np.ndarray:
