@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import cli, read_csv, write_comedi, write_csv
 
@@ -156,3 +157,15 @@ def test_the_data_commands_have_python_forms():
         trainers.evaluate(np.zeros(3), "a.csv")
     with pytest.raises(UsageError, match="something to train on"):
         trainers.split("a.csv", dev=0.5, test=0.5)
+
+
+def test_true_and_false_are_two_classes_in_every_form():
+    frame = pd.DataFrame({"text": [*"abcd"], "label": [True, False] * 2})
+    frame.to_csv("a.csv"), frame.to_json("a.json", orient="records")
+    listed = [trainers.Pairs.of(frame.text, x) for x in (frame.label, frame.label.to_numpy())]
+    for data in (frame, "a.csv", "a.json", *listed):
+        for task in (None, "class"):
+            assert trainers.read_pairs(data, task=task).labels.tolist() == ["True", "False"] * 2
+        assert trainers.read_pairs(data, task="score").labels.tolist() == [1, 0] * 2
+    frame.assign(label=["true", "0", "1", "F"]).to_csv("mixed.csv")
+    assert trainers.read_pairs("mixed.csv").labels.tolist() == [1, 0] * 2

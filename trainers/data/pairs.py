@@ -84,7 +84,7 @@ class Pairs:
                     f"{str(pair)[:40]!r}; give a list of (text, text) tuples, or a list of texts."
                 )
             place = f"{'pair' if len(texts) == 2 else 'text'} {index}"
-            code = label if task is None and isinstance(label, Integral) else None
+            code = label if task is None and isinstance(label, Integral | np.bool_) else None
             if labels is not None and not isinstance(label, str):
                 if isinstance(label, Collection):
                     label = list(label)

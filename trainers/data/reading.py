@@ -21,7 +21,7 @@ from trainers.data.checks import (
     warn_of_outliers,
     warn_of_tiny_groups,
 )
-from trainers.data.numbers import to_number
+from trainers.data.numbers import BOOLEANS, to_number
 from trainers.data.pairs import Pairs
 from trainers.data.votes import long_form
 from trainers.data.votes.labelling import TARGETS, WEIGHTED, label_rows
@@ -145,6 +145,8 @@ def read_sets(
             part = Pairs(*label_rows(source.rows, reader, target, name, task or source.task))
         elif task in (None, source.task) or not source or source.rows[0].label is None:
             part = source
+        elif _are_codes(source):
+            part = _decoded(source, reader, name, task)
         else:
             part = Pairs(*label_rows(source.rows, reader, None, name, task))
         if part and part.rows[0].label is not None and not (task is None and _are_codes(part)):
@@ -158,12 +160,20 @@ def read_sets(
 
 
 def _are_codes(pairs: Pairs) -> bool:
-    """Whether the labels are whole numbers that may as well be classes as scores."""
-    return bool(pairs) and all(to_number(row.code, "") is not None for row in pairs.rows)
+    """Whether the labels are whole numbers, or true and false, and so may be classes or scores."""
+    codes = (row.code for row in pairs.rows)
+    return bool(pairs) and all(_is_boolean(x) or to_number(x, "") is not None for x in codes)
+
+
+def _is_boolean(code: Any) -> bool:
+    return str(code).strip().casefold() in BOOLEANS
 
 
 def _task_of_codes(pairs: Pairs, takes: Takes, required: bool | None) -> str | None:
     count = len(set(pairs.labels.tolist()))
+    spellings = {classes.class_key(classes.class_name(row.code)) for row in pairs.rows}
+    if len(spellings) > count and any(map(_is_boolean, spellings)):
+        return "score"  # True and 1 are one score, but would be two classes.
     as_classes = count > 1 and takes({"class", "two classes"} if count == 2 else {"class"})
     as_scores = takes({"score", "levels", "0 and 1"})
     if not (as_classes and as_scores) or count == 2:
