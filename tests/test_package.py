@@ -1,7 +1,12 @@
+import pkgutil
+
+import click
 import pytest
 from helpers import ROOT, cli, python
 
 import embedcache
+from embedcache.commands.help import Command, Group
+from embedcache.commands.main import COMMANDS
 
 FROZEN = ROOT / "tests/frozen"
 
@@ -13,6 +18,21 @@ from embedcache.commands.main import cli
 cli.main(["--help"], standalone_mode=False)
 print({"numpy", "torch", "faiss", "xgboost", "h5py"} & set(sys.modules))"""
     assert python(code).endswith("set()\n")
+
+
+def test_help_has_every_command_and_flag_whole(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "50")
+    commands = {name: pkgutil.resolve_name(target) for name, target in COMMANDS.items()}
+    commands |= {f"data {name}": each for name, each in commands["data"].commands.items()}
+    for name, command in commands.items():
+        *group, _ = words = name.split()
+        listed, own = ("".join(cli(*each, "--help").out.split()) for each in (group, words))
+        assert "".join(command.help.split("\n\n")[0].split()) in listed
+        assert isinstance(command, Command | Group), f"{name} needs cls=Command"
+        for flag in [each for each in command.params if isinstance(each, click.Option)]:
+            assert flag.help and "".join(flag.help.split()) in own, (name, flag.name)
+    common, _, rest = cli("train", "--help").out.partition("Columns:")
+    assert "--encode-missing" in common and "--separator" not in common and "--separator" in rest
 
 
 def test_every_public_name_imports_without_posix_or_extras():

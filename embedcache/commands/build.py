@@ -12,6 +12,7 @@ import click
 import embedcache
 from embedcache.commands import flags as shared
 from embedcache.commands.counting import CountedTexts
+from embedcache.commands.help import Command, Heading
 from embedcache.files import check_inputs
 from embedcache.spec import DEFAULT_MODEL
 
@@ -31,12 +32,12 @@ def _address(_: click.Context, __: click.Parameter, value: str | None) -> str | 
     return value
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("data", nargs=-1, required=True)
 @click.option(
     "--model",
     metavar="M",
-    help=f"A hub name, a folder or word vectors.  [default: {DEFAULT_MODEL}]",
+    help=f"The encoder: a hub name, a folder or word vectors.  [default: {DEFAULT_MODEL}]",
 )
 @shared.revision
 @shared.upstream
@@ -44,19 +45,21 @@ def _address(_: click.Context, __: click.Parameter, value: str | None) -> str | 
 @shared.spaces
 @shared.encoder(many=True)
 @shared.device
-@click.option(
-    "--part", metavar="I/N", callback=_part, help="Do one of N shares; count from 0 or 1."
+@Heading.CLUSTER.option(
+    "--part", metavar="I/N", callback=_part, help="Encode share I of N, counted from 0 or 1."
 )
-@click.option(
+@Heading.CLUSTER.option(
     "--ray",
     is_flag=False,
     flag_value="local",
     metavar="[ADDRESS]",
     callback=_address,
-    help="Run on a Ray cluster.",
+    help="Run on this Ray cluster, or on a `local` one.",
 )
-@click.option("--workers", type=click.IntRange(1), metavar="N", help="Ray actors.")
-@click.option("--dry-run", is_flag=True, help="Count the misses and their disk; encode nothing.")
+@Heading.CLUSTER.option(
+    "--workers", type=click.IntRange(1), metavar="N", help="The number of Ray actors."
+)
+@click.option("--dry-run", is_flag=True, help="Only count the missing texts and their disk space.")
 @shared.no_texts
 @click.option("--no-compact", is_flag=True, help="Only add files, for a folder being copied.")
 @shared.reading(labels=False, fields=True)
@@ -70,9 +73,9 @@ def build(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Encode the texts that the cache lacks.
+    """Encode texts into the cache, skipping those that it has.
 
-    DATA is a file, a folder or - for standard input. Stop it at any time: it goes on from there.
+    DATA is a file, a folder or - for standard input. An interrupted build resumes.
     """
     report = embedcache.build(
         CountedTexts(reader, data),
@@ -92,14 +95,20 @@ def build(
     shared.show(asdict(report), as_json, text, reader)
 
 
-@click.command("word-vectors")
+def _count(flag: str, default: int, help: str) -> shared.Decorator:
+    return Heading.TRAINING.option(
+        flag, type=click.IntRange(1), default=default, show_default=True, metavar="N", help=help
+    )
+
+
+@click.command("word-vectors", cls=Command)
 @click.argument("kind", type=click.Choice(["word2vec", "fasttext"]))
 @click.argument("data", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="DIR", help="A folder that --model will take.")
-@click.option("--dim", type=click.IntRange(1), default=100, show_default=True, metavar="N")
-@click.option("--window", type=click.IntRange(1), default=5, show_default=True, metavar="N")
-@click.option("--min-count", type=click.IntRange(1), default=1, show_default=True, metavar="N")
-@click.option("--epochs", type=click.IntRange(1), default=20, show_default=True, metavar="N")
+@_count("--dim", 100, "The vectors' width.")
+@_count("--window", 5, "Context words on each side.")
+@_count("--min-count", 1, "Leave out words that occur less often.")
+@_count("--epochs", 20, "Passes over the texts.")
 @shared.seed
 @shared.overwrite
 @shared.reading(labels=False, fields=True)

@@ -1,4 +1,4 @@
-"""An example of each command that needs an argument, shown when the argument is left out."""
+"""An example of each command that needs an argument, for its help and for a call that lacks it."""
 
 _DATA = "--train train.csv --test test.csv"
 
@@ -27,3 +27,7 @@ EXAMPLES = {
     "data raters": "embedcache data raters votes.csv --rater annotator",
     "data review": "embedcache data review train.csv --run runs/linear --out review.csv",
 }
+
+
+def example_for(command_path: str) -> str | None:
+    return EXAMPLES.get(command_path.removeprefix("embedcache "))

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from embedcache.commands.help import Flag, Heading
 from embedcache.spec import LONG_RULES, POOLS, PRECISIONS, STORE_DTYPES
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -22,17 +23,27 @@ shards = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
-device = click.option(
+device = Heading.ENCODER.option(
     "--device", default="auto", metavar="D", help="auto, cpu, mps, cuda or cuda:N.  [default: auto]"
 )
-model = click.option("--model", metavar="M", help="A hub name, a model's folder, or word vectors.")
-revision = click.option("--revision", metavar="REV", help="A branch, tag or commit on the hub.")
-spaces = click.option(
-    "--space", multiple=True, metavar="S", help="A space's id (or its start), or a model's name."
+model = click.option(
+    "--model", metavar="M", help="The encoder: a hub name, a model's folder, or word vectors."
+)
+revision = Heading.ENCODER.option(
+    "--revision", metavar="REV", help="The model's branch, tag or commit on the hub."
+)
+SPACE_HELP = "Pick cached vectors by their space's id, as `info` shows it, or by their model."
+spaces = Heading.ENCODER.option(
+    "--space", multiple=True, metavar="S", help=f"{SPACE_HELP} Repeatable."
 )
 no_texts = click.option("--no-texts", is_flag=True, help="Store no texts, only their hashes.")
-seed = click.option(
-    "--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True, metavar="N"
+seed = Heading.TRAINING.option(
+    "--seed",
+    type=click.IntRange(0, 2**31 - 1),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="The random seed.",
 )
 
 
@@ -69,36 +80,49 @@ def gathered(name: str, convert: Callable[..., Any], *options: Any) -> Decorator
     return decorate
 
 
-def _option(flag: str, help: str, **more: Any) -> click.Option:
-    return click.Option([flag], help=help, **more)
+def _option(heading: Heading, flag: str, help: str, **more: Any) -> click.Option:
+    return Flag([flag], heading=heading, help=help, **more)
 
 
 def encoder(many: bool) -> Decorator:
     """The flags that decide a vector, as `flags`. With `many`, --pool and --layer repeat."""
-    again = " Repeats." if many else ""
+    option, again = functools.partial(_option, Heading.ENCODER), " Repeatable." if many else ""
     return gathered(
         "flags",
         lambda **given: {k: v for k, v in given.items() if v is not False and v not in (None, ())},
-        _option(
-            "--pool", "How tokens become a vector." + again, type=click.Choice(POOLS), multiple=many
+        option(
+            "--pool",
+            f"How token states become one vector.{again}",
+            type=click.Choice(POOLS),
+            multiple=many,
         ),
-        _option(
+        option(
             "--layer",
-            "0 is the embeddings, -1 the last." + again,
+            f"The layer to read: 0 is the embeddings, -1 the last.{again}",
             type=int,
             metavar="N",
             multiple=many,
         ),
-        _option("--max-tokens", "The token window.", type=int, metavar="N"),
-        _option(
-            "--long", "What to do with a text that overruns it.", type=click.Choice(LONG_RULES)
+        option("--max-tokens", "The token limit.  [default: the model's]", type=int, metavar="N"),
+        option(
+            "--long",
+            "What to do with a longer text.  [default: truncate]",
+            type=click.Choice(LONG_RULES),
         ),
-        _option("--prompt", "Text to put before each text."),
-        _option("--prompt-name", "One of the model's own prompts.", metavar="NAME"),
-        _option("--normalize", "Scale vectors to unit length.", is_flag=True),
-        _option("--dim", "Keep only the first N dimensions.", type=int, metavar="N"),
-        _option("--precision", "What the model computes in.", type=click.Choice(PRECISIONS)),
-        _option("--store-dtype", "fp16 halves the disk.", type=click.Choice(STORE_DTYPES)),
+        option("--prompt", "Text to put before each text."),
+        option("--prompt-name", "One of the model's own prompts, such as query.", metavar="NAME"),
+        option("--normalize", "Scale vectors to unit length.", is_flag=True),
+        option("--dim", "Keep only the first N dimensions.", type=int, metavar="N"),
+        option(
+            "--precision",
+            "What the model computes in; int8 is fastest on a CPU.",
+            type=click.Choice(PRECISIONS),
+        ),
+        option(
+            "--store-dtype",
+            "What vectors are stored in; fp16 halves the disk.",
+            type=click.Choice(STORE_DTYPES),
+        ),
     )
 
 
@@ -122,21 +146,24 @@ def upstream(command: Callable[..., Any]) -> Callable[..., Any]:
                 model = Upstream(url, model, **options)
         return command(model=model, **given)
 
+    option = functools.partial(_option, Heading.API)
     count = {"type": click.IntRange(1), "metavar": "N"}
     return gathered(
         "api",
         dict,
-        _option(
+        option(
             "--upstream",
             "Get --model's vectors from this OpenAI-compatible API, with the key in "
             "$EMBEDCACHE_UPSTREAM_KEY.",
             metavar="URL",
         ),
-        _option(
-            "--upstream-version", "Raise it when the vectors change.  [default: 1]", metavar="V"
+        option(
+            "--upstream-version",
+            "Raise it when the provider's model changes.  [default: 1]",
+            metavar="V",
         ),
-        _option("--upstream-dimensions", "The width to ask the API for.", **count),
-        _option("--upstream-batch", "Texts in one request.  [default: 256]", **count),
+        option("--upstream-dimensions", "The width to ask the API for.", **count),
+        option("--upstream-batch", "Texts in one request.  [default: 256]", **count),
     )(call)
 
 
@@ -151,59 +178,61 @@ def _reader(**given: Any) -> Any:
 
 def reading(labels: bool, fields: bool = False) -> Decorator:
     """The flags that settle how a file is read, as `reader`."""
-    column: dict[str, Any] = {"metavar": "COLUMN"}
-    more = "More of the same row: a text, a number or a category" if labels else "More texts"
-    field = click.Option(["--field", "fields"], help=f"{more}. Repeats.", multiple=True, **column)
+    column = functools.partial(_option, Heading.COLUMNS, metavar="COLUMN")
+    votes = functools.partial(_option, Heading.VOTES, metavar="COLUMN")
+    file = functools.partial(_option, Heading.FILES)
+    more = "A further input: a text, a number or a category" if labels else "A further text column"
+    field = Flag(
+        ["--field", "fields"],
+        heading=Heading.COLUMNS,
+        help=f"{more}. Repeatable.",
+        multiple=True,
+        metavar="COLUMN",
+    )
+    label = column("--label", "The column of labels. Repeat it for one-hot columns.", multiple=True)
     about_labels = (
-        _option(
-            "--label",
-            "The column of labels. Repeat it for one-hot columns.",
-            multiple=True,
-            **column,
-        ),
-        _option("--group", "Score each value of this column apart.", **column),
-        _option("--block", "Keep rows that agree in this column on one side of a split.", **column),
-        _option(
-            "--raters", "Columns of ratings, to make labels from.", metavar="A,B,C", multiple=True
-        ),
-        _option("--votes", "A column with a list of votes in each cell.", **column),
-        _option(
-            "--rater", "Who voted: one vote a row, or with --votes, a list of names.", **column
-        ),
-        _option(
+        column("--group", "Score each value of this column apart, such as each language."),
+        column("--block", "Never split up rows with the same value here, such as an author's."),
+        votes("--raters", "One column of votes for each rater.", metavar="A,B,C", multiple=True),
+        votes("--votes", "A column with a list of votes in each cell."),
+        votes("--rater", "Who voted: one vote a row, or with --votes, a list of names."),
+        votes(
             "--abstain",
             "A label or vote that means no answer, or a list of them.",
             metavar="VALUE",
             multiple=True,
         ),
-        _option("--decimal", "The decimal mark.", type=click.Choice([".", ","])),
+        file("--decimal", "The decimal mark.", type=click.Choice([".", ","])),
     )
     formats = ("csv", "tsv", "json", "jsonl", "xlsx", "parquet", "text")
     return gathered(
         "reader",
         _reader,
-        _option(
-            "--column", "A column of texts, by name or number. Repeats.", multiple=True, **column
-        ),
-        _option("--text-a", "The column of each pair's first text.", **column),
-        _option("--text-b", "The column of each pair's second text.", **column),
-        _option(
-            "--span",
-            "Offsets for each text column: a column of start:end, START:END columns, or `none`.",
-            multiple=True,
-            **column,
-        ),
-        _option("--id", "The column of row ids.", **column),
+        column("--column", "The column of texts, by name or number. Repeatable.", multiple=True),
+        *([label] if labels else ()),
+        column("--text-a", "The column of each pair's first text."),
+        column("--text-b", "The column of each pair's second text."),
         *([field] if labels or fields else ()),
+        column("--id", "The column of row ids."),
+        column(
+            "--span",
+            "A target word's offsets, for each text column: a column of start:end, two columns "
+            "as START:END, or `none`.",
+            multiple=True,
+        ),
         *(about_labels if labels else ()),
-        _option("--sheet", "A workbook's sheet, or a JSON object's list of rows.", metavar="NAME"),
-        _option("--input-format", "If the name does not tell.", type=click.Choice(formats)),
-        _option("--encoding", "If it is not UTF-8, UTF-16 or Windows-1252.", metavar="NAME"),
-        _option("--separator", "One character, or `tab`.", metavar="CHAR"),
-        _option("--no-quoting", "Quotes are plain text.", is_flag=True),
-        _option("--header-row", "The header's line or row.", type=click.IntRange(1), metavar="N"),
-        _option("--no-header", "The first row is data; columns go by number.", is_flag=True),
-        _option("--skip-bad-rows", "List bad rows and go on without them.", is_flag=True),
+        file("--sheet", "A workbook's sheet, or a JSON object's list of rows.", metavar="NAME"),
+        file(
+            "--input-format",
+            "The file type, if its name does not tell.",
+            type=click.Choice(formats),
+        ),
+        file("--encoding", "The encoding, if not UTF-8, UTF-16 or Windows-1252.", metavar="NAME"),
+        file("--separator", "One character, or `tab`.", metavar="CHAR"),
+        file("--no-quoting", "Treat quotes as plain text.", is_flag=True),
+        file("--header-row", "The header's line or row.", type=click.IntRange(1), metavar="N"),
+        file("--no-header", "The first row is data; columns go by number.", is_flag=True),
+        file("--skip-bad-rows", "List bad rows and go on without them.", is_flag=True),
     )
 
 

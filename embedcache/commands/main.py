@@ -8,45 +8,60 @@ import os
 import pkgutil
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
 
 import embedcache
-from embedcache.commands.examples import EXAMPLES
+from embedcache.commands.examples import example_for
 from embedcache.commands.flags import echo
+from embedcache.commands.help import Group
 from embedcache.errors import EmbedcacheError, UsageError, first_line
 
 # Commands are named as strings, and imported only when they are called.
-COMMANDS = {
-    "build": "embedcache.commands.build:build",
-    "word-vectors": "embedcache.commands.build:word_vectors",
-    "info": "embedcache.commands.store:info",
-    "verify": "embedcache.commands.store:verify",
-    "compact": "embedcache.commands.store:compact",
-    "merge": "embedcache.commands.store:merge",
-    "remove": "embedcache.commands.store:remove",
-    "prune": "embedcache.commands.store:prune",
-    "export": "embedcache.commands.store:export",
-    "train": "trainers.commands.train:train",
-    "tune": "trainers.commands.train:tune",
-    "runs": "trainers.commands.reports:runs",
-    "report": "trainers.commands.reports:report",
-    "predict": "trainers.commands.runs:predict",
-    "evaluate": "trainers.commands.runs:evaluate",
-    "bundle": "trainers.commands.runs:bundle",
-    "compare": "trainers.commands.compare:compare",
-    "data": "trainers.commands.data:data",
-    "index": "embedcache.commands.search:index",
-    "search": "embedcache.commands.search:search",
-    "duplicates": "embedcache.commands.search:duplicates",
-    "serve": "embedcache.commands.serve:serve",
+SECTIONS = {
+    "Train a model": {
+        "train": "trainers.commands.train:train",
+        "tune": "trainers.commands.train:tune",
+        "compare": "trainers.commands.compare:compare",
+        "data": "trainers.commands.data:data",
+    },
+    "Inspect the results": {
+        "runs": "trainers.commands.reports:runs",
+        "report": "trainers.commands.reports:report",
+        "evaluate": "trainers.commands.runs:evaluate",
+    },
+    "Predict and ship": {
+        "predict": "trainers.commands.runs:predict",
+        "bundle": "trainers.commands.runs:bundle",
+        "serve": "embedcache.commands.serve:serve",
+    },
+    "Encode and search texts": {
+        "build": "embedcache.commands.build:build",
+        "search": "embedcache.commands.search:search",
+        "duplicates": "embedcache.commands.search:duplicates",
+        "index": "embedcache.commands.search:index",
+        "export": "embedcache.commands.store:export",
+        "word-vectors": "embedcache.commands.build:word_vectors",
+    },
+    "Maintain the cache": {
+        "info": "embedcache.commands.store:info",
+        "verify": "embedcache.commands.store:verify",
+        "compact": "embedcache.commands.store:compact",
+        "merge": "embedcache.commands.store:merge",
+        "remove": "embedcache.commands.store:remove",
+        "prune": "embedcache.commands.store:prune",
+    },
 }
+COMMANDS = {name: target for section in SECTIONS.values() for name, target in section.items()}
 SCORER = "trainers:Scorer"
 
 
-class _Table(click.Group):
+class _Table(Group):
+    def sections(self) -> Mapping[str, Iterable[str]]:
+        return SECTIONS
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -54,9 +69,15 @@ class _Table(click.Group):
         return pkgutil.resolve_name(COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
 
 
-@click.group(cls=_Table, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Table,
+    epilog="`embedcache COMMAND --help` shows a command's flags.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(embedcache.__version__, prog_name="embedcache")
-@click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks; goes anywhere.")
+@click.option(
+    "--debug", is_flag=True, expose_value=False, help="Show tracebacks, with any command."
+)
 def cli() -> None:
     """Encode texts once, then train and ship classifiers and scorers from the cached vectors."""
 
@@ -76,7 +97,7 @@ def run(command: click.Command, name: str, args: Sequence[str] | None = None) ->
     except click.ClickException as error:
         error.show()
         if isinstance(error, click.UsageError) and error.ctx is not None:
-            example = EXAMPLES.get(error.ctx.command_path.removeprefix("embedcache "))
+            example = example_for(error.ctx.command_path)
             if example and type(error) in (click.MissingParameter, click.UsageError):
                 echo(f"For example:\n  {example}", err=True)
         sys.exit(error.exit_code)

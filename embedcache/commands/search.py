@@ -10,11 +10,10 @@ import click
 
 import embedcache
 from embedcache.commands import flags as shared
+from embedcache.commands.help import Command, Heading
 from embedcache.commands.main import SCORER
 
-_space = click.option(
-    "--space", metavar="S", help="A space's id (or its start), or a model's name."
-)
+_space = Heading.ENCODER.option("--space", metavar="S", help=shared.SPACE_HELP)
 
 
 def _cache(flags: dict[str, Any], texts: Iterable[Any] = (), **picks: Any) -> Any:
@@ -48,25 +47,30 @@ def _rerank_scores(scorer: Any, query: Any, hits: list[Any]) -> list[float]:
     return list(scorer.score([(query, hit.text) for hit in hits]).tolist())
 
 
-@click.command()
+@click.command(cls=Command)
 @shared.shards
 @_space
 @shared.model
 @shared.encoder(many=False)
-@click.option("--exact/--approximate", default=None, help="Overrule the choice by size.")
+@click.option("--exact/--approximate", default=None, help="The kind of index.  [default: by size]")
 @shared.as_json
 def index(exact: bool | None, as_json: bool, **picks: Any) -> None:
-    """Build or update a space's search index."""
+    """Build or update the search index."""
     report = embedcache.Index(_cache(**picks), exact=exact).update()
     text = "An {kind} index of {vectors:,} vectors; {added:,} are new.".format(**report)
     shared.show(report, as_json, text)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("query", required=False)
 @click.option("--queries", metavar="FILE", help="A file of queries, in place of QUERY.")
 @click.option(
-    "-k", type=click.IntRange(1), default=10, show_default=True, metavar="N", help="Hits."
+    "-k",
+    type=click.IntRange(1),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="Hits for each query.",
 )
 @click.option("--data", multiple=True, metavar="DATA", help="Search only this, and give its ids.")
 @click.option("--run", metavar="RUN", help="Reorder the hits by this run's score of query and hit.")
@@ -143,7 +147,7 @@ def search(
     shared.show({"results": results} if queries else results[0], as_json, text, reader)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("data")
 @click.argument("other", required=False)
 @click.option(
@@ -151,7 +155,7 @@ def search(
     type=click.FloatRange(0, 1),
     default=0.95,
     show_default=True,
-    help="Least cosine.",
+    help="The lowest cosine to list.",
 )
 @shared.shards
 @_space

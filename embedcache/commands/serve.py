@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from embedcache.commands import flags as shared
+from embedcache.commands.help import Command, Heading
 from embedcache.commands.main import SCORER
 from embedcache.errors import require
 from embedcache.service.limits import Limits
@@ -22,55 +23,103 @@ _CONFLICTS = (
 )
 
 
-@click.command(context_settings={"show_default": True})
-@click.option("--model", multiple=True, metavar="M", help="Repeats.  [default: the cache's spaces]")
+@click.command(cls=Command)
+@click.option(
+    "--model",
+    multiple=True,
+    metavar="M",
+    help="An encoder to serve. Repeatable.  [default: the cache's spaces]",
+)
 @click.option(
     "--alias",
     multiple=True,
     metavar="ALIAS=M",
     callback=shared.assignments,
-    help="Another name. Repeats.",
+    help="Another name for an encoder. Repeatable.",
 )
 @shared.upstream
 @click.option("--run", metavar="RUN", help="Answer /score, /rerank and /predict with this run.")
 @click.option(
-    "--corpus", multiple=True, metavar="DATA", help="All that /search may return. Repeats."
+    "--corpus", multiple=True, metavar="DATA", help="All that /search may return. Repeatable."
 )
 @shared.shards
 @shared.spaces
 @shared.revision
 @shared.encoder(many=False)
-@click.option("--device", default="auto", metavar="D")
-@click.option("--host", default="127.0.0.1", metavar="H")
-@click.option(
-    "--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="0 picks one."
+@shared.device
+@Heading.NETWORK.option(
+    "--host", default="127.0.0.1", show_default=True, metavar="H", help="The address to listen on."
 )
-@click.option("--api-key", envvar="EMBEDCACHE_API_KEY", show_envvar=True, metavar="KEY")
-@click.option("--no-auth", is_flag=True, help="Serve other machines without a key.")
-@click.option("--read-only", is_flag=True, help="Load no model, and answer only what is cached.")
-@click.option(
+@Heading.NETWORK.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    metavar="N",
+    help="0 picks a free port.",
+)
+@Heading.NETWORK.option(
+    "--api-key",
+    envvar="EMBEDCACHE_API_KEY",
+    show_envvar=True,
+    metavar="KEY",
+    help="The Bearer token that callers must send.",
+)
+@Heading.NETWORK.option("--no-auth", is_flag=True, help="Serve other machines without a key.")
+@Heading.STORAGE.option(
+    "--read-only", is_flag=True, help="Load no model, and answer only what is cached."
+)
+@Heading.STORAGE.option(
     "--keep-texts", is_flag=True, help="Store callers' texts, where /search finds them too."
 )
-@click.option("--no-texts", is_flag=True, help="Do not store the corpus's texts either.")
-@click.option(
+@Heading.STORAGE.option("--no-texts", is_flag=True, help="Do not store the corpus's texts either.")
+@Heading.STORAGE.option(
     "--no-keep", is_flag=True, help="Store nothing of callers' texts: no hash, no vector."
 )
-@click.option(
+@Heading.STORAGE.option(
     "--max-size",
     metavar="SIZE",
     callback=shared.byte_count,
     help="Stop the cache growing past this.",
 )
-@click.option("--evict", is_flag=True, help="At --max-size, erase callers' oldest vectors.")
-@click.option("--no-auto-truncate", is_flag=True, help="Refuse a text past the token limit.")
-@click.option("--max-body", metavar="SIZE", default="8MiB", callback=shared.byte_count)
-@click.option("--max-inputs", type=click.IntRange(1), default=Limits.inputs, metavar="N")
-@click.option("--max-queue", type=click.IntRange(1), default=Limits.queue, metavar="N")
+@Heading.STORAGE.option(
+    "--evict", is_flag=True, help="At --max-size, erase callers' oldest vectors."
+)
+@Heading.NETWORK.option(
+    "--no-auto-truncate", is_flag=True, help="Refuse a text past the token limit."
+)
+@Heading.NETWORK.option(
+    "--max-body",
+    metavar="SIZE",
+    default="8MiB",
+    show_default=True,
+    callback=shared.byte_count,
+    help="The largest request.",
+)
+@Heading.NETWORK.option(
+    "--max-inputs",
+    type=click.IntRange(1),
+    default=Limits.inputs,
+    show_default=True,
+    metavar="N",
+    help="Texts in one request.",
+)
+@Heading.NETWORK.option(
+    "--max-queue",
+    type=click.IntRange(1),
+    default=Limits.queue,
+    show_default=True,
+    metavar="N",
+    help="New texts that may wait to be encoded.",
+)
 @shared.reading(labels=False)
 def serve(
     flags: dict[str, Any], host: str, port: int, api_key: str | None, run: str | None, **given: Any
 ) -> None:
-    """Serve the cache over HTTP, in OpenAI's and TEI's protocols."""
+    """Serve embeddings and a run's predictions over HTTP.
+
+    It speaks the protocols of OpenAI and of Text Embeddings Inference (TEI).
+    """
     from embedcache.service import server
 
     server.check_exposure(host, api_key, given["no_auth"])

@@ -11,6 +11,7 @@ import click
 
 import embedcache
 from embedcache.commands import flags as shared
+from embedcache.commands.help import Command
 from embedcache.files import check_inputs
 
 
@@ -43,11 +44,11 @@ def _paths(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> tup
     return paths
 
 
-@click.command()
+@click.command(cls=Command)
 @shared.shards
 @shared.as_json
 def info(shards: str | None, as_json: bool) -> None:
-    """Show the spaces that a cache holds."""
+    """Show which vectors a cache holds."""
     report = embedcache.info(shards)
     lines = [
         f"{embedcache.Space.from_json(space)}\n"
@@ -57,7 +58,7 @@ def info(shards: str | None, as_json: bool) -> None:
     shared.show(report, as_json, "\n".join(lines) or f"{report['shards']} holds no vectors.")
 
 
-@click.command()
+@click.command(cls=Command)
 @shared.shards
 @click.option("--repair", is_flag=True, help="Save damaged shards' sound rows in new shards.")
 @click.option("--covers", multiple=True, metavar="DATA", help="Check that all of it is cached.")
@@ -87,7 +88,7 @@ def verify(repair: bool, covers: tuple[str, ...], reader: Any, as_json: bool, **
     sys.exit(0 if report["ok"] else 1)
 
 
-@click.command()
+@click.command(cls=Command)
 @shared.shards
 @shared.as_json
 def compact(shards: str | None, as_json: bool) -> None:
@@ -98,7 +99,7 @@ def compact(shards: str | None, as_json: bool) -> None:
     )
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("sources", nargs=-1, required=True)
 @shared.shards
 @shared.as_json
@@ -115,9 +116,9 @@ def merge(sources: tuple[str, ...], shards: str | None, as_json: bool) -> None:
     sys.exit(1 if lost else 0)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("data", nargs=-1, callback=_paths)
-@click.option("--text", multiple=True, help="A text to erase. Repeats.")
+@click.option("--text", multiple=True, help="A text to erase. Repeatable.")
 @shared.shards
 @shared.spaces
 @shared.model
@@ -158,13 +159,13 @@ def _age(_: click.Context, __: click.Parameter, value: str | None) -> timedelta 
     return timedelta(**{unit: float(match[1])})
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option(
     "--keep",
     multiple=True,
     metavar="DATA",
     callback=_paths,
-    help="Never erase its vectors. Repeats.",
+    help="Never erase its vectors. Repeatable.",
 )
 @click.option("--older-than", metavar="AGE", callback=_age, help="Such as 12h, 30d or 8w.")
 @click.option(
@@ -216,7 +217,7 @@ def prune(
     shared.show(report, as_json, summary(report, "to erase" if dry_run else "erased"), reader)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("data", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="PATH", help="A .npy or .parquet file, or a folder.")
 @shared.shards

@@ -77,7 +77,7 @@ def test_where_all_texts_are_linked_the_dev_score_comes_with_a_warning():
     write_csv("a.csv", [(n, f"t{n}", f"t{n + 1}", n % 7) for n in range(60)])
     result = cli("train", "overlap", "--train", "a.csv")
     assert "Results on new texts may be worse" in result.err
-    assert "dev: 5 folds, split by pair." in result.out
+    assert "share no duplicate row with training (5-fold cross-validation)" in result.out
 
 
 @pytest.mark.parametrize("trainer", ["ordinal", "xgboost", "forest"])

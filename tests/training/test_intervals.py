@@ -134,7 +134,8 @@ def test_the_baseline_of_texts_is_tf_idf_and_a_model_that_loses_to_it_is_told_wh
     shown = cli(
         "evaluate", report["run"], write_csv("a.csv", map(dict.values, test), ("text", "label"))
     ).out
-    assert "worse than the TF-IDF model" in shown and "`kernel` and `auto` read both" in shown
+    assert "(TF-IDF), gets" in shown and "The model is clearly worse" in shown
+    assert "`kernel` and `auto` read both" in shown
 
 
 def test_the_commonest_class_may_be_one_that_was_not_trained_on():

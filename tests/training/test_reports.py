@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
@@ -93,9 +94,43 @@ def test_runs_lists_what_differs_and_marks_the_same_rows():
     assert runs["good"]["differs"] == {"features": ["overlap"], "holdout": None, "seed": 1}
     for sort, last in (("mse", "poor"), ("time", "alone"), ("name", "poor"), ("seed", "good")):
         assert trainers.list_runs(sort=sort)[-1]["run"].endswith(last)
-    assert "holdout=none features=length seed=0" in cli("runs").out
+    single, shared, _ = cli("runs", "--sort", "name").out.split("\n\n")
+    assert shared.startswith("Validated on 80 rows of a.csv:") and "8 rows of a.csv" in single
+    assert "features=length seed=0" in shared and "good" in shared
     assert "no 'test.mse' to sort by" in cli("runs", "--sort", "test.mse", code=2).err
     assert "not a folder" in cli("runs", "nowhere", code=1).err
+
+
+def test_runs_and_reports_name_the_data_and_the_vectors_that_differ(bert):
+    cached = "--model", bert, "--encode-missing", "--dev", write_csv("dev.csv", ROWS[60:])
+    train("runs/a", *cached, "--pool", "mean", data=write_csv("a.csv", ROWS[:30]))
+    train("runs/b", *cached, "--pool", "cls", data=write_csv("a.csv", ROWS[:40]))
+    train("runs/c", *cached, "--pool", "cls", data=write_csv("b.csv", ROWS[:50]))
+    title, _, a, b, c = cli("runs", "--sort", "name").out.splitlines()
+    assert title == "Validated on 20 rows of dev.csv:"
+    assert a.endswith("train=a.csv (variant 1) pool=mean") and "(variant 2) pool=cls" in b
+    assert c.endswith("train=b.csv pool=cls")
+    cli("report", "runs", "--out", "page.html")
+    assert "train=b.csv pool=cls" in Path("page.html").read_text()
+
+
+def test_train_ends_with_commands_that_run_and_a_report_opens_with_the_errors():
+    rows = [list(row.values()) for row in labelled.texts(60, 1)]
+    write_csv("a.csv", rows[:48], ("text", "label"))
+    rows[48][1] = next(label for _, label in rows if label != rows[48][1])
+    write_csv("NEW.csv", rows[48:], ("text", "label"))
+    data = "--train", "a.csv", "--test", "NEW.csv", "--features", "words", "--metric", "macro_f1"
+    shown = cli("train", "auto", *data, "--out", "my run").out
+    assert "selection macro_f1" in shown and "pair" not in shown and "data:" not in shown
+    *_, summary, ending = shown.split("\n\n")
+    assert "Test: Macro-F1" in summary and "The baseline, a linear model of word" in summary
+    for line in ending.splitlines()[1:]:
+        cli(*shlex.split(line)[1:])
+    page = Path("report.html").read_text()
+    order = ["Confusion matrix", "The worst errors", rows[48][0], "by length", "Signature"]
+    assert sorted(order, key=page.index) == order
+    errors = re.findall("Labelled <strong>(.+?)</strong>, predicted <strong>(.+?)<", page)
+    assert errors and all(label != prediction for label, prediction in errors)
 
 
 def test_older_runs_are_listed_and_reported():
@@ -123,7 +158,7 @@ def test_a_report_concludes_from_the_runs_alone(make, task):
     ]
     assert report["comparisons"][0]["runs"][0]["interval"] == pytest.approx(bounds(good))
     page = Path("page.html").read_text()
-    wanted = ["by group", "by length", "The worst rows"]
+    wanted = ["by group", "by length", "The worst errors"]
     wanted += ["against labels"] if task == "score" else ["Confusion matrix", "Precision and rec"]
     assert all(words in page for words in wanted)
     assert not re.search(r"""(src|href)=["'][^#]|url\((?!#)""", page)

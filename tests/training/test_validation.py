@@ -71,8 +71,8 @@ def test_many_small_groups_are_held_out_whole_with_a_short_message(size):
     rows = [(f"a{n} x", f"b{n} x", n % 3, f"query {n // size}") for n in range(2000)]
     write_csv("a.csv", rows, ("text_a", "text_b", "score", "group"))
     result = cli("train", "overlap", "--train", "a.csv", "--group", "group")
-    assert "split by group and text" in result.out and len(result.out + result.err) < 1000
-    assert result.out.splitlines()[1].split()[:2] == ["dev", "400"]
+    assert "share no small group or text" in result.out and len(result.out + result.err) < 1000
+    assert result.out.splitlines()[1].split()[:2] == ["validation", "400"]
 
 
 def test_leaks_takes_linear_memory_on_a_repeated_pair():

@@ -144,7 +144,7 @@ def _read(
     for name, source in read_rows(data, reader, labels=None):
         rows = source.rows if isinstance(source, Pairs) else source
         if not rows:
-            raise InputError(f"{name} holds no usable pairs; check that it is the right file.")
+            raise InputError(f"{name} holds no usable rows; check that it is the right file.")
         if parts or unlabelled:
             first = parts[0] if parts else Pairs(unlabelled)
             check_alike(Pairs(rows[:1]), name, first, "the first data set", labels=False)

@@ -9,6 +9,7 @@ import click
 
 import trainers
 from embedcache.commands import flags as shared
+from embedcache.commands.help import Group, Heading
 from embedcache.files import Output
 from trainers.api.options import Review
 from trainers.commands import flags as own
@@ -19,9 +20,9 @@ _MAX_ROWS = 5
 _SHARE = click.FloatRange(0, 1, max_open=True)
 
 
-@click.group()
+@click.group(cls=Group)
 def data() -> None:
-    """Describe, split, merge and check labelled data and its raters."""
+    """Describe, split, merge and review labelled data."""
 
 
 @data.command()
@@ -34,7 +35,7 @@ def stats(as_json: bool, **given: Any) -> None:
     """Show sizes, lengths, labels and the raters' agreement."""
     report = trainers.stats(trainers.read_pairs(labels=None, **given))
     parts = {**report.get("groups", {}), "all": report}
-    header = ["", "pairs", "texts", "median words", "most words"]
+    header = ["", "rows", "texts", "median words", "most words"]
     rows = [
         [name, part["pairs"], part["texts"], *(f"{part['length'][k]:g}" for k in ("median", "max"))]
         for name, part in parts.items()
@@ -68,16 +69,22 @@ def _bars(name: str, counts: list[tuple[str, int]]) -> str:
 
 @data.command()
 @click.argument("source", metavar="DATA")
-@click.option("--out", required=True, metavar="DIR", help="For the train, dev and test files.")
-@click.option("--dev", type=_SHARE, default=0.1, show_default=True, metavar="SHARE")
-@click.option("--test", type=_SHARE, default=0.1, show_default=True, metavar="SHARE")
+@click.option(
+    "--out", required=True, metavar="DIR", help="The folder for the train, dev and test files."
+)
+@click.option(
+    "--dev", type=_SHARE, default=0.1, show_default=True, metavar="SHARE", help="For validation."
+)
+@click.option(
+    "--test", type=_SHARE, default=0.1, show_default=True, metavar="SHARE", help="For the test."
+)
 @click.option(
     "--format",
     "form",
     type=click.Choice(["csv", "tsv", "xlsx", "parquet", "json", "jsonl"]),
     help="The parts' file type.  [default: DATA's own, else jsonl]",
 )
-@click.option("--allow-shared-texts", is_flag=True, help="Let a text stand on two sides.")
+@click.option("--allow-shared-texts", is_flag=True, help="Let a text be in two parts.")
 @shared.seed
 @shared.overwrite
 @own.task
@@ -87,9 +94,10 @@ def _bars(name: str, counts: list[tuple[str, int]]) -> str:
 def split(
     source: str, out: str, reader: Any, target: str | None, as_json: bool, **given: Any
 ) -> None:
-    """Split rows so that no text stands on two sides, and each class keeps its share.
+    """Split rows into training, validation and test files.
 
-    Rows that agree in the column named by --group or --block stay together too.
+    No text is in two parts, and each class keeps its share. Rows with the same value in the --group
+    or --block column stay together too.
     """
     from trainers.data import writing
 
@@ -97,7 +105,7 @@ def split(
     pairs = trainers.read_pairs(source, reader, target, labels=None, task=given.pop("task"))
     parts = trainers.split(pairs, keep_groups=reader.options.group is not None, **given)
     paths = writing.write_parts(parts, Path(source), Path(out), reader.options, form, overwrite)
-    text = "\n".join(f"{len(parts[name]):,} pairs are in {path}" for name, path in paths.items())
+    text = "\n".join(f"{len(parts[name]):,} rows are in {path}" for name, path in paths.items())
     report = {name: {"pairs": len(parts[name]), "path": str(path)} for name, path in paths.items()}
     shared.show(report, as_json, text, reader)
 
@@ -116,8 +124,16 @@ def _scales(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> 
 
 @data.command()
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
-@click.option("--out", required=True, metavar="FILE", help=".jsonl keeps every text exactly.")
-@click.option("--scale", multiple=True, metavar="DATA=LOW:HIGH", callback=_scales, help="Repeats.")
+@click.option(
+    "--out", required=True, metavar="FILE", help="The output; .jsonl keeps every text exactly."
+)
+@click.option(
+    "--scale",
+    multiple=True,
+    metavar="DATA=LOW:HIGH",
+    callback=_scales,
+    help="A file's scale of scores. Repeatable.",
+)
 @shared.overwrite
 @own.task
 @own.target
@@ -131,7 +147,10 @@ def merge(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Join data sets and their repeated rows. Scores are brought to the scale 0 to 1."""
+    """Join data sets, and merge their duplicate rows.
+
+    Scores are brought to the scale 0 to 1.
+    """
     from embedcache.tables import write_table
 
     output = Output(out, given["overwrite"], sources)
@@ -142,17 +161,17 @@ def merge(
     merged = trainers.merge(read, scales=scale)
     write_table(output, [row.cells for row in merged.rows])
     report = {"read": sum(map(len, read.values())), "pairs": len(merged), "out": out}
-    text = "{read:,} pairs read; {pairs:,} distinct ones are in {out}".format(**report)
+    text = "{read:,} rows read; {pairs:,} distinct ones are in {out}".format(**report)
     shared.show(report, as_json, text, reader)
 
 
 @data.command()
 @own.train
-@click.option("--test", required=True, metavar="DATA")
+@click.option("--test", required=True, metavar="DATA", help="The rows to look for.")
 @shared.reading(labels=True)
 @shared.as_json
 def leaks(train: tuple[str, ...], test: str, reader: Any, as_json: bool) -> None:
-    """Find test pairs in training data, whatever their case, punctuation or order."""
+    """Find test rows in training data, whatever their case, punctuation or order."""
     ours, held = (trainers.read_pairs(each, reader, labels=None) for each in (train, test))
     found = trainers.leaks(ours, held)
     rows = [
@@ -160,7 +179,7 @@ def leaks(train: tuple[str, ...], test: str, reader: Any, as_json: bool) -> None
     ]
     report = {"n": len(held), "leaks": len({twin for _, twin in found}), "pairs": rows}
     lines = [f"{row['test']} is {row['train']}" for row in rows]
-    lines.append("{leaks:,} of the {n:,} test pairs are in the training data.".format(**report))
+    lines.append("{leaks:,} of the {n:,} test rows are in the training data.".format(**report))
     shared.show(report, as_json, "\n".join(lines), reader)
 
 
@@ -208,9 +227,9 @@ def _rounded(value: float | None, digits: int = 2) -> str:
     Review,
     data=click.argument("data", nargs=-1, required=True),
     run=click.option("--run", metavar="RUN", help="Predicts the rows that it was not trained on."),
-    k=own.number(Review, "k", click.IntRange(1), "N", "Rows."),
+    k=own.number(Review, "k", click.IntRange(1), "N", "How many rows to write.", Heading.COMMON),
     out=click.option(
-        "--out", required=True, metavar="FILE", help="For the rows, with their reasons."
+        "--out", required=True, metavar="FILE", help="The file for the rows, with their reasons."
     ),
     flags=shared.encoder(many=True),
 )

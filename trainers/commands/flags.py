@@ -1,19 +1,15 @@
-"""The flags that the trainers' commands share, and how scores are printed."""
+"""The flags that the trainers' commands share."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from embedcache.commands import flags as shared
+from embedcache.commands.help import Heading
 from trainers.api.options import defaults_of
-from trainers.reports import wording
-
-_MAX_GROUPS = 30
-_MAX_CLASSES = 30
 
 
 class _Metrics(click.Choice):
@@ -31,71 +27,79 @@ class _Metrics(click.Choice):
         return tuple(name for name, metric in METRICS.items() if metric.ranks)
 
 
-target = click.option(
+target = Heading.VOTES.option(
     "--target",
     type=click.Choice(["mean", "median", "disagreement", "weighted"]),
-    help="Make the labels from the raters' votes; `weighted` goes by their reliability.",
+    help="How votes become a label; `weighted` goes by each rater's reliability.",
 )
 task = click.option(
     "--task",
     type=click.Choice(["score", "class", "multilabel"]),
-    help="[default: words and two whole numbers are classes, lists are multi-label, and other "
-    "numbers are scores]",
+    help="What a label is.  [default: words and two whole numbers are classes, lists are "
+    "multi-label, and other numbers are scores]",
 )
-threshold = click.option(
+threshold = Heading.CLASSES.option(
     "--threshold",
     type=float,
     metavar="P",
     help="The probability from which the positive class, or any label, is predicted.",
 )
-positive = click.option(
-    "--positive", metavar="CLASS", help="Of two classes.  [default: the later by name]"
+positive = Heading.CLASSES.option(
+    "--positive",
+    metavar="CLASS",
+    help="Which of two classes to find.  [default: the later by name]",
 )
-train = click.option("--train", required=True, multiple=True, metavar="DATA", help="Repeats.")
+train = click.option(
+    "--train", required=True, multiple=True, metavar="DATA", help="The training rows. Repeatable."
+)
 metric = click.option(
     "--metric",
     type=_Metrics(),
-    help="What ranks models, and gets the interval.  [default: spearman, accuracy or micro_f1]",
+    help="The metric to report and to choose by.  [default: spearman, accuracy or micro_f1]",
 )
-features = click.option("--features", metavar="LIST", help="Such as cosine,diff,product,overlap.")
+features = Heading.TRAINING.option(
+    "--features", metavar="LIST", help="The model's inputs, such as cosine,diff,product,overlap."
+)
 
-# The flag for each of the verbs' options. Those that only Python has are None.
+# The flag for each of the verbs' options, in the order of the help. Python's own are None.
 _FLAGS = {
     "train": train,
-    "dev": click.option("--dev", metavar="DATA", help="Validation rows.  [default: of --train]"),
-    "test": click.option("--test", metavar="DATA", help="Scored once, at the end."),
+    "dev": click.option(
+        "--dev", metavar="DATA", help="Validation rows.  [default: held out of --train]"
+    ),
+    "test": click.option("--test", metavar="DATA", help="Test rows, scored once at the end."),
+    "model": shared.model,
+    "encode_missing": click.option(
+        "--encode-missing", is_flag=True, help="Encode the texts that are not cached yet."
+    ),
+    "shards": shared.shards,
+    "task": task,
     "metric": metric,
-    "settings": click.option(
+    "overwrite": shared.overwrite,
+    "reader": shared.reading(labels=True),
+    "target": target,
+    "positive": positive,
+    "threshold": threshold,
+    "settings": Heading.TRAINING.option(
         "--set",
         "settings",
         multiple=True,
         metavar="KEY=VALUE",
         callback=shared.assignments,
-        help="Repeats.",
+        help="Change one of the trainer's settings, such as penalty=10. Repeatable.",
     ),
-    "preset": click.option(
+    "preset": Heading.TRAINING.option(
         "--preset", metavar="NAME", help="A paper's recipe, such as comedi-paper."
     ),
-    "task": task,
-    "target": target,
-    "threshold": threshold,
-    "positive": positive,
-    "drop_leaks": click.option(
+    "drop_leaks": Heading.TRAINING.option(
         "--drop-leaks/--keep-leaks",
         default=True,
-        help="Whether rows that are both trained on and scored are left out of one side.  "
+        help="Whether a row that is both trained on and scored is left out of one side.  "
         "[default: drop]",
     ),
-    "shards": shared.shards,
-    "space": shared.spaces,
-    "model": shared.model,
-    "encode_missing": click.option(
-        "--encode-missing", is_flag=True, help="Encode the texts that are not cached."
-    ),
     "seed": shared.seed,
+    "space": shared.spaces,
     "device": shared.device,
-    "overwrite": shared.overwrite,
-    "reader": shared.reading(labels=True),
     "progress": None,
     "command": None,
 }
@@ -118,10 +122,12 @@ def flags_of(kind: Any, **own: Any) -> shared.Decorator:
     return decorate
 
 
-def number(kind: Any, name: str, type: Any, metavar: str, help: str = "") -> Any:
+def number(
+    kind: Any, name: str, type: Any, metavar: str, help: str, heading: Heading = Heading.TRAINING
+) -> Any:
     """The flag for a verb's option, with that option's default."""
     default, flag = defaults_of(kind)[name], f"-{name}" if len(name) == 1 else f"--{name}"
-    return click.option(
+    return heading.option(
         flag, type=type, default=default, show_default=True, metavar=metavar, help=help
     )
 
@@ -138,57 +144,3 @@ def lists(context: click.Context, option: Any, values: tuple[str, ...]) -> dict[
 def command_line() -> str:
     context = click.get_current_context().find_root()
     return shlex.join([str(context.info_name), *(context.obj or ())])
-
-
-def scores(parts: Mapping[str, Mapping[str, Any]]) -> str:
-    """A table of named scores, each followed by its groups; then the last one's classes."""
-    from trainers.metrics import METRICS
-
-    rows, notes = {}, []
-    for name, part in parts.items():
-        rows[name], groups = part, part.get("groups", {})
-        if len(groups) > _MAX_GROUPS:
-            notes.append(f"{name}: the mean of {len(groups):,} groups, which --json lists.")
-        else:
-            rows |= {f"  {group} ({name})": each for group, each in groups.items()}
-        verdict = f"{wording.with_interval(part)}, {wording.against_baseline(part)}"
-        notes.append(f"{name}: {part['metric']} {verdict}.")
-        if "split_by" in part:
-            notes.append(f"{name}: {wording.origin(part)}.")
-        if "queries" in part:
-            count, more = part["queries"], part["queries_left_out"]
-            notes.append(
-                f"{name}: {count:,} queries; {more:,} more have no relevant row, and are left out."
-            )
-        if "reason" in part:
-            notes.append(f"{name}: {part['reason']}.")
-    columns = [
-        metric for metric in ("n", *METRICS) if any(metric in part for part in parts.values())
-    ]
-    body = shared.table(
-        ["", *columns], [[name, *map(row.get, columns)] for name, row in rows.items()]
-    )
-    if "advice" in part:
-        notes.append(f"The baseline does better. {part['advice']}.")
-    if "positive" in part:
-        notes.append(f"f1 and auc are those of {part['positive']!r}.")
-    if "classes" in part:
-        notes += ["", _classes(name, part["classes"])]
-    return "\n".join([body, *notes])
-
-
-def _classes(name: str, classes: Mapping[str, Mapping[str, Any]]) -> str:
-    columns, names, note = ["n", "precision", "recall", "f1"], list(classes), ""
-    if len(names) > _MAX_CLASSES:
-        names = sorted(names, key=lambda each: classes[each]["f1"])[: _MAX_CLASSES // 3]
-        note = f"\nThese are the worst {len(names)} of {len(classes):,} classes; --json lists all."
-    rows = [[each, *map(classes[each].get, columns)] for each in names]
-    return shared.table([f"class ({name})", *columns], rows) + note
-
-
-def decision(positive: str | None, threshold: float, own: Mapping[str, float]) -> str:
-    if len({*own.values()}) > 1:
-        low, high = min(own.values()), max(own.values())
-        return f"Each class has its own threshold, from {low:.2g} to {high:.2g}; --json lists them."
-    which = f"{positive!r} is" if positive else "A class is"
-    return f"{which} predicted from a probability of {threshold:.4g} up."

@@ -8,24 +8,34 @@ import click
 
 import trainers
 from embedcache.commands import flags as shared
+from embedcache.commands.help import Command
 from embedcache.files import Output
 from trainers.api.options import Evaluate
 from trainers.commands import flags as own
+from trainers.commands import scores
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("run")
 @click.argument("data")
 @click.option(
-    "--out", required=True, metavar="FILE", help=".csv, .tsv, .xlsx, .parquet, .json or .jsonl."
+    "--out",
+    required=True,
+    metavar="FILE",
+    help="The output: .csv, .tsv, .xlsx, .parquet, .json or .jsonl.",
 )
 @click.option(
-    "--format", "form", type=click.Choice(["comedi", "semrel"]), help="Write a submission."
+    "--format",
+    "form",
+    type=click.Choice(["comedi", "semrel"]),
+    help="Write a shared task's submission.",
 )
 @own.threshold
 @click.option("--distribution", is_flag=True, help="Add each level's probability (ordinal runs).")
 @click.option(
-    "--shards", metavar="DIR", help="[default: $EMBEDCACHE_DIR, the run's own, or ./shards]"
+    "--shards",
+    metavar="DIR",
+    help="The cache folder.  [default: $EMBEDCACHE_DIR, the run's own, or ./shards]",
 )
 @click.option("--model", metavar="DIR", help="Where the run's encoder is, if it has moved.")
 @shared.device
@@ -63,25 +73,26 @@ def predict(
     if scorer.threshold:
         report["threshold"] = scorer.threshold
         report |= {"thresholds": scorer.thresholds} if scorer.thresholds else {}
-        text += "\n" + own.decision(scorer.task.positive, scorer.threshold, scorer.thresholds)
+        text += "\n" + scores.decision(scorer.task.positive, scorer.threshold, scorer.thresholds)
     shared.show(report, as_json, text, reader)
 
 
-@click.command()
+@click.command(cls=Command)
 @own.flags_of(
     Evaluate,
     predictions=click.argument("predictions", metavar="PREDICTIONS|RUN"),
     data=click.argument("data"),
-    shards=click.option("--shards", metavar="DIR", help="For a RUN, as in `predict`."),
+    shards=click.option("--shards", metavar="DIR", help="A RUN's cache folder, as in `predict`."),
     model=click.option("--model", metavar="DIR", help="Where a RUN's encoder is, if it has moved."),
 )
 def evaluate(as_json: bool, **given: Any) -> None:
     """Score a file of predictions, or a run, against labelled data."""
     report = trainers.evaluate(**given)
-    shared.show(report, as_json, own.scores({"all": report}), given["reader"])
+    text = "\n\n".join([scores.tables({"all": report}), scores.summary({"all": report})])
+    shared.show(report, as_json, text, given["reader"])
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("run")
 @click.option("--out", required=True, metavar="DIR", help="The new run's folder.")
 @shared.overwrite

@@ -3,38 +3,48 @@
 from __future__ import annotations
 
 import copy
+import shlex
 from typing import Any
 
 import click
 
 import trainers
 from embedcache.commands import flags as shared
+from embedcache.commands.help import Command, Heading
 from embedcache.commands.main import run
 from trainers.api.options import Train, Tune
 from trainers.commands import flags as own
+from trainers.commands import scores
 from trainers.models import TRAINERS
 from trainers.reports import wording
 
 _SETTING_FLAGS = ("features", "directed", "class_weight", "positive", "threshold", "min_precision")
-_EPILOG = f"TRAINER is one of: {', '.join(TRAINERS)}."
+_ABOUT_TRAINERS = (
+    "TRAINER is `linear`, which takes seconds; `auto`, which tries several models and combines "
+    f"them; or one of {', '.join(name for name in TRAINERS if name not in ('linear', 'auto'))}."
+)
 _SHOWN_TRIALS = 25
 _OWN = {
     "trainer": click.argument("trainer", type=click.Choice(list(TRAINERS)), metavar="TRAINER"),
     "train": own.train,
     "out": click.option(
-        "--out", metavar="RUN", help="The run's folder.  [default: a new one in runs/]"
+        "--out",
+        metavar="RUN",
+        help="The folder for the trained model.  [default: a new one in runs/]",
     ),
     "flags": shared.encoder(many=True),
     "features": own.features,
-    "directed": click.option(
+    "directed": Heading.TRAINING.option(
         "--directed", is_flag=True, default=None, help="A pair's order matters."
     ),
-    "class_weight": click.option(
-        "--class-weight", metavar="W", help="`balanced`, or such as spam:5,other:0.5."
+    "class_weight": Heading.CLASSES.option(
+        "--class-weight",
+        metavar="W",
+        help="Weigh the classes: `balanced`, or such as spam:5,other:0.5.",
     ),
     "positive": own.positive,
     "threshold": own.threshold,
-    "min_precision": click.option(
+    "min_precision": Heading.CLASSES.option(
         "--min-precision", metavar="P", help="Choose the threshold for this precision."
     ),
 }
@@ -48,19 +58,20 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
     return {**given.pop("flags"), **given, "command": own.command_line()}
 
 
-@click.command(epilog=_EPILOG)
+@click.command(
+    cls=Command, help=f"Train a classifier or a scorer of texts or pairs.\n\n{_ABOUT_TRAINERS}"
+)
 @own.flags_of(
     Train,
     **_OWN,
-    cv=own.number(Train, "cv", *_FOLDS, "Take the dev score from K folds of all of --train."),
+    cv=own.number(Train, "cv", *_FOLDS, "Validate by K-fold cross-validation on all of --train."),
 )
 def train(as_json: bool, trainer: str = "mlp", **given: Any) -> None:
-    """Train a scorer or a classifier, of texts or pairs, from cached vectors."""
     report = trainers.train(trainer, **_keywords(given))
     shared.show(report, as_json, _text(report), given["reader"])
 
 
-@click.command(epilog=_EPILOG)
+@click.command(cls=Command)
 @own.flags_of(
     Tune,
     **_OWN,
@@ -70,18 +81,23 @@ def train(as_json: bool, trainer: str = "mlp", **given: Any) -> None:
         multiple=True,
         metavar="KEY=VALUE",
         callback=own.lists,
-        help="Such as penalty=1,10,100. Repeats.  [default: the trainer's own search]",
+        help="Values to try, such as penalty=1,10,100. Repeatable.  [default: the trainer's]",
     ),
     budget=own.number(
-        Tune, "budget", click.FloatRange(0), "SECONDS", "The first setting is always finished."
+        Tune,
+        "budget",
+        click.FloatRange(0),
+        "SECONDS",
+        "The time limit; the first setting is always finished.",
+        Heading.COMMON,
     ),
     cv=own.number(Tune, "cv", *_FOLDS, "The folds that score each setting."),
 )
 def tune(as_json: bool, trainer: str, **given: Any) -> None:
-    """Search a trainer's settings in cross-validation, and save the best as a run.
+    """Search a trainer's settings, and save the best as a run.
 
-    Every combination of the --try values is tried, while the budget lasts. --dev and --test are
-    scored once, by the winner.
+    TRAINER is as in `train`. Every combination of the --try values is cross-validated, while the
+    budget lasts. --dev and --test are scored once, by the winner.
     """
     report = trainers.tune(trainer, **_keywords(given))
     tuned = report["tuned"]
@@ -89,7 +105,9 @@ def tune(as_json: bool, trainer: str, **given: Any) -> None:
     if len(tuned) > _SHOWN_TRIALS:
         lines.append(f"These are the best {_SHOWN_TRIALS} of {len(tuned):,}; --json lists all.")
     if report["best"]:
-        lines.append(f"The best is {wording.settings(report['best'])}. Those scores only pick it.")
+        lines.append(
+            f"The best is {wording.settings(report['best'])}. Those scores only choose it."
+        )
     shared.show(report, as_json, "\n".join([*lines, "", _text(report)]), given["reader"])
 
 
@@ -107,21 +125,34 @@ def _trials(title: str, trials: list[dict[str, Any]]) -> str:
 
 
 def _text(report: dict[str, Any]) -> str:
-    lines = [_trials("tried", report["tried"]), ""] if "tried" in report else []
-    if parts := {name: part for name, part in report.items() if name in ("dev", "test")}:
-        lines.append(own.scores(parts))
+    """The details first, so that the score and the next step are what stays on the screen."""
+    parts = {name: part for name, part in report.items() if name in ("dev", "test")}
+    choices = []
     if chosen := report.get("chosen"):
-        values = ", ".join(f"{key}={value}".lower() for key, value in chosen.items())
-        lines.append(f"Cross-validation chose {values}.")
-    if report.get("threshold"):
-        lines.append(
-            own.decision(report.get("positive"), report["threshold"], report.get("thresholds", {}))
-        )
-    return "\n".join([*lines, f"Saved {report['run']} ({report['signature']})"])
+        choices.append(f"Cross-validation chose {wording.settings(chosen)}.")
+    if threshold := report.get("threshold"):
+        own_thresholds = report.get("thresholds", {})
+        choices.append(scores.decision(report.get("positive"), threshold, own_thresholds))
+    paragraphs = [
+        _trials("tried", report["tried"]) if "tried" in report else "",
+        scores.tables(parts) if parts else "",
+        "\n".join(choices),
+        scores.summary(parts) if parts else "",
+        next_steps(report["run"]),
+    ]
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def next_steps(run: str) -> str:
+    return (
+        f"Saved the run in {run}. To see its errors, or to use it:\n"
+        f"  embedcache report {shlex.quote(run)} --out report.html\n"
+        f"  embedcache predict {shlex.quote(run)} NEW.csv --out predictions.csv"
+    )
 
 
 def train_mlp() -> None:
     command = copy.copy(train)
-    command.params, command.epilog = train.params[1:], None
+    command.params = train.params[1:]
     command.help = "The same as `embedcache train mlp`."
     run(command, "train-mlp")

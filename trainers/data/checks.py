@@ -62,7 +62,7 @@ def warn_of_tiny_groups(pairs: Pairs, source: str) -> None:
     sizes = Counter(row.group or "" for row in pairs.rows)
     if len(sizes) > 1 and (tiny := [name for name, size in sizes.items() if size < _TINY_GROUP]):
         log.warning(
-            "%s: the groups %s have fewer than %d pairs each, yet count fully in a mean score.",
+            "%s: the groups %s have fewer than %d rows each, yet count fully in a mean score.",
             source,
             listed(tiny),
             _TINY_GROUP,

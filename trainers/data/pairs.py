@@ -67,7 +67,7 @@ class Pairs:
             )
         for name, values in (("labels", labels), ("groups", groups), ("fields", fields)):
             if values is not None and len(values) != len(pairs):
-                raise InputError(f"there are {len(pairs)} pairs and {len(values)} {name}.")
+                raise InputError(f"there are {len(pairs)} rows and {len(values)} {name}.")
         rows: list[Row] = []
         # By iteration, since a pandas column would take a position for one of its row names.
         given: list[Any] = [repeat(None) if x is None else x for x in (labels, groups, fields)]

@@ -181,7 +181,7 @@ def _by_id(lines: list[Line], pairs: Pairs, name: str) -> list[Line]:
     matched = [waiting[key].popleft() if waiting[key] else None for key in keys]
     if lacking := [row for row, line in zip(pairs.rows, matched, strict=True) if line is None]:
         raise InputError(
-            f"{name} lacks {len(lacking)} of the {len(pairs)} pairs, first {lacking[0].id!r} "
+            f"{name} lacks {len(lacking)} of the {len(pairs)} rows, first {lacking[0].id!r} "
             f"({lacking[0].place}); predict on the same data."
         )
     # With one vote a row, `predict` wrote a line for each of a row's votes.
@@ -213,7 +213,7 @@ def _by_texts(lines: list[Line], pairs: Pairs, name: str) -> list[Line]:
     matched = []
     for row in pairs.rows:
         if not (found := waiting[texts(row.cells, columns)]):
-            raise InputError(f"{name} lacks the pair at {row.place}; predict on the same data.")
+            raise InputError(f"{name} lacks the row at {row.place}; predict on the same data.")
         matched.append(found.popleft())
     return matched
 

@@ -251,7 +251,7 @@ def to_pairs(
         part = Pairs(*label_rows(rows, reader, target, name, task))
         long_form.warn_of_repeats(part.rows, name)
     if not part.rows:
-        raise InputError(f"{name} holds no usable pairs; check that it is the right file.")
+        raise InputError(f"{name} holds no usable rows; check that it is the right file.")
     warn_of_tiny_groups(part, name)
     warn_of_outliers(part)
     return part

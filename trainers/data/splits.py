@@ -247,7 +247,7 @@ def split(
     result = {name: pairs.take(parts == number) for number, name in enumerate(shares)}
     if empty := [name for name, part in result.items() if not part.rows]:
         raise InputError(
-            f"no pairs are left for {empty[0]}: {np.bincount(units).max()} of the {len(pairs)} are "
+            f"no rows are left for {empty[0]}: {np.bincount(units).max()} of the {len(pairs)} are "
             "linked by their texts or groups. Raise its share, or pass --allow-shared-texts."
         )
     return result

@@ -59,7 +59,7 @@ def find_runs(folder: Path) -> Iterator[Path]:
 def describe(paths: Sequence[Path], runs: Sequence[Run]) -> list[dict[str, Any]]:
     letters: dict[str, str] = {}
     rows = []
-    for path, run, differs in zip(paths, runs, _differences(runs), strict=True):
+    for path, run, differs in zip(paths, runs, differences(runs), strict=True):
         row = {
             "run": str(path),
             "trainer": run.trainer,
@@ -84,7 +84,7 @@ def _letters(number: int) -> str:
     return ("" if number < 26 else _letters(number // 26 - 1)) + chr(ord("A") + number % 26)
 
 
-def _differences(runs: Sequence[Run]) -> list[dict[str, Any]]:
+def differences(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """What varies among a trainer's runs, and what was given to some runs and not to all."""
 
     def varies(values: Any) -> bool:

@@ -13,13 +13,14 @@ from embedcache import InputError, UsageError
 from embedcache.files import Output, PathLike
 from trainers.metrics import METRICS
 from trainers.reports import pages, wording
+from trainers.reports.details import TITLES, details
 from trainers.reports.listing import PARTS, describe, find_runs
+from trainers.reports.overview import DataNames, named_differences
 from trainers.reports.wording import LEVEL, figure
 from trainers.runs.held_out import HeldOut
 from trainers.runs.record import RUN_FILE, Run
 from trainers.selection.rank import Standing, rank
 
-TITLES = {name: metric.title for name, metric in METRICS.items()}
 _MAX_GROUPS = 60
 _OPEN_RUNS = 3  # With more runs than this, only the first is unfolded.
 
@@ -29,6 +30,7 @@ class _Entry:
     name: str
     run: Run
     about: dict[str, Any]  # As `list_runs` gives it.
+    differs: str
     held: dict[str, HeldOut]
 
 
@@ -54,11 +56,11 @@ def report(
     named = {entry.name: entry for entry in entries}
     order = [named[name] for name in dict.fromkeys([*ranked, *named])]
     page = pages.render(
-        "runs.html",
+        "run.html" if len(entries) == 1 else "runs.html",
         title=f"Run {entries[0].name}" if len(entries) == 1 else f"{len(entries)} runs compared",
         conclusion=conclusion,
         sections=[_section(each, named) for each in comparisons],
-        runs=[_details(entry) for entry in order],
+        runs=[details(entry.name, entry.run, entry.held) for entry in order],
         unfolded=len(order) if len(order) <= _OPEN_RUNS else 1,
     )
     with output.writing() as draft:
@@ -82,10 +84,13 @@ def _entries(paths: list[Path]) -> list[_Entry]:
     whole = [Path(os.path.abspath(path)) for path in paths]
     names = Counter(path.name for path in whole)
     entries = []
-    for path, run, about in zip(whole, runs, describe(paths, runs), strict=True):
+    differences = named_differences(runs, DataNames(runs))
+    for path, run, about, differs in zip(
+        whole, runs, describe(paths, runs), differences, strict=True
+    ):
         held = {part: each for part in run.metrics if (each := HeldOut.read(path, run, part))}
         name = path.name if names[path.name] == 1 else about["run"]
-        entries.append(_Entry(name, run, about, held))
+        entries.append(_Entry(name, run, about, differs, held))
     return entries
 
 
@@ -192,7 +197,7 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
             line += [figure(scores["baseline"]), wording.p_value(scores["p_vs_baseline"])]
         else:
             line += ["-", "-"]
-        cells.append([*line, wording.settings(entry.about["differs"])][: len(header) + 2 + several])
+        cells.append([*line, entry.differs][: len(header) + 2 + several])
         if "reason" in scores:
             notes[f"{entry.name}: {scores['reason']}."] = None
         if part not in entry.held:
@@ -202,12 +207,12 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
     if top["metric"] == metric and "baseline" in top:
         baseline = f"baseline: {top['baseline_name']}", top["baseline"]
     defined = [row for row in rows if row["value"] is not None]
-    origins = ", or ".join(dict.fromkeys(wording.origin(each.about[part]) for each in entries))
+    origins = ", or ".join(dict.fromkeys(wording.scored_rows(each.about[part]) for each in entries))
     section = {
-        "title": f"{part.capitalize()} score"
+        "title": f"{wording.part_name(part).capitalize()} score"
         + (f"s of {len(rows)} runs" if several else f" of {rows[0]['name']}"),
         "several": several,
-        "about": f"{comparison['n']:,} rows, {origins}."
+        "about": f"On {origins}."
         + (f" Resampled by {top['resampled_by']}." if wording.bounds(top) else ""),
         "scores": (header, cells),
         "notes": list(notes),
@@ -242,48 +247,3 @@ def _by_group(entries: list[_Entry], part: str, metric: str) -> Any:
     ]
     header = ["group", "rows", *(entry.name for entry in entries)]
     return {"table": (header, rows), "hidden": len(names) - len(rows)} if rows else None
-
-
-def _details(entry: _Entry) -> dict[str, Any]:
-    from trainers.reports import errors, plots
-
-    run, charts = entry.run, list[tuple[str, str]]()
-    sources = ", ".join(run.data["train"]["sources"]) or "data in memory"
-    facts = {
-        "Trainer": run.trainer + (f", with the preset {run.preset}" if run.preset else ""),
-        "Encoder": "; ".join(map(str, run.spaces)) or run.encoder,
-        "Trained on": f"{run.data['train']['pairs']:,} rows of {sources}",
-        "Made": run.created and f"{run.created.replace('T', ' ')}, in {run.seconds:.1f} s",
-        "Command": run.command,
-        "Settings": wording.settings({k: x for k, x in run.settings.items() if x is not None}),
-        "Signature": run.signature,
-    }
-    part = next((part for part in reversed(PARTS) if part in run.metrics), None)
-    if held := entry.held.get(part or ""):
-        charts += errors.charts(held.predictions, part or "")
-    if run.curves:
-        kept = f" Epoch {run.kept_epoch} was kept." if run.kept_epoch else ""
-        charts.append((f"Loss in training.{kept}", plots.losses(run)))
-    metrics = [name for name in TITLES if any(name in own for own in run.metrics.values())]
-    scores = [
-        [name, f"{own['n']:,}", *(figure(own.get(metric)) for metric in metrics)]
-        for name, own in run.metrics.items()
-    ]
-    tried = run.tuned or run.tried
-    columns = [name for name in (tried[0] if tried else ()) if name in (*TITLES, "weight")]
-    trials = [
-        [f"{row.get('trainer', '')} {wording.settings(row['set'])}"]
-        + [figure(row.get(name)) for name in columns]
-        for row in tried
-    ]
-    return {
-        "name": entry.name,
-        "part": part,
-        "facts": {name: value for name, value in facts.items() if value},
-        "scores": (["", "rows", *map(TITLES.get, metrics)], scores),
-        "charts": charts,
-        "classes": errors.class_rows(run.metrics.get(part or "", {}).get("classes", {})),
-        "confusions": errors.confusions(held.predictions) if held else [],
-        "worst": pages.worst_rows([*held.worst().values()]) if held else [],
-        "tried": (["settings", *(TITLES.get(name, name) for name in columns)], trials),
-    }

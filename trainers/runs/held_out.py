@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 from embedcache import Space
 from embedcache.keys import text_of
 from embedcache.tables import Row
+from trainers.data.classes import names_in
 from trainers.data.pairs import Pairs
 from trainers.metrics import METRICS
 from trainers.models.base import read_state, write_state
@@ -29,7 +31,7 @@ _CUTS = "threshold", "thresholds"
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Once it has been stored, only the worst rows have their texts."""
+    """Once it has been stored, only the worst errors have their texts."""
 
     predictions: Predictions
     lengths: np.ndarray  # each row's characters
@@ -41,15 +43,17 @@ class HeldOut:
         lengths = [sum(len(text_of(text)) for text in row.texts) for row in predictions.pairs.rows]
         return HeldOut(predictions, np.array(lengths), units, with_texts)
 
-    def worst(self) -> dict[int, dict[str, Any]]:
-        """The rows with the greatest loss, by their positions."""
-        rows, found = self.predictions.pairs.rows, {}
-        for at in np.argsort(-self.predictions.outcome.losses, kind="stable")[:WORST].tolist():
+    def worst(self, only_errors: bool = False) -> dict[int, dict[str, Any]]:
+        """The rows with the greatest loss, by their positions. A right answer may be among them."""
+        rows, decided, found = self.predictions.pairs.rows, self.predictions.decided, {}
+        order = np.argsort(-self.predictions.outcome.losses, kind="stable").tolist()
+        wanted = (at for at in order if not (only_errors and _agree(rows[at].label, decided[at])))
+        for at in islice(wanted, WORST):
             texts = [
                 shortened(text_of(text)) for text in rows[at].texts if text and self.with_texts
             ]
             found[at] = {"id": rows[at].id or rows[at].place, "texts": texts}
-            found[at] |= {"label": rows[at].label, "prediction": self.predictions.decided[at]}
+            found[at] |= {"label": rows[at].label, "prediction": decided[at]}
         return found
 
     def write(self, folder: Path, part: str) -> None:
@@ -60,7 +64,7 @@ class HeldOut:
             named["query"] = str(query + 1) if ranks else None
             given = {name: cell for name, cell in named.items() if cell}
             records.append(given | {"label": row.label, "prediction": value})
-        for at, worst in self.worst().items() if self.with_texts else ():
+        for at, worst in self.worst(only_errors=True).items() if self.with_texts else ():
             records[at]["texts"] = worst["texts"]
         stem = folder / HELD_OUT / part
         stem.parent.mkdir(exist_ok=True)
@@ -92,6 +96,13 @@ class HeldOut:
         folds = run.metrics[part].get("folds", 1)
         predictions = Predictions(task, Pairs(rows), arrays["outputs"], decided, seen, folds)
         return HeldOut(predictions, arrays["lengths"], arrays["units"])
+
+
+def _agree(label: Any, prediction: Any) -> bool:
+    if not isinstance(label, str | list | tuple):
+        return bool(label == prediction)
+    has, said = ({name.casefold() for name in names_in(each)} for each in (label, prediction))
+    return has == said
 
 
 def write_baseline(folder: Path, baseline: Pipeline) -> None:

@@ -71,7 +71,7 @@ def _makes_scores(task: str | None) -> UsageError:
 def _with_votes(rows: list[Row], needed: int, what: str) -> list[Row]:
     if unrated := [row.place for row in rows if len(votes_of(row)) < needed]:
         places = "; ".join(unrated[:5]) + "; ..." * (len(unrated) > 5)
-        message = "%d pairs have too few votes for a %s and are left out: %s"
+        message = "%d rows have too few votes for a %s and are left out: %s"
         log.warning(message, len(unrated), what, places)
     return [row for row in rows if len(votes_of(row)) >= needed]
 
