@@ -57,7 +57,7 @@ def flash_calls():
 def on_a_card(monkeypatch):
     """Load a model that takes its device for CUDA, though its tensors stay on the CPU."""
 
-    def packed_backend(path, _, precision):
+    def packed_backend(path, _, precision, compiled):
         dtype = DTYPES[precision]
         return packed.Packed(path.read(CPU, dtype), path.head, CPU, dtype, attend=attention.padded)
 

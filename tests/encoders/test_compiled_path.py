@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import toy_models
 from helpers import cli
 from toy_models import TEXTS, gap, vectors
 
 from embedcache.encoders.loading import load_encoder
 from embedcache.encoders.transformer import cpu, fused, int8, kernels, probes
+from embedcache.encoders.transformer.tunable import Tunable
 
 needs_kernels = pytest.mark.skipif(kernels.best() is None, reason="the kernels are not built")
 needs_int8 = pytest.mark.skipif(not int8.is_available(), reason="no int8 kernels for this CPU")
@@ -70,3 +72,29 @@ def test_a_long_build_without_the_kernels_says_so(bert, monkeypatch):
     monkeypatch.setattr(kernels, "best", lambda: None)
     said = cli("build", "-", "--model", bert, "--device", "cpu", stdin=b"ban\nkol").err
     assert said.count("compiled kernels are missing") == 1
+
+
+@needs_kernels
+@pytest.mark.parametrize("precision", ["fp32", "bf16", pytest.param("int8", marks=needs_int8)])
+def test_kernels_that_fail_only_on_long_texts_run_in_no_precision(precision, monkeypatch, caplog):
+    model = toy_models.save_encoder("model", "modernbert", limit=64)
+    with monkeypatch.context() as without:
+        without.setattr(kernels, "best", lambda: None)
+        true = vectors(load_encoder(model, device="cpu"), precision=precision)
+        states = frozen_states(model, precision)
+    attend = kernels.best().attend
+
+    def short_sighted(settings, q, k, v, outputs, threads):
+        attend(settings, q, k, v, outputs, threads)
+        outputs *= 1.1 if np.diff(settings[1]).max() > 40 else 1
+
+    monkeypatch.setattr(kernels.best(), "attend", short_sighted)
+    assert gap(vectors(load_encoder(model, device="cpu"), precision=precision), true) == 0
+    assert torch.equal(frozen_states(model, precision), states)
+    assert "The compiled kernels differ from torch" in caplog.text
+
+
+def frozen_states(name, precision):
+    model = Tunable(name, 64, None, "cpu")
+    model.freeze(2)
+    return model.lower([window.ids for window in model.windows(TEXTS)], precision)

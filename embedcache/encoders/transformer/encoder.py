@@ -41,6 +41,7 @@ class TransformerEncoder:
         self.origin = self._path.origin
         self._backends: dict[str, Backend] = {}
         self._computed_in: dict[Spec, str] = {}
+        self._compiled = True  # Until the kernels are found to be wrong.
         self._lock = threading.RLock()
 
     @property
@@ -84,10 +85,15 @@ class TransformerEncoder:
             return self._backends[precision]
 
     def _make_backend(self, precision: str) -> Backend:
-        path, backend = self._path, self._path.backend(self.device, precision)
-        is_compiled = self.device == CPU and precision == "fp32" and kernels.best() is not None
-        if is_compiled and isinstance(path, PackedPath) and not proof.kernels_agree(path, backend):
-            return path.backend(CPU, precision, compiled=False)
+        path = self._path
+        if not isinstance(path, PackedPath):
+            return path.backend(self.device, precision)
+        backend = path.backend(self.device, precision, self._compiled)
+        is_compiled = self._compiled and self.device == CPU and kernels.best() is not None
+        if is_compiled and precision == "fp32" and not proof.agrees_in_full(path, backend):
+            self._compiled = False
+            self._backends.clear()
+            return self._make_backend(precision)
         return backend
 
     def default_precision(self) -> str:

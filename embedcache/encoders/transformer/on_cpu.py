@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+from dataclasses import replace
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -14,7 +16,28 @@ from embedcache.encoders.transformer.batch import Batch, Layered
 from embedcache.encoders.transformer.packed import Head, Packed
 from embedcache.encoders.transformer.weights import Affine, Weights
 
+log = logging.getLogger(__name__)
+
 CPU = torch.device("cpu")
+TOLERANCE = 1e-4
+
+
+@torch.inference_mode()
+def kernels_agree(weights: Weights, sample: Batch, kernels: ModuleType) -> bool:
+    """Whether the kernels give torch's state for every token, in fp32.
+
+    All layers run the same code, so it stops once it has met each kind of attention.
+    """
+    reaches = [layer.reach for layer in weights.layers]
+    first = replace(weights, layers=weights.layers[: max(map(reaches.index, reaches)) + 1])
+    *_, true = Packed(first, (), CPU, torch.float32).states(sample)
+    *_, found = in_float(first, (), torch.float32, kernels).states(sample)
+    gap = float((found - true).abs().max() / true.abs().max().clamp(min=1))
+    if not (agree := gap <= TOLERANCE):
+        log.warning(
+            "The compiled kernels differ from torch by %.1e, so the slower torch path is used.", gap
+        )
+    return agree
 
 
 def in_float(

@@ -24,6 +24,7 @@ from embedcache.spec import Origin, Spec
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # The spaces of other architectures were begun on the reference path, and keep its chunks.
 _CHUNKED_BY_TOKENS = ("BertModel", "RobertaModel", "XLMRobertaModel", "MPNetModel")
+_PROVED_TOKENS = 301  # Past several of the kernels' blocks and a local window, with a ragged end.
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,10 @@ def packed_backend(
     precision: str,
     compiled: bool = True,
 ) -> Layered:
-    """Without `compiled`, a CPU runs torch's operators alone."""
-    module = kernels.best() if compiled else None
+    """Without `compiled`, or if the kernels fail their proof, a CPU runs torch's operators."""
+    module = kernels.best() if compiled and (device == CPU or precision == "int8") else None
+    if module and not on_cpu.kernels_agree(weights, _long_and_short(tokeniser, positions), module):
+        module = None
     if precision == "int8":
         tokens = tokeniser(list(probes.CALIBRATION))
         sample = map(tokens.ids, range(len(probes.CALIBRATION)))
@@ -86,6 +89,11 @@ def packed_backend(
     if device == CPU and (precision == "fp32" or (precision == "bf16" and cpu.has_onednn())):
         return on_cpu.in_float(weights, head, DTYPES[precision], module)
     return Packed(weights, head, device, DTYPES[precision])
+
+
+def _long_and_short(tokeniser: Tokeniser, positions: int | None) -> Batch:
+    most = min(_PROVED_TOKENS, positions or _PROVED_TOKENS)
+    return Batch.of([tokeniser.ids(x.text)[:most] for x in (probes.LONG, probes.SENTENCES[0])])
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from embedcache.encoders.transformer import agreement, probes, record
 from embedcache.encoders.transformer.batch import Backend
 from embedcache.encoders.transformer.families import FAMILIES
 from embedcache.encoders.transformer.numerics import default_numerics
+from embedcache.encoders.transformer.on_cpu import TOLERANCE
 from embedcache.encoders.transformer.passes import vectors_of
 from embedcache.encoders.transformer.paths import ModelPath, PackedPath, ReferencePath, StaticPath
 from embedcache.encoders.transformer.reference import Stack, load_model
@@ -26,8 +27,6 @@ from embedcache.spec import Options, Origin, Spec, make_spec
 
 log = logging.getLogger(__name__)
 
-_TOLERANCE = 1e-4
-
 
 @default_numerics()
 def load(name: str, located: Located, fingerprint: str, on_cpu: bool) -> ModelPath:
@@ -38,7 +37,7 @@ def load(name: str, located: Located, fingerprint: str, on_cpu: bool) -> ModelPa
     try:
         if recalled := record.recall(name, located, fingerprint):
             path, answers = recalled
-            if not on_cpu or _gap([answers], _answers(path)) <= _TOLERANCE:
+            if not on_cpu or _gap([answers], _answers(path)) <= TOLERANCE:
                 return path
             log.info("%s no longer gives the recorded vectors, so it is proved again.", name)
     except Exception as error:  # Whatever is wrong with a record, the full load is right.
@@ -50,8 +49,8 @@ def load(name: str, located: Located, fingerprint: str, on_cpu: bool) -> ModelPa
     return proved
 
 
-def kernels_agree(path: PackedPath, backend: Backend) -> bool:
-    """Whether a backend in fp32 gives the vectors of torch's own operators."""
+def agrees_in_full(path: PackedPath, backend: Backend) -> bool:
+    """Whether all the layers and the head, in fp32, give the vectors of torch's own operators."""
     specs = _probe_specs(path.origin)
     true = agreement.true_vectors(path, probes.AWKWARD, specs)
     gap = _gap(true, vectors_of(probes.AWKWARD, specs, path.planner, backend))
@@ -101,7 +100,7 @@ def _is_close(
     fault: str = "The packed path differs from sentence-transformers",
     instead: str = "reference",
 ) -> bool:
-    if not (is_close := gap <= _TOLERANCE):
+    if not (is_close := gap <= TOLERANCE):
         log.warning(
             "%s by %.1e on %s, so the slower %s path is used.", fault, gap, origin.name, instead
         )
@@ -114,7 +113,7 @@ def _prove_reference(path: ReferencePath) -> tuple[ReferencePath, list[np.ndarra
     true = list(map(np.concatenate, zip(*alone, strict=True)))
     # Padding may change its vectors, as it does on the left of absolute positions.
     for candidate in (path, replace(path, pads=False)):
-        if (gap := _gap(true, _answers(candidate))) <= _TOLERANCE:
+        if (gap := _gap(true, _answers(candidate))) <= TOLERANCE:
             return candidate, true
     raise ModelError(
         f"{path.origin.name} gives a text different vectors alone and in a batch (by "
