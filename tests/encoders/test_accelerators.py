@@ -122,6 +122,7 @@ def test_rows_that_overflow_in_half_precision_are_redone_together(kind, on_a_car
     overflows = np.array(["kol" in text.lower().replace(",", " ").split()[:30] for text in TEXTS])
     assert gap(half[overflows], true[overflows]) < 1e-5 < gap(half, true) < 0.02
     assert overflows.sum() > 20 and len(calls) <= 4
+    assert "weights" not in vars(encoder._path)
 
 
 @pytest.mark.parametrize("kind", ["bert", "electra"], ids=["packed", "reference"])

@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -71,12 +71,18 @@ class TransformerEncoder:
         return single.encode(texts, int(index), spec, self._path.planner, backend, in_passes)
 
     def _in_passes(self, texts: Sequence[Text], wanted: Wanted) -> Iterator[Encoded]:
-        results = []
+        results, exact = [], cache(self._exact)
         for precision in dict.fromkeys(self._computed_in[spec] for spec in wanted):
             chosen = {s: rows for s, rows in wanted.items() if self._computed_in[s] == precision}
             for work in self._path.planner.plan(texts, chosen):
-                results.append(passes.run(work, self.backend(precision), self._path.exact))
+                results.append(passes.run(work, self.backend(precision), exact))
         return chain.from_iterable(results)
+
+    def _exact(self) -> Backend:
+        """For rows that overflow. Beside a GPU, its weights are freed when the call ends."""
+        backend = self._path.exact()
+        self._drop_host_weights()
+        return backend
 
     def backend(self, precision: str) -> Backend:
         with self._lock:
@@ -195,6 +201,9 @@ class TransformerEncoder:
         """Free the copies of the model that were made only to be checked."""
         for precision in {*self._backends} - {*self._computed_in.values()}:
             del self._backends[precision]
+        self._drop_host_weights()
+
+    def _drop_host_weights(self) -> None:
         if self.device != CPU and isinstance(self._path, PackedPath):
             self._path.drop_weights()
 
