@@ -1,5 +1,7 @@
 """The code for GPUs: its values on the CPU, its placement on the meta device, and on real ones."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,7 @@ from toy_models import FAMILIES, TEXTS, gap, vectors
 from embedcache import Span
 from embedcache.encoders import devices
 from embedcache.encoders.loading import load_encoder
-from embedcache.encoders.transformer import attention, kernels, packed, passes, probes
+from embedcache.encoders.transformer import agreement, attention, kernels, packed, passes, probes
 from embedcache.encoders.transformer.batch import Batch, View, fetch
 from embedcache.encoders.transformer.paths import CPU, DTYPES, PackedPath, ReferencePath
 from embedcache.encoders.transformer.tunable import Tunable
@@ -214,3 +216,13 @@ def test_an_accelerator_agrees_with_the_cpu(kind, device):
     assert gap(vectors(encoder), true) < 1e-4
     for precision in ("fp16", "bf16"):
         assert probes.centred_cosine(true, vectors(encoder, precision=precision)) > 0.995
+
+
+def test_each_kind_of_card_has_its_tokens_checked_once(bert, no_records, monkeypatch):
+    path, checks = load_encoder(bert, device="cpu")._path, []
+    card = SimpleNamespace(device=torch.device("cuda"))
+    monkeypatch.setattr(agreement, "_first_fault", lambda *_: checks.append(1))
+    for name in ("T4", "A100", "T4"):
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda _, name=name: name)
+        agreement.token_fault(path, card, "fp16", 3)
+    assert len(checks) == 2

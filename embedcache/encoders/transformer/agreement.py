@@ -49,7 +49,9 @@ def token_fault(
 
     A text's mean hides one ruined token, but a target word's vector may be just that token.
     """
-    hardware = rough.device.type, sorted(cpu.features()), kernels.best() is None
+    device = rough.device  # Cards differ in their kernels, and may share a home folder.
+    kind = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    hardware = kind, sorted(cpu.features()), kernels.best() is None
     question = "tokens", precision, top, hardware
     if (answer := record.finding(path.origin, question)) is None:
         tokens = path.tokeniser([span.text for span in (*probes.SENTENCES, probes.LONG)])
