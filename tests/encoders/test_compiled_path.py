@@ -70,8 +70,12 @@ def test_a_vector_has_the_same_bits_in_any_batch_and_on_any_threads(bert):
 def test_a_long_build_without_the_kernels_says_so(bert, monkeypatch):
     monkeypatch.setattr("embedcache.builds.build._LONG_SECONDS", 0)
     monkeypatch.setattr(kernels, "best", lambda: None)
+    monkeypatch.setattr(kernels, "_torch_openmp", lambda: 1)
     said = cli("build", "-", "--model", bert, "--device", "cpu", stdin=b"ban\nkol").err
     assert said.count("compiled kernels are missing") == 1
+    monkeypatch.setattr(kernels, "_torch_openmp", lambda: None)
+    said = cli("build", "-", "--model", bert, "--device", "cpu", stdin=b"mis\ntur").err
+    assert "no OpenMP threads" in said and "compiler" not in said
 
 
 @needs_kernels

@@ -119,12 +119,7 @@ class TransformerEncoder:
     def advice(self, spec: Spec) -> str | None:
         if not self.packed or (self.device != CPU and spec.precision not in INT8_RECIPES):
             return None
-        advice = []
-        if kernels.best() is None and os.name == "posix":
-            advice.append(
-                "embedcache's compiled kernels are missing, so encoding is slower than it could "
-                "be; install a C compiler and Python's headers, and then install embedcache again."
-            )
+        advice = [kernels.why_missing()] if kernels.best() is None and os.name == "posix" else []
         gains = ["bf16 (nearly twice as fast)"] if cpu.has_bf16() else []
         if int8.is_fast():
             gains.append("int8 (about three times as fast)")

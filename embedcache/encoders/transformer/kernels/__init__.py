@@ -44,6 +44,18 @@ def best() -> ModuleType | None:
     return next(filter(None, map(load, names)), None)
 
 
+def why_missing() -> str:
+    if _torch_openmp() is None:
+        return (
+            "embedcache's compiled kernels cannot run, since this build of torch has no OpenMP "
+            "threads that they can share, so encoding is slower than it could be."
+        )
+    return (
+        "embedcache's compiled kernels are missing, so encoding is slower than it could be; "
+        "install a C compiler and Python's headers, and then install embedcache again."
+    )
+
+
 @cache
 def _torch_openmp() -> int | None:
     """The address of the function that runs a team, in the OpenMP runtime that torch loaded."""
