@@ -308,6 +308,12 @@ class Cache:
         return resolve(self.shards, varied, self._model, purpose="encode").spaces
 
 
+def store_and_model(cache: Cache) -> tuple[SpaceStore, Model | None]:
+    """What an index works on. It is no method, since those are public."""
+    store = cache._store(cache._options, (), load=True)
+    return store, cache._model
+
+
 def _vary(space: Space, before: Options, after: Options) -> Options:
     """The options that give `space`, changed as `after` differs from `before`."""
     changed = {name: value for name, value in vars(after).items() if value != vars(before)[name]}

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from embedcache.cache import Cache
+from embedcache.cache import Cache, store_and_model
 from embedcache.encoders.base import unit
 from embedcache.encoders.keywords import as_list
 from embedcache.errors import InputError, MissingVectors, StoreError, UsageError
@@ -48,7 +48,7 @@ class Index:
 
     def __init__(self, cache: Cache, *, exact: bool | None = None, save: bool = True) -> None:
         self._cache, self._exact, self._save = cache, exact, save
-        self._store = cache._store(cache._options, (), load=True)
+        self._store, self._model = store_and_model(cache)
         self._path = self._store.folder / INDEX_FOLDER / "index.npz"
         self._neighbours: Neighbours | None = None
         self._shards: list[str] = []
@@ -91,7 +91,7 @@ class Index:
         vectors = self._cache.encode(as_list(queries), prompt_name, prompt, keep=False)
         if among is None:
             return self.search_vectors(vectors, k)
-        subset = Subset(self._store, among, self._cache._model, exact=True)
+        subset = Subset(self._store, among, self._model, exact=True)
         return subset.search(unit(vectors), _checked(k))
 
     def search_vectors(self, vectors: np.ndarray, k: int = 10) -> list[list[Hit]]:
@@ -120,8 +120,8 @@ class Index:
         Within one set, each repeat of a text is paired with its first occurrence only.
         Past 50,000 texts it is approximate, and aims to find 99% of the pairs at the threshold.
         """
-        own = Subset(self._store, texts, self._cache._model)
-        other = own if others is None else Subset(self._store, others, self._cache._model)
+        own = Subset(self._store, texts, self._model)
+        other = own if others is None else Subset(self._store, others, self._model)
         split = None if others is None else len(own.keys)
         entries = own.entries + (other.entries if others is not None else [])
         vectors = np.zeros((len(entries), self._store.spec.dim), np.float32)
