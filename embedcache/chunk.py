@@ -17,8 +17,9 @@ from embedcache.errors import TextError
 from embedcache.keys import KeySet, Text, hash_blobs, serialise
 from embedcache.spec import Spec, can_derive
 from embedcache.store import layout
+from embedcache.store.finding import Found
 from embedcache.store.probes import OtherModel
-from embedcache.store.space import Found, Rows, SpaceStore
+from embedcache.store.space import Rows, SpaceStore
 
 
 class Chunk:

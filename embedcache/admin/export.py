@@ -17,9 +17,10 @@ from embedcache.lookup import Writing
 from embedcache.selection import Candidates, resolve
 from embedcache.store import compaction
 from embedcache.store.catalog import Space, cache_root, refuse_url
+from embedcache.store.finding import locate_exactly
 from embedcache.store.rewrite import copy_rows
 from embedcache.store.shard import Shard
-from embedcache.store.space import SpaceStore, locate_exactly
+from embedcache.store.space import SpaceStore
 
 _BLOCK_ROWS = 16384
 

@@ -20,8 +20,9 @@ from embedcache.service.metrics import Metrics
 from embedcache.service.quota import DiskQuota
 from embedcache.store import layout
 from embedcache.store.buffer import WriteBuffer
+from embedcache.store.finding import Found
 from embedcache.store.lock import QUEUED, Pending
-from embedcache.store.space import Found, Rows, SpaceStore
+from embedcache.store.space import Rows, SpaceStore
 
 log = logging.getLogger(__name__)
 

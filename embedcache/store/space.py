@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,18 +12,17 @@ from typing import TypeVar
 import numpy as np
 
 from embedcache.errors import ModelError, StoreError
-from embedcache.keys import KEY_BYTES, comparable, prefixes
+from embedcache.keys import KEY_BYTES, comparable
 from embedcache.spec import RULES, Origin, Spec
 from embedcache.store import compaction, layout, probes, taught
 from embedcache.store.catalog import NO_TEXTS_MARK, space_folders
+from embedcache.store.finding import Found, find, locate_exactly, oldest
 from embedcache.store.listing import Listing
 from embedcache.store.shard import Shard
 from embedcache.store.writer import Content, write_shard
 
 T = TypeVar("T")
 _ATTEMPTS = 50
-_FEW_KEYS = 8
-_HELPER_FROM_BYTES = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -52,24 +50,6 @@ class Rows:
             [text for part in parts for text in part.texts],
             max(part.owner for part in parts),
         )
-
-
-@dataclass(frozen=True)
-class Found:
-    """A lookup's result, in the keys' order. Where `hit` is False the rest means nothing."""
-
-    hit: np.ndarray
-    vectors: np.ndarray
-    records: np.ndarray
-
-    @property
-    def private(self) -> np.ndarray:
-        return self.hit & layout.is_private(self.records)
-
-    @property
-    def of_callers(self) -> np.ndarray:
-        """The hits that only a service's callers have asked for, private or not."""
-        return self.hit & (self.records["written"] >= np.uint64(layout.CALLER))
 
 
 def _as_stored(spec: Spec, vectors: np.ndarray) -> np.ndarray:
@@ -122,18 +102,12 @@ class SpaceStore:
 
     def read(self, keys: np.ndarray, vectors: bool = True) -> Found:
         """Look keys up. Rows are checked even where the vectors are not wanted."""
-        count = len(keys)
-        found = Found(
-            np.zeros(count, bool),
-            np.empty((count, self.spec.dim if vectors else 0), np.float32),
-            np.zeros(count, layout.RECORD),
-        )
-        search = self._search if count > _FEW_KEYS else self._search_few
-        self._until_sure(lambda shards: search(shards, keys, found))
+        found = Found.nothing(len(keys), self.spec.dim if vectors else 0)
+        self._until_sure(lambda shards: find(shards, keys, found, self.dtype, self._mmap))
         return found
 
     def read_one(self, key: bytes) -> layout.Row | None:
-        return self._until_sure(lambda shards: _oldest(shards, key))
+        return self._until_sure(lambda shards: oldest(shards, key))
 
     def _until_sure(self, search: Callable[[list[Shard]], T]) -> T:
         """A hit can be believed at once; a miss, only on a listing that is known to be whole."""
@@ -154,53 +128,6 @@ class SpaceStore:
             except FileNotFoundError:
                 continue
         raise StoreError(f"the shards in {self.folder} keep changing; try again.")
-
-    def _search_few(self, shards: list[Shard], keys: np.ndarray, found: Found) -> bool:
-        for position, key in enumerate(keys):
-            if row := _oldest(shards, key.tobytes()):
-                found.hit[position] = True
-                found.records[position] = row.checksum, row.written, row.tokens, row.truncated
-                if found.vectors.shape[1]:
-                    found.vectors[position] = np.frombuffer(row.vector, self.dtype)
-        return bool(found.hit.all())
-
-    def _search(self, shards: list[Shard], keys: np.ndarray, found: Found) -> bool:
-        put = found.vectors.__setitem__
-        if found.vectors.nbytes < _HELPER_FROM_BYTES:
-            return self._gather(shards, keys, found, put)
-        # Filling fresh memory needs no GIL, so a second thread does it during the next checks.
-        with ThreadPoolExecutor(1) as helper:
-            copies: list[Future[None]] = []
-            whole = self._gather(
-                shards, keys, found, lambda *a: copies.append(helper.submit(put, *a))
-            )
-        for copy in copies:
-            copy.result()
-        return whole
-
-    def _gather(
-        self, shards: list[Shard], keys: np.ndarray, found: Found, put: Callable[..., object]
-    ) -> bool:
-        for shard, positions, rows in locate(shards, keys):
-            records = shard.records(rows, self._mmap)
-            if (taken := found.hit[positions]).any():
-                # The oldest sound row wins, so an answer never changes with the shards' layout.
-                held = found.records[positions]
-                tied = records["written"] == held["written"]
-                wins = ~taken | (records["written"] < held["written"])
-                wins |= tied & (records["checksum"] < held["checksum"])
-                positions, rows, records = positions[wins], rows[wins], records[wins]
-            sound = np.zeros(len(rows), bool)
-            for which, block in shard.checked_vectors(keys[positions], rows, records, self._mmap):
-                sound[which] = True
-                if found.vectors.shape[1]:
-                    put(positions[which], block)
-            positions = positions[sound]
-            found.hit[positions] = True
-            # Numpy copies opaque bytes many times faster than it copies fields.
-            opaque = f"V{layout.RECORD.itemsize}"
-            found.records.view(opaque)[positions] = records.view(opaque)[sound]
-        return bool(found.hit.all())
 
     def keys(self, private: bool = True) -> np.ndarray:
         """Every distinct key, sorted, with or without the private ones. Rows are not checked."""
@@ -331,27 +258,3 @@ class SpaceStore:
         lengths = np.fromiter(map(len, texts), np.int64, len(texts)) if texts else None
         content = Content(keys, records, lambda: [vectors], lengths, lambda: [b"".join(texts)])
         write_shard(self.folder, self.spec, [self.origin], content)
-
-
-def _oldest(shards: list[Shard], key: bytes) -> layout.Row | None:
-    prefix = int.from_bytes(key[:8])
-    return min([row for shard in shards if (row := shard.read_one(key, prefix))], default=None)
-
-
-def locate(shards: list[Shard], keys: np.ndarray) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
-    """Yield each shard, positions in `keys`, and the rows whose keys begin as those do."""
-    wanted = prefixes(keys)
-    order = wanted.argsort()
-    wanted = wanted[order]
-    for shard in shards:
-        for positions, rows in shard.find(wanted):
-            yield shard, order[positions], rows
-
-
-def locate_exactly(
-    shards: list[Shard], keys: np.ndarray
-) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
-    """As `locate`, for callers that do not go on to check the rows against the keys."""
-    for shard, positions, rows in locate(shards, keys):
-        same = (shard.keys_at(rows) == keys[positions]).all(axis=1)
-        yield shard, positions[same], rows[same]
