@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import toy_models
-from helpers import cli
+from helpers import ROOT, cli, spawn
 from toy_models import TEXTS, gap, vectors
 
 from embedcache.encoders.loading import load_encoder
@@ -102,3 +102,18 @@ def frozen_states(name, precision):
     model = Tunable(name, 64, None, "cpu")
     model.freeze(2)
     return model.lower([window.ids for window in model.windows(TEXTS)], precision)
+
+
+@needs_kernels
+@pytest.mark.skipif("avx2" not in cpu.features(), reason="only x86 has several sets")
+def test_a_parallel_build_for_this_cpu_keeps_each_module_to_its_own_instructions():
+    folder = Path("embedcache/encoders/transformer/kernels")
+    folder.mkdir(parents=True)
+    source = '#ifdef __AVX2__\nchar *set = "is wide";\n#else\nchar *set = "is narrow";\n#endif\n'
+    (folder / "module.c").write_text(source.replace("char", "__attribute__((used)) char"))
+    flags = {"CFLAGS": "-march=native"}
+    build = spawn(ROOT / "setup.py", "build_ext", "--inplace", "--parallel", 2, env=flags)
+    assert build.communicate() and build.returncode == 0
+    modules = {path.name.split(".")[0]: path.read_bytes() for path in folder.glob("*.so")}
+    assert b"is narrow" in modules["_portable"] and b"is wide" in modules["_avx2"]
+    assert len([*Path("build").rglob("*.o")]) == len(modules)
