@@ -7,6 +7,7 @@ from hypothesis import settings
 
 os.environ |= {
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "LANGSMITH_TRACING": "false",
 }

@@ -6,9 +6,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from trainers.api.bundling import bundle
     from trainers.api.comparing import compare
     from trainers.api.evaluating import evaluate
-    from trainers.api.predicting import bundle
     from trainers.api.rating import raters
     from trainers.api.reviewing import review
     from trainers.api.training import train
@@ -33,7 +33,7 @@ __all__ += ["list_runs", "report", "tune"]
 _HOMES = {
     **dict.fromkeys(("Classifier", "Regressor"), "estimators"),
     "Scorer": "scoring",
-    "bundle": "api.predicting",
+    "bundle": "api.bundling",
     "compare": "api.comparing",
     "evaluate": "api.evaluating",
     "merge": "data.merging",

@@ -71,6 +71,10 @@ class Pipeline:
         return self.spaces if self.needs == "vectors" else []
 
     @property
+    def features(self) -> Features | None:
+        return self._features
+
+    @property
     def needs(self) -> Needs:
         return self.kind.needs(self.settings)
 

@@ -34,7 +34,7 @@ SECTIONS = {
     },
     "Predict and ship": {
         "predict": "trainers.commands.runs:predict",
-        "bundle": "trainers.commands.runs:bundle",
+        "bundle": "trainers.commands.ship:bundle",
         "serve": "embedcache.commands.serve:serve",
     },
     "Encode and search texts": {

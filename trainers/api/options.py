@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 Given = TypeVar("Given")
 R = TypeVar("R", covariant=True)
+STUDENT = "all-MiniLM-L6-v2"  # The encoder of a distilled run, unless another is named.
 _DATA = ("train", "dev", "test", "data")
 
 

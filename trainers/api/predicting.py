@@ -1,23 +1,20 @@
-"""`predict` and `bundle`: a run at work on a file, and packed for elsewhere."""
+"""`predict`: a run at work on a file."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from embedcache import InputError, UsageError
-from embedcache.encoders import model_files
-from embedcache.files import Output, PathLike
+from embedcache.files import Output
 from embedcache.tables import PREDICTION, PROBABILITY, Reader
 from trainers.data.pairs import Pairs
 from trainers.data.reading import read_pairs
 from trainers.data.submissions import write_submission
 from trainers.data.writing import write_scored
 from trainers.runs import loading
-from trainers.runs.record import ENCODERS, owned_files
 from trainers.scoring import Scorer
 
 log = logging.getLogger(__name__)
@@ -58,16 +55,3 @@ def predict_file(
             block = Pairs(list(islice(rows, loading.BLOCK_ROWS)))
 
     return write_scored(out, blocks())
-
-
-def bundle(run: PathLike, out: PathLike, overwrite: bool = False) -> None:
-    """Copy a run's model and its encoders, for use with no network. It holds no training text."""
-    output = Output(out, overwrite, [run], owned_files)
-    if Path(out).resolve().is_relative_to(Path(run).resolve()):
-        raise UsageError(f"{out} lies inside the run; choose a folder beside it.")
-    opened = Scorer.load(run, device="cpu", keep=False).opened
-    with output.writing() as draft:
-        opened.export(draft)
-        for space in opened.run.spaces:
-            if not (target := draft / ENCODERS / space.spec.model[:16]).exists():
-                model_files.copy_model(space.origin, target)

@@ -1,4 +1,4 @@
-"""predict, evaluate and bundle."""
+"""predict and evaluate."""
 
 from __future__ import annotations
 
@@ -90,14 +90,3 @@ def evaluate(as_json: bool, **given: Any) -> None:
     report = trainers.evaluate(**given)
     text = "\n\n".join([scores.tables({"all": report}), scores.summary({"all": report})])
     shared.show(report, as_json, text, given["reader"])
-
-
-@click.command(cls=Command)
-@click.argument("run")
-@click.option("--out", required=True, metavar="DIR", help="The new run's folder.")
-@shared.overwrite
-@shared.as_json
-def bundle(run: str, out: str, overwrite: bool, as_json: bool) -> None:
-    """Copy a run with its encoders, for use with no network."""
-    trainers.bundle(run, out, overwrite)
-    shared.show({"run": out}, as_json, f"Saved {out}")

@@ -31,9 +31,13 @@ class Scale:
     def levels(self) -> np.ndarray | None:
         return np.arange(self.low, self.high + 1) if self.ordinal else None
 
+    @property
+    def margin(self) -> float:
+        return _MARGIN * (self.high - self.low)
+
     def squash(self, values: np.ndarray) -> np.ndarray:
         """Squash raw scores into the range, keeping their order. Clipping would make ties."""
-        margin = _MARGIN * (self.high - self.low)
+        margin = self.margin
         inner = values.clip(self.low + margin, self.high - margin)
         squashed = inner + (values - inner) * margin / (margin + np.abs(values - inner) + 1e-300)
         return np.where((values == self.low) | (values == self.high), values, squashed)

@@ -17,29 +17,29 @@ class Term:
     """A block of the landmarks' features: a linear kernel, or a part of the RBF's distance."""
 
     def __init__(self, landmarks: Any, weight: float, linear: bool) -> None:
-        self.linear, self.dtype, self._weight = linear, landmarks.dtype, weight
-        self._squares, self._dense, self._rare = _squares(landmarks), landmarks, None
+        self.linear, self.dtype, self.weight = linear, landmarks.dtype, weight
+        self.squares, self.dense, self._rare = _squares(landmarks), landmarks, None
         if not isinstance(landmarks, np.ndarray):
             used = np.bincount(landmarks.indices, minlength=landmarks.shape[1])
             self._common = used > _COMMON * landmarks.shape[0]
-            self._dense = landmarks[:, self._common].toarray()
+            self.dense = landmarks[:, self._common].toarray()
             self._rare = landmarks[:, ~self._common].T.tocsr()
 
     def against(self, rows: Any) -> np.ndarray:
         """Return (rows, landmarks): the weighted dot products, or squared distances."""
         rows = rows.astype(self.dtype)
         if self.linear:
-            return self._dots(rows * self._weight)
-        distances = self._dots(rows * (-2 * self._weight))
-        distances += self._weight * _squares(rows)[:, None]
-        distances += self._weight * self._squares
+            return self._dots(rows * self.weight)
+        distances = self._dots(rows * (-2 * self.weight))
+        distances += self.weight * _squares(rows)[:, None]
+        distances += self.weight * self.squares
         return distances
 
     def _dots(self, rows: Any) -> np.ndarray:
         if self._rare is None:
-            return rows @ self._dense.T
+            return rows @ self.dense.T
         dots = (rows[:, ~self._common] @ self._rare).toarray()
-        dots += rows[:, self._common].toarray() @ self._dense.T
+        dots += rows[:, self._common].toarray() @ self.dense.T
         return dots
 
 

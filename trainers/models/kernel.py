@@ -87,7 +87,7 @@ class Kernel(base.Model):
         self._keep(landmarks, features)
         values, vectors = np.linalg.eigh(np.vstack([rows for _, rows in self._kernel(landmarks)]))
         kept = values > max(1e-6, values[-1] * np.finfo(values.dtype).eps)
-        basis, linear = vectors[:, kept] / np.sqrt(values[kept]), self._summaries(features)
+        basis, linear = vectors[:, kept] / np.sqrt(values[kept]), self.summaries(features)
         centre = np.average(targets, axis=0, weights=weights)
         y = (targets - centre).reshape(len(weights), -1)
         sums = (
@@ -111,7 +111,7 @@ class Kernel(base.Model):
             [block @ self.arrays["heights"] for _, block in blocks], dtype=float
         )
         if "line" in self.arrays:
-            fitted += self._summaries(features) @ self.arrays["line"]
+            fitted += self.summaries(features) @ self.arrays["line"]
         fitted += self.arrays["intercept"]
         return task.link.from_least_squares(fitted) if isinstance(task, Classes) else fitted
 
@@ -147,7 +147,7 @@ class Kernel(base.Model):
             self.arrays |= {f"{name}.{part}": getattr(bag, part) for part in _CSR}
         self.facts["variances"] = {n: gram.variance(x) for n, x in self._blocks(train).items()}
 
-    def _summaries(self, features: Matrix) -> np.ndarray:
+    def summaries(self, features: Matrix) -> np.ndarray:
         return features.x if self.settings.wide_gamma is None else features.x[:, : features.narrow]
 
     def _blocks(self, features: Matrix) -> dict[str, Any]:
@@ -156,14 +156,16 @@ class Kernel(base.Model):
             f"{name} {space}": block for (name, space), block in dense.items()
         } | features.sparse
 
-    def _kernel(self, features: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
+    def terms(self, features: Matrix) -> list[tuple[gram.Term, Any]]:
+        """Each of the kernel's terms, with the block of these features that it reads."""
         if self._terms is None:
             self._terms = self._make_terms(features)
-        rows = self._blocks(features) | {_SUMMARIES: self._summaries(features)}
-        pairs = [(term, rows[name]) for name, term in self._terms.items()]
-        return gram.blocks(
-            pairs, features.groups, self.arrays["owners"], self.settings.group_distance
-        )
+        rows = self._blocks(features) | {_SUMMARIES: self.summaries(features)}
+        return [(term, rows[name]) for name, term in self._terms.items()]
+
+    def _kernel(self, features: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
+        owners, distance = self.arrays["owners"], self.settings.group_distance
+        return gram.blocks(self.terms(features), features.groups, owners, distance)
 
     def _make_terms(self, like: Matrix) -> dict[str, gram.Term]:
         """One for each block of the landmarks' features, which are laid out as in `like`."""
@@ -184,7 +186,7 @@ class Kernel(base.Model):
         for name in radial:  # Each feature counts alike, in however many spaces.
             share = 1 / len(spaces) / spaces[name.split()[0]]
             weights[name] = wide_gamma * share / (2 * variances[name])
-        blocks[_SUMMARIES] = self._summaries(landmarks)
+        blocks[_SUMMARIES] = self.summaries(landmarks)
         if width := blocks[_SUMMARIES].shape[1]:
             weights[_SUMMARIES] = settings.gamma / width
         dtype = np.float64 if settings.wide_gamma is None else np.float32

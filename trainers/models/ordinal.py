@@ -17,7 +17,7 @@ from trainers.solvers.links import Softmax
 
 _BINS = 5
 _TOPIC_PENALTY = 0.3
-_KNOTS = (-1.5, -0.5, 0.5, 1.5)
+KNOTS = (-1.5, -0.5, 0.5, 1.5)
 
 
 @dataclass(frozen=True)
@@ -103,17 +103,17 @@ class Ordinal(Model):
         shares, steps = self.distribution(features), self.arrays["steps"]
         mean = shares @ steps
         middle = (mean - steps[0]) * (steps[-1] - mean) / (np.ptp(steps) or 1)
-        topics = features.x[:, _is_topic(features)]
+        topics = features.x[:, is_topic(features)]
         return np.c_[expected_disagreement(shares, steps), middle, topics]
 
     def _vote_features(self, features: Matrix) -> np.ndarray:
         x = features.x
-        return x[:, ~_is_topic(features)] if self.facts["target"] == "disagreement" else x
+        return x[:, ~is_topic(features)] if self.facts["target"] == "disagreement" else x
 
     def _basis(self, features: Matrix) -> np.ndarray:
         x = self._vote_features(features)
         trend = (x @ self.arrays["line"] + self.arrays["intercept"])[:, None]
-        sigmoids = np.tanh(trend - _KNOTS)
+        sigmoids = np.tanh(trend - KNOTS)
         return np.hstack([np.full_like(trend, 5.0), 3 * trend, 3 * sigmoids, x])
 
     def _solve(self, features: Matrix, shares: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -132,7 +132,7 @@ class Ordinal(Model):
         return np.stack([*own, joint])
 
 
-def _is_topic(features: Matrix) -> np.ndarray:
+def is_topic(features: Matrix) -> np.ndarray:
     wide = features.x.shape[1] - features.narrow
     return np.array([name == "topic" for name in features.summaries] + [False] * wide)
 

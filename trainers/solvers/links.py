@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 TINY = 1e-15  # The least probability that a log loss counts.
-_BEND = 0.1
+BEND = 0.1
 
 
 class Softmax:
@@ -23,7 +23,7 @@ class Softmax:
 
     def from_least_squares(self, shares: np.ndarray) -> np.ndarray:
         """A class's fitted share becomes a logit, once it is bent smoothly to stay above 0."""
-        return self.logits(*(np.hypot(x, _BEND) + x for x in (shares, 1 - shares)))
+        return self.logits(*(np.hypot(x, BEND) + x for x in (shares, 1 - shares)))
 
 
 class Sigmoid(Softmax):

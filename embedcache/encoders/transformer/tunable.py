@@ -60,8 +60,9 @@ class Tunable:
         self.transformer = stack.transformer
         self.width: int = self._module.get_embedding_dimension()
         self.frozen = 0  # The layers that `lower` runs.
+        self.tokenizer = self._module.tokenizer
         self._tokeniser = Tokeniser(stack.tokenizer)
-        self._limit = min(max_tokens, position_limit(self.transformer) or max_tokens)
+        self.limit = min(max_tokens, position_limit(self.transformer) or max_tokens)
         if depth is not None:
             self._cut(depth)
         self.transformer.to(self.device)
@@ -77,14 +78,14 @@ class Tunable:
         return self._whole([first for first, _ in pairs], [second for _, second in pairs])
 
     def _whole(self, *texts: list[str]) -> list[Tokens]:
-        found = self._module.tokenizer(*texts, truncation=True, max_length=self._limit)
+        found = self.tokenizer(*texts, truncation=True, max_length=self.limit)
         return [Tokens(tuple(ids), 0, len(ids)) for ids in found["input_ids"]]
 
     def targets(self, spans: Sequence[Span]) -> list[Tokens]:
         """The very windows and tokens that `--pool span` reads."""
         if not self._tokeniser.has_offsets:
             raise ModelError(f"{self._name} has no fast tokenizer; use --set pool=mean.")
-        spec = Spec("", "span", None, "", self._limit, "truncate", False, 0, "fp32", "fp32")
+        spec = Spec("", "span", None, "", self.limit, "truncate", False, 0, "fp32", "fp32")
         cutter = Cutter(self._tokeniser, [span.text for span in spans], [spec])
         rows = np.arange(len(spans))
         cut = cutter.cut(spec, spans, rows, rows, alone=False)
@@ -171,7 +172,7 @@ class Tunable:
                 module.p = dropout
         mask = send(batch.mask, self.device)
         ids = send(batch.ids[batch.spread], self.device)
-        ids = ids.masked_fill(~mask, self._module.tokenizer.pad_token_id or 0)
+        ids = ids.masked_fill(~mask, self.tokenizer.pad_token_id or 0)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=precision == "bf16"):
             states: Tensor = self.transformer(input_ids=ids, attention_mask=mask.long())[0]
         return states[mask].float()
@@ -193,7 +194,7 @@ class Tunable:
         from sentence_transformers import SentenceTransformer
         from sentence_transformers.sentence_transformer.modules import Pooling
 
-        self._module.max_seq_length = self._limit
+        self._module.max_seq_length = self.limit
         with quiet_transformers():
             modules = [self._module, Pooling(self.width, "mean")]
             model = SentenceTransformer(modules=modules, device=str(self.device))

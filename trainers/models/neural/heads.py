@@ -27,6 +27,10 @@ class Head(nn.Module):
         lengths = torch.tensor(list(map(len, texts)), device=flat.device)
         real = torch.arange(int(lengths.max()), device=flat.device) < lengths[:, None]
         states = flat.new_zeros(*real.shape, flat.shape[1]).index_put((real,), flat)
+        return self.of_padded(states, real)
+
+    def of_padded(self, states: Tensor, real: Tensor) -> Tensor:
+        """The states are (texts, tokens, width), and zero where a token is not `real`."""
         sums = states.sum(dim=1)
         cosines = functional.cosine_similarity(sums[::2], sums[1::2])
         if not self._alignment:
@@ -67,7 +71,10 @@ class Readout(nn.Module):
 
     def forward(self, texts: Sequence[Tensor]) -> Tensor:
         """Return (rows, classes), or (rows,) for a score."""
-        x = (mean_states(texts) - self.centre) / self.spread
+        return self.of_means(mean_states(texts))
+
+    def of_means(self, means: Tensor) -> Tensor:
+        x = (means - self.centre) / self.spread
         if self._sides == 2:
             u, v = x[::2], x[1::2]
             # Less its mean for unrelated texts, so that it does not act as a large bias.

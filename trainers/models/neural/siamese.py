@@ -93,26 +93,26 @@ class Siamese(loop.Network):
         # Files are often sorted by label, so the samples are random.
         self._standardise(tower, own.take(generator.permutation(len(own.sets))[:_SAMPLE_ROWS]))
         checkpoint = self._checkpoint(train)
-        with pacing.part("Fine-tuning", 1 / 4 if self._model.frozen else 0):
+        with pacing.part("Fine-tuning", 1 / 4 if self.encoder.frozen else 0):
             if not (checkpoint and checkpoint.exists()):  # A resumed run may have few steps left.
                 rows = own.windows + (held.windows if held else [])
                 tower.precompute(window for row in rows for window in row)
-        with loop.seeded(seed, str(self._model.device)):
+        with loop.seeded(seed, str(self.encoder.device)):
             self.curves = loop.run(
-                nn.ModuleList([self._model.transformer, self._head]),
+                nn.ModuleList([self.encoder.transformer, self.head]),
                 len(own.sets),
                 lambda batch: self._loss(tower, own.take(batch), settings.dropout),
                 (lambda: self._loss(tower, held).item()) if held else None,
                 *(settings, seed, checkpoint),
             )
-        self._model.transformer.requires_grad_(False)
-        self.arrays = prefixed("head", loop.to_arrays(self._head))
+        self.encoder.transformer.requires_grad_(False)
+        self.arrays = prefixed("head", loop.to_arrays(self.head))
         if not self.task.classes:
             sample = generator.permutation(len(train))[:_SAMPLE_ROWS]
             scores = self._raw(tower, own.take(sample).windows)
             self.arrays["line"] = fit_line(scores, train.pairs.labels[sample], own.weights[sample])
-        if self._model.device.type != "cpu":  # The optimiser's memory goes back to the device.
-            torch.get_device_module(self._model.device).empty_cache()
+        if self.encoder.device.type != "cpu":  # The optimiser's memory goes back to the device.
+            torch.get_device_module(self.encoder.device).empty_cache()
 
     def _checkpoint(self, train: Dataset) -> Path | None:
         """Its name stands for all that decides this fit, so that no other resumes from it."""
@@ -137,26 +137,26 @@ class Siamese(loop.Network):
 
     def _open(self, name: str, depth: int | None) -> None:
         settings = self.settings
-        self._model = model = Tunable(name, settings.max_tokens, depth, self.resources.device)
+        self.encoder = model = Tunable(name, settings.max_tokens, depth, self.resources.device)
         if settings.freeze:
             model.freeze(settings.freeze)
-        self._precisions = model.precisions(settings.precision)
+        self.precisions = model.precisions(settings.precision)
         sides = 2 if self.facts.get("paired", True) and not settings.cross else 1
-        self._head: Head | Readout
+        self.head: Head | Readout
         if sides == 2 and not self.task.classes and not settings.directed:
-            self._head = Head(model.width, settings.alignment)
+            self.head = Head(model.width, settings.alignment)
         else:
-            self._head = Readout(model.width, len(self.task.classes), sides, settings.directed)
-        self._head.to(model.device)
+            self.head = Readout(model.width, len(self.task.classes), sides, settings.directed)
+        self.head.to(model.device)
 
     def _training_tower(self) -> Tower:
         """Fits that follow each other, as folds do, share the states of the same frozen layers."""
-        shared, model, precision = self.resources.frozen, self._model, self._precisions[0]
+        shared, model, precision = self.resources.frozen, self.encoder, self.precisions[0]
         if (key := (self.settings.model, model.frozen, precision)) not in shared:
             dtype = torch.float32 if precision == "fp32" else torch.bfloat16
             shared.clear()
             shared[key] = FrozenStates(model.width, dtype, self.settings.memory * 1e9)
-        return Tower(model, self._precisions, shared[key])
+        return Tower(model, self.precisions, shared[key])
 
     def _examples(self, sets: list[Pairs], scales: list[Pairs]) -> _Examples:
         """Each set's scores are brought from the range of its twin among `scales` to 0-1."""
@@ -176,7 +176,7 @@ class Siamese(loop.Network):
             both: list[Any] = [tuple(map(text_of, row.texts)) for row in pairs.rows]
             if not self.settings.directed:  # One order for both, so that the score is the same.
                 both = [sorted(texts, key=lambda text: (len(text), text)) for texts in both]
-            return [(window,) for window in self._model.joined(both)]
+            return [(window,) for window in self.encoder.joined(both)]
         texts: list[Any] = list(dict.fromkeys(text for row in pairs.rows for text in row.texts))
         if self.facts.get("pool") == "span":
             for row in pairs.rows:
@@ -185,22 +185,22 @@ class Siamese(loop.Network):
                         f"{row.place}: a text has no target word, which this model reads; "
                         "give its offsets, as with --span."
                     )
-            windows = self._model.targets(texts)
+            windows = self.encoder.targets(texts)
         else:
-            windows = self._model.windows(list(map(text_of, texts)))
+            windows = self.encoder.windows(list(map(text_of, texts)))
         found = dict(zip(texts, windows, strict=True))
         return [tuple(found[text] for text in row.texts) for row in pairs.rows]
 
     @torch.no_grad()
     def _standardise(self, tower: Tower, sample: _Examples) -> None:
         """A language model's states all point one way, and undoing that would take many steps."""
-        if isinstance(self._head, Head) and self.facts["pool"] != "span":
+        if isinstance(self.head, Head) and self.facts["pool"] != "span":
             return
         vectors = mean_states(tower.states([window for row in sample.windows for window in row]))
-        if isinstance(self._head, Readout):
-            self._head.standardise(vectors)
+        if isinstance(self.head, Readout):
+            self.head.standardise(vectors)
         else:
-            self._model.standardise(vectors)
+            self.encoder.standardise(vectors)
 
     def _loss(self, tower: Tower, rows: _Examples, dropout: float = 0) -> Tensor:
         """Scores are compared only within their own data set."""
@@ -215,7 +215,7 @@ class Siamese(loop.Network):
     def _outputs(self, tower: Tower, rows: Windows, dropout: float = 0) -> Tensor:
         blocks = (rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS))
         flat = ([window for row in block for window in row] for block in blocks)
-        return torch.cat([self._head(tower.states(windows, dropout)) for windows in flat])
+        return torch.cat([self.head(tower.states(windows, dropout)) for windows in flat])
 
     @torch.no_grad()
     def _raw(self, tower: Tower, rows: Windows) -> np.ndarray:
@@ -223,17 +223,17 @@ class Siamese(loop.Network):
 
     def decision_function(self, data: Dataset) -> np.ndarray:
         """Not in bf16, in which a score would depend on the other rows of its batch."""
-        frozen_in = "int8" if self._precisions[0] == "int8" else "fp32"
-        scores = self._raw(Tower(self._model, (frozen_in, "fp32")), self._windows(data.pairs))
+        frozen_in = "int8" if self.precisions[0] == "int8" else "fp32"
+        scores = self._raw(Tower(self.encoder, (frozen_in, "fp32")), self._windows(data.pairs))
         return scores if self.task.classes else np.polyval(self.arrays["line"], scores)
 
     def state(self, folder: Path) -> tuple[Arrays, dict[str, Any]]:
         """The run's folder is itself a sentence-transformers model."""
-        self._model.save(folder)
+        self.encoder.save(folder)
         return super().state(folder)
 
     def restore(self, folder: Path, arrays: Arrays, facts: dict[str, Any]) -> None:
         super().restore(folder, arrays, facts)
         self._open(str(folder.resolve()), None)
-        self._model.transformer.requires_grad_(False)
-        loop.from_arrays(self._head, unprefixed("head", arrays))
+        self.encoder.transformer.requires_grad_(False)
+        loop.from_arrays(self.head, unprefixed("head", arrays))
