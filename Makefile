@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 test quick lowest: export OMP_NUM_THREADS = 1
 
-.PHONY: install demo test quick lint kernels wheel lowest docs
+.PHONY: install demo test quick lint kernels wheel lowest docs site
 
 install: $(INSTALLED)
 
@@ -15,10 +15,9 @@ $(INSTALLED): setup.cfg setup.py constraints.txt $(wildcard embedcache/encoders/
 	touch $@
 
 demo: install
-	$(BIN)/embedcache build examples/train.csv examples/test.csv --model all-MiniLM-L6-v2 --shards demo/shards
-	$(BIN)/train-mlp --shards demo/shards --train examples/train.csv --test examples/test.csv --out demo/run --overwrite
-	$(BIN)/embedcache predict demo/run examples/test.csv --out demo/predictions.csv --overwrite
-	$(BIN)/embedcache evaluate demo/predictions.csv examples/test.csv
+	$(BIN)/embedcache train linear --train examples/messages-train.csv --test examples/messages-test.csv \
+		--model all-MiniLM-L6-v2 --encode-missing --out demo/run --overwrite
+	$(BIN)/embedcache predict demo/run examples/messages-test.csv --out demo/predictions.csv --overwrite
 
 test: install
 	$(BIN)/python $(PYTEST)
@@ -47,3 +46,6 @@ docs: install
 	$(BIN)/python docs/reference.py > docs/commands.md
 	$(BIN)/python docs/settings.py > docs/settings.md
 	$(BIN)/python docs/api.py > docs/api.md
+
+site: install
+	$(BIN)/mkdocs build --strict

@@ -3,6 +3,8 @@
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 from string import Template
 
@@ -11,7 +13,7 @@ from helpers import ROOT, cli, spawn
 
 from embedcache.commands.examples import EXAMPLES
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -49,6 +51,17 @@ def test_links_lead_somewhere(page):
         if anchor:  # A heading's anchor leaves out its punctuation.
             headings = re.findall(r"(?m)^#+ (.+)", (page.parent / target).read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_site_builds_and_loads_nothing_from_third_parties():
+    build = "-m", "mkdocs", "build", "-f", ROOT / "mkdocs.yml", "--site-dir", Path("site").resolve()
+    subprocess.run([sys.executable, *build], check=True, capture_output=True)
+    pages = {path.name: path.read_text("utf-8") for path in Path("site").glob("*.html")}
+    assert "Try it" in pages["index.html"] and Path("site/examples/votes.csv").is_file()
+    assert "mkdocs-search-results" in pages["search.html"], "docs/search.md would replace it"
+    assert "confusion matrix" in Path("site/search/search_index.json").read_text()
+    outside = re.compile(r"""<(?!a )[^>]*(?:src|href)=["']?(?:https?:)?//[^>]*""")
+    assert not [tag for page in pages.values() for tag in outside.findall(page)]
 
 
 def run_line(line, **keywords):
