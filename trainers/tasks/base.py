@@ -23,7 +23,7 @@ from trainers.metrics import METRICS, Outcome, choose_metric
 
 @dataclass(frozen=True)
 class Settings:
-    # The share of the rows that gives the dev score; 0 gives none, and `auto` goes by their number.
+    # The share of the rows held out for validation; 0 skips it, and `auto` goes by their number.
     holdout: float | None = None
     weighted: bool = True  # Whether groups weigh equally, and a block as the root of its size.
 
