@@ -45,6 +45,7 @@ nav:
       - similar-texts.md
       - clusters.md
       - serve.md
+      - ship.md
   - Concepts:
       - spaces.md
       - validation.md

@@ -14,9 +14,11 @@ from pathlib import Path
 
 import httpx
 import labelled
+import numpy as np
 import pytest
 from helpers import ROOT, cli, write_csv
 from servers import in_thread
+from tokenizers import Tokenizer
 
 import embedcache
 import trainers
@@ -45,6 +47,7 @@ COMMANDS = {
     "predict": "run data/test.csv --out rows/predictions.csv",
     "evaluate": "run data/test.csv",
     "bundle": "run --out bundle",
+    "distill": "run data/train.csv --test data/test.csv --model {bert} --out student",
     "data stats": "data/train.csv",
     "data split": "data/train.csv --out rows/parts",
     "data merge": "data/train.csv data/test.csv --out rows/merged.csv",
@@ -118,6 +121,20 @@ def test_no_bundle_pickle_or_log_of_any_trainer(trainer, bert, corpus, caplog):
     assert not leaks() and MARKER not in json.dumps(report) + caplog.text
 
 
+def test_no_onnx_bundle_of_a_run_that_keeps_its_rows_vectors(bert, caplog):
+    caplog.set_level(logging.INFO)
+    rows = save("data/train.csv", marked(labelled.texts(30, 1)))
+    given = {"model": bert, "layer": 1, "encode_missing": True, "settings": {"features": "vector"}}
+    trainers.train("kernel", rows, out="run", **given)
+    report = trainers.bundle("run", "onnx", onnx=True, precision="int8")
+    assert len(Scorer.load("run").opened.pipeline.model.arrays["landmarks"]) == 30
+    assert not leaks() and MARKER not in json.dumps(report) + caplog.text
+    # Nor as token ids, in any width of integer.
+    tokenizer = Tokenizer.from_file("onnx/tokenizer.json")
+    ids, graph = tokenizer.encode(MARKER).ids[1:6], Path("onnx/model.onnx").read_bytes()
+    assert not any(np.array(ids, kind).tobytes() in graph for kind in ("u1", "i2", "i4", "i8"))
+
+
 @pytest.mark.parametrize("form", [list, lambda rows: {k: [x[k] for x in rows] for k in rows[0]}])
 def test_no_record_of_a_call_from_python(form):
     rows = form(marked(labelled.pairs(20, 1, "score")))
@@ -144,6 +161,8 @@ def test_what_is_made_from_a_cache_without_texts_has_none(bert):
     cli("train", "cosine", "--train", rows, "--encode-missing", "--out", "run")
     cli("compare", "--model", bert, "--train", rows, "--cv", 2, "--out", "compared")
     cli("report", "run", "--out", "report.html")
+    test = save("data/test.csv", marked(labelled.pairs(9, 2, "score")))
+    cli("distill", "run", rows, "--test", test, "--model", bert, "--layer", 1, "--out", "student")
     assert not leaks(allowed=["data/*"])
 
 

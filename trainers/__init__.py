@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trainers.api.bundling import bundle
     from trainers.api.comparing import compare
+    from trainers.api.distilling import distill
     from trainers.api.evaluating import evaluate
     from trainers.api.rating import raters
     from trainers.api.reviewing import review
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 __all__ = ["Pairs", "Scorer", "bundle", "compare", "evaluate", "read_pairs", "train"]
 __all__ += ["folds", "leaks", "merge", "split", "stats", "write_predictions"]
 __all__ += ["Classifier", "Regressor"]
-__all__ += ["raters", "review"]
+__all__ += ["distill", "raters", "review"]
 __all__ += ["list_runs", "report", "tune"]
 
 _HOMES = {
@@ -35,6 +36,7 @@ _HOMES = {
     "Scorer": "scoring",
     "bundle": "api.bundling",
     "compare": "api.comparing",
+    "distill": "api.distilling",
     "evaluate": "api.evaluating",
     "merge": "data.merging",
     "raters": "api.rating",

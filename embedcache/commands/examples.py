@@ -12,6 +12,7 @@ EXAMPLES = {
     "predict": "embedcache predict runs/linear test.csv --out predictions.csv",
     "evaluate": "embedcache evaluate predictions.csv test.csv",
     "bundle": "embedcache bundle runs/linear --out scorer",
+    "distill": "embedcache distill runs/linear test.csv --model all-MiniLM-L6-v2 --out runs/small",
     "search": 'embedcache search "a late bus"',
     "duplicates": "embedcache duplicates train.csv",
     "export": "embedcache export test.csv --out for-the-laptop",

@@ -34,6 +34,7 @@ SECTIONS = {
     },
     "Predict and ship": {
         "predict": "trainers.commands.runs:predict",
+        "distill": "trainers.commands.ship:distill",
         "bundle": "trainers.commands.ship:bundle",
         "serve": "embedcache.commands.serve:serve",
     },

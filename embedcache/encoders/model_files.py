@@ -18,7 +18,7 @@ from embedcache.errors import UsageError
 from embedcache.files import PathLike
 from embedcache.spec import Origin
 
-__all__ = ["content_of", "copy_model", "load_words", "taught_rows"]
+__all__ = ["content_of", "copy_model", "files_for", "load_words", "taught_rows"]
 
 
 def load_words(origin: Origin, path: PathLike | None = None) -> words.WordVectors:
@@ -44,6 +44,14 @@ def content_of(model: PathLike | CustomEncoder | Upstream) -> str:
     return locate_exactly(str(model), None, None)[1]
 
 
+def files_for(origin: Origin, path: PathLike | None = None) -> dict[str, Path]:
+    """The files that filled a space, by their names; `path` says where they are, if moved."""
+    name, revision = (str(path), None) if path else (origin.source, origin.commit)
+    located, _ = locate_exactly(name, revision, origin)
+    file = words.vectors_file(located.path)
+    return {words.VECTORS_FILE: file} if file else files_of(located.path)
+
+
 def copy_model(origin: Origin, target: Path) -> None:
     """Copy the files that filled a space into a folder that `--model` takes."""
     if origin.kind == "upstream":
@@ -52,8 +60,6 @@ def copy_model(origin: Origin, target: Path) -> None:
         )
     if origin.kind == "custom":
         raise UsageError(f"{origin.name} is your own function; give it to Scorer.load as `model`.")
-    located, _ = locate_exactly(origin.source, origin.commit, origin)
-    file = words.vectors_file(located.path)
-    for name, path in ({words.VECTORS_FILE: file} if file else files_of(located.path)).items():
+    for name, path in files_for(origin).items():
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target / name)

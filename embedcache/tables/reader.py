@@ -70,13 +70,13 @@ class Reader:
             yield from self._rows(part, pairs=True, labels=labels)
 
     def _open(
-        self, path: Any, pairs: bool, labels: bool, reject: Reject
+        self, path: Any, pairs: bool, labels: bool | None, reject: Reject
     ) -> AbstractContextManager[Table]:
         """The one place where a source becomes a table."""
         if records.in_memory(path):
             return nullcontext(records.from_memory(path, reject))
         reject_now = self.reject if path.is_dir() else reject  # A table of uses gives no rows.
-        if table := layouts.read(path, self.options, labels, reject_now):
+        if table := layouts.read(path, self.options, labels is not False, reject_now):
             return nullcontext(table)
         either = self.options, self.completed(None)
 
@@ -84,7 +84,7 @@ class Reader:
             return max(header_score(cells, options) for options in either)
 
         known = () if self.options.describes_table else layouts.TEXT_LAYOUTS
-        return open_table(str(path), self.options, recognise, reject, pairs and labels, known)
+        return open_table(str(path), self.options, recognise, reject, pairs and bool(labels), known)
 
     def _options_for(self, table: Table, labels: bool | None) -> ReadOptions:
         """A test set of settled labels may follow training data that has one vote a row."""
@@ -107,7 +107,7 @@ class Reader:
                 raise unreadable(*faults[0], f"none of the first {_HOPELESS} rows can be read")
 
         self.options = self.completed(())
-        with self._open(path, pairs, labels is not False, reject) as opened:
+        with self._open(path, pairs, labels, reject) as opened:
             export = layouts.recognise(opened, self.completed(opened.columns), labels is not False)
             table, self.options = export.table, self.completed(export.table.columns)
             options = export.completed(self._options_for(table, labels), labels)

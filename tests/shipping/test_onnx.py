@@ -230,7 +230,7 @@ def test_a_static_model_from_a_bundle_whose_original_is_gone(tmp_path):
     [
         ("--precision int8", "add --onnx"),
         ("--onnx --check test.csv", "add --precision int8"),
-        ("--onnx --precision int8 --check pairs.csv", "the run reads single texts"),
+        ("--onnx --precision int8 --check pairs.csv", "expected one text"),
     ],
 )
 def test_flags_that_do_not_fit(words, message, small_run):

@@ -11,18 +11,18 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from embedcache import EmbedcacheError, InputError, UsageError
+from embedcache import EmbedcacheError, UsageError
 from embedcache.encoders import model_files
 from embedcache.files import Output, PathLike
 from embedcache.keys import text_of
 from embedcache.tables import Reader
-from trainers.api.options import STUDENT
 from trainers.data.pairs import Pairs
 from trainers.data.reading import Data, is_given, read_pairs, sources_of
 from trainers.runs.loading import OpenRun
 from trainers.runs.record import ENCODERS, Run, owned_files
 from trainers.scoring import Scorer
 
+_STUDENT = "all-MiniLM-L6-v2"  # For a run with no encoder that a graph can hold.
 _CHECKED_ROWS = 1000
 _READ_ROWS = 20_000  # Of each of the run's own files.
 
@@ -129,9 +129,7 @@ def _rows_to_check(opened: OpenRun, check: Data | None) -> tuple[list[Any], list
     if is_given(check):
         name = ", ".join(map(str, sources_of(check))) or "the given rows"
         found[name] = read_pairs(check, opened.reader(Reader(), check), labels=False)
-        if found[name].paired != opened.run.paired:
-            kind = "pairs" if opened.run.paired else "single texts"
-            raise InputError(f"the run reads {kind}, unlike {name}; give --check such rows.")
+        opened.check_rows(found[name])
     for path in () if found else _files_of(opened.run, "test", "dev", "train"):
         with suppress(EmbedcacheError):  # It needed flags, such as --encoding, that no run keeps.
             reader = opened.reader(Reader(), path)
@@ -155,4 +153,4 @@ def _distill_command(folder: Path, run: Run, unfit: str | None) -> str:
     names += [run.settings["model"]] if "model" in run.settings and not unfit else []
     words = ["embedcache", "distill", str(folder), *(_files_of(run, "train") or ["TEXTS"])]
     out = f"{os.path.normpath(folder if folder.name else folder.resolve())}-small"
-    return shlex.join([*words, "--model", [*names, STUDENT][0], "--out", out])
+    return shlex.join([*words, "--model", [*names, _STUDENT][0], "--out", out])

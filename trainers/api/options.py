@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 Given = TypeVar("Given")
 R = TypeVar("R", covariant=True)
-STUDENT = "all-MiniLM-L6-v2"  # The encoder of a distilled run, unless another is named.
 _DATA = ("train", "dev", "test", "data")
 
 
@@ -99,6 +98,23 @@ class Compare(Fitting):
     seeds: int = 1
     resamples: int = 1000
     prompts: Mapping[Any, str | Sequence[str]] | None = None
+
+
+@dataclass
+class Distill(Fitting):
+    run: Any
+    data: Data
+    test: Data | None = None
+    _: KW_ONLY
+    model: Any
+    out: PathLike
+    min_agreement: float = 0.9
+    seed: int = 0
+    # The teacher decides these, and no row that either run has seen is ever scored.
+    task: None = field(default=None, init=False)
+    metric: None = field(default=None, init=False)
+    cv: None = field(default=None, init=False)
+    drop_leaks: bool = field(default=True, init=False)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from embedcache import UsageError
@@ -158,15 +159,18 @@ def save(
 
 @contextmanager
 def checkpoints(experiment: Training) -> Iterator[None]:
-    """Give fine-tuning a folder beside the run, which is kept until the run has been saved."""
-    run = experiment.output.path.resolve()
-    decisive = repr(
-        (experiment.settings(), experiment.options.seed, experiment.rows["train"].digest)
-    )
-    folder = run.with_name(f"{run.name}-{sha256(decisive.encode()).hexdigest()[:8]}.checkpoint")
-    experiment.checkpoints = folder
-    try:
+    decisive = experiment.settings(), experiment.options.seed, experiment.rows["train"].digest
+    with checkpoint_folder(experiment.output, repr(decisive)) as experiment.checkpoints:
         yield
+
+
+@contextmanager
+def checkpoint_folder(output: Output, decisive: str) -> Iterator[Path]:
+    """Give fine-tuning a folder beside the run, which is kept until the run has been saved."""
+    run = output.path.resolve()
+    folder = run.with_name(f"{run.name}-{sha256(decisive.encode()).hexdigest()[:8]}.checkpoint")
+    try:
+        yield folder
     except BaseException:
         if folder.exists():
             log.warning("The same command resumes from %s. Delete it to start afresh.", folder)

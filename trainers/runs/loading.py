@@ -46,11 +46,12 @@ class OpenRun:
 
     def __post_init__(self) -> None:
         root = self.shards or Path(self.folder or "", "no-cache")
+        self.sources = _sources(self.folder, self.run, self.model)
         self.cache = CacheGroup(
             root,
             self.spaces or self.pipeline.vector_spaces,
             device=self.device,
-            models=_sources(self.folder, self.run, self.model),
+            models=self.sources,
             mmap=self.mmap,
         )
 
@@ -107,7 +108,7 @@ class OpenRun:
         self.truncated += int(truncated.sum())
         return {space.id: table for space, table in zip(self.cache.spaces, tables, strict=True)}
 
-    def dataset(self, pairs: Pairs, vectors: Vectors | None = None) -> Dataset:
+    def check_rows(self, pairs: Pairs) -> None:
         if pairs and pairs.paired != self.run.paired:
             place = pairs.rows[0].place
             raise InputError(
@@ -119,6 +120,9 @@ class OpenRun:
             )
         if pairs and pairs.rows[0].fields and not self.run.fields:
             raise InputError(f"{pairs.rows[0].place}: the model reads no fields; drop --field.")
+
+    def dataset(self, pairs: Pairs, vectors: Vectors | None = None) -> Dataset:
+        self.check_rows(pairs)
         self.pipeline.warn_of_unknown_groups(pairs)
         return Dataset.of(pairs, self.pipeline.task, vectors or self.vectors)
 

@@ -134,8 +134,8 @@ class Classes(Task):
         return self.vote_shares(pairs) if self.settings.soft_labels else self.truth(pairs)
 
     def vote_shares(self, pairs: Pairs) -> np.ndarray:
-        """As `truth`, but a row with votes has each class's share of them."""
-        if not any(pairs.votes):
+        """As `truth`, but a row with votes has each class's share of them, or its own `shares`."""
+        if not (any(pairs.votes) or any(isinstance(row, WeightedRow) for row in pairs.rows)):
             return self.truth(pairs)
         votes = [cast or [label] for cast, label in zip(pairs.votes, pairs.labels, strict=True)]
         counts = np.array(list(map(len, votes)))

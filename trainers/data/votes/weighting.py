@@ -18,7 +18,7 @@ _PRIOR_VOTES = 5.0
 
 @dataclass(frozen=True)
 class WeightedRow(Row):
-    """A row of classes, with the probability of each one that got a vote."""
+    """A row of classes, with their probabilities, from its votes or from a teacher."""
 
     shares: dict[str, float] = field(default_factory=dict)
 
