@@ -1,6 +1,7 @@
 """Small data sets for each task, and an encoder that is the sum of a text's words."""
 
 import random
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -61,3 +62,19 @@ def dataset(texts, labels, vectors):
     """With one space, named "space", that has a vector for each distinct text in turn."""
     rows = Pairs.of(texts, labels)
     return Dataset.of(rows, replace(task_of(rows), groups=("",)), lambda _: {"space": vectors})
+
+
+def knows_names(texts):
+    """As `sum_of_words`, where a topic's name means its words."""
+    lists = [re.findall(r"[\w-]+", text) for text in texts]
+    return sum_of_words([" ".join(x for w in each for x in TOPICS.get(w, [w])) for each in lists])
+
+
+NAMED = CustomEncoder(knows_names, name="named", version="1", dim=24)
+
+
+def strays(count, seed, label="none"):
+    """Texts of none of the topics, and none of their other words."""
+    rng = random.Random(seed)
+    words = [word.upper() + "x" for word in WORDS]
+    return [{"text": " ".join(rng.sample(words, 5)), "label": label} for _ in range(count)]

@@ -53,7 +53,7 @@ class Dataset:
         except TextError as error:
             raise InputError(f"{places[error.index]}: {error.reason}.") from error
         flat = [numbers[text] for row in pairs.rows for text in row.texts]
-        sides = np.array(flat, np.intp).reshape(-1, 1 + pairs.paired)
+        sides = np.array(flat, np.intp).reshape(-1, 1 + (pairs.paired and bool(pairs)))
         texts, missing = list(numbers), len(numbers)
         cells = [x for row in pairs.rows if task.fields for x in task.values_of(row)]
         if "" in cells:

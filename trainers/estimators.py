@@ -12,17 +12,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, check_random_state, column_or_1d
 
-from embedcache import InputError
+from embedcache import InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.tables import Name
 from trainers.api.options import Train, make_options
 from trainers.api.preparing import Training
 from trainers.api.training import about, describe
-from trainers.data.classes import class_key, class_name
+from trainers.data.classes import class_key, class_name, listed
 from trainers.data.pairs import Pairs
 from trainers.runs.loading import OpenRun
 from trainers.scoring import Scorer
 from trainers.selection.validation import fit
+from trainers.tasks import task_of
 
 _SETTING = "settings__"
 
@@ -73,6 +74,13 @@ class _Estimator(BaseEstimator):
         )
         experiment = Training(options, type(self).__name__)
         experiment.prepare()
+        if experiment.wants_classes and (
+            more := sorted({*experiment.task.classes} - {*task_of(pairs).classes})
+        ):
+            raise UsageError(
+                f"an estimator only predicts the classes of y, which lacks {listed(more)}; add "
+                "rows of it, or use trainers.train."
+            )
         train = replace(experiment.data["train"], row_weights=weights[weights > 0].astype(float))
         pipeline = fit(experiment.pipeline_with(), train)
         experiment.frozen.clear()

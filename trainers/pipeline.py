@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -15,21 +15,23 @@ from embedcache import Space, UsageError
 from trainers import pacing
 from trainers.data.classes import listed
 from trainers.data.pairs import Pairs, among, number_groups
-from trainers.data.splits import Split, assign_folds, holdout
+from trainers.data.splits import holdout
 from trainers.dataset import Dataset
 from trainers.features.extraction import DIRECTED, SPARSE, Arrays, Features, prefixed, unprefixed
 from trainers.models.base import Model, Needs, Resources
 from trainers.predictions import Predictions
+from trainers.settling import OutOfFold, few_folds, open_settings, settle
+from trainers.steps.names import NamePrior
+from trainers.steps.scope import Scope
 from trainers.tasks import Task
+from trainers.tasks.other import WithOther
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 SEEN = "taught"  # The array of the hashes of all rows that had a part in a stored model.
 NO_ROWS = np.empty(0, "<i8")
-_FOLDS = 5
-_ENOUGH_HELD_OUT = 1500  # Settings and calibration take no more folds once they have so many rows.
-_DIRECTED_GAIN = 0.01  # The share of the loss that direction must save, lest chance decides.
+_STEPS = "features", "names", "scope"  # The prefixes of their arrays.
 _MAX_WARNED_GROUPS = 100
 
 
@@ -52,7 +54,9 @@ class Pipeline:
         self.task, self.encoders_seen = task.under(settings), encoders_seen
         self.spaces = list(spaces) if kind.needs(settings) != "text" else []
         self.seen: np.ndarray | None = encoders_seen  # None for a run that did not keep them.
-        self.model = kind(settings, self.task, resources)
+        self.model = kind(settings, self.task.in_scope(), resources)
+        self.names: NamePrior | None = None
+        self.scope: Scope | None = None
         self.chosen: dict[str, Any] = {}
         self.tried: list[dict[str, Any]] = []
         self.untried = 0
@@ -73,6 +77,10 @@ class Pipeline:
     @property
     def features(self) -> Features | None:
         return self._features
+
+    @property
+    def _space_ids(self) -> list[str]:
+        return [space.id for space in self.spaces]
 
     @property
     def needs(self) -> Needs:
@@ -97,10 +105,25 @@ class Pipeline:
 
     def fit(self, train: Dataset, ships: bool = True) -> Self:
         """One that `ships` learns from all the rows, even if that takes a second fit."""
-        self.task = replace(
-            self.task, groups=tuple(np.unique(train.pairs.groups).tolist()), output={}
-        )
+        if isinstance(task := self.task, WithOther):
+            names, seed = self.resources.names, self.resources.seed
+            self.scope = Scope.fit(self._space_ids, names, train, task, seed)
+            self.task = task.in_scope()
+            self._fit_in_scope(train.take(task.has_class(train.pairs)), ships)
+            self.task = replace(task, groups=self.task.groups, output=self.task.output)
+        else:
+            self._fit_in_scope(train, ships)
+        learned = (pairs.hashes[:, 0] for pairs in (train.pairs, *self.resources.auxiliary))
+        self.seen = np.unique(np.concatenate([self.encoders_seen, *learned]))
+        return self
+
+    def _fit_in_scope(self, train: Dataset, ships: bool) -> None:
+        groups, names = tuple(np.unique(train.pairs.groups).tolist()), self.resources.names
+        self.task = replace(self.task, groups=groups, output={})
         self.model = self.kind(self.settings, self.task, self.resources)
+        if not len(train):
+            self.names = NamePrior.alone(self._space_ids, names)
+            return
         data, self._fitted_to = replace(train, task=self.task), train.pairs.hashes.tobytes()
         if features := self._new_features({}):
             if not self.kind.reads_sparse and (
@@ -111,11 +134,24 @@ class Pipeline:
                 data, "fit", lambda: (features, features.fit(data, self.resources.seed))
             )
             data = data.with_features(matrix)
-        if held := self.learn(data, ships):
-            self.task = self.task.fit_output(*held)
-        learned = (pairs.hashes[:, 0] for pairs in (train.pairs, *self.resources.auxiliary))
-        self.seen = np.unique(np.concatenate([self.encoders_seen, *learned]))
-        return self
+        held = self.learn(data, ships)
+        if names and self.vector_spaces:
+            self.names = NamePrior.fit(self._space_ids, names, data, held)
+        if held:
+            raw = held.raw
+            if self.names:
+                raw = self.names.added_to(raw, replace(data, features=None).take(held.rows))
+            self.task = self.task.fit_output(raw, held.pairs, held.weights)
+
+    def cut_by(self, dev: Dataset) -> Self:
+        """A copy whose cut for "none of these" is set by these rows, which it has then seen."""
+        assert isinstance(self.task, WithOther) and self.scope and self.seen is not None
+        other = copy.copy(self)
+        inside = dev.take(self.task.has_class(dev.pairs) & ~among(dev.pairs, self.seen))
+        if len(inside):
+            other.scope = self.scope.cut_by(inside, self.task.coverage)
+            other.seen = np.union1d(self.seen, inside.pairs.hashes[:, 0])
+        return other
 
     def learn(self, train: Dataset, ships: bool) -> OutOfFold | None:
         """Fit the model, and return the raw scores for the output step, if it needs any."""
@@ -131,12 +167,9 @@ class Pipeline:
         if self.task.calibrated:
             return held
         # A few cuts do not overfit, and each group's need all its rows.
-        cuts = train.pairs.target in self.kind.cuts_targets
-        return (
-            OutOfFold(self.model.decision_function(train), train.pairs, train.weights)
-            if cuts
-            else None
-        )
+        if train.pairs.target not in self.kind.cuts_targets:
+            return None
+        return OutOfFold.at(self.model.decision_function(train), train, np.arange(len(train)))
 
     def _learn_with_validation(self, train: Dataset, ships: bool) -> OutOfFold | None:
         """One holdout chooses the epoch and, for a model that is too slow for folds, calibrates."""
@@ -167,7 +200,13 @@ class Pipeline:
         return self.as_chosen(data.with_features(matrix))
 
     def outputs(self, data: Dataset) -> np.ndarray:
-        return self.task.outputs(self.model.decision_function(self.prepared(data)), data.pairs)
+        raw = self.model.decision_function(self.prepared(data))
+        raw = self.names.added_to(raw, data) if self.names else raw
+        outputs = self.task.outputs(raw, data.pairs)
+        if self.scope is None:
+            return outputs
+        in_scope = self.scope.in_scope(data)[:, None]
+        return np.hstack([outputs * in_scope, 1 - in_scope])
 
     def predict(self, data: Dataset) -> Predictions:
         outputs = self.outputs(data)
@@ -191,18 +230,22 @@ class Pipeline:
     def state(self, folder: Path) -> tuple[Arrays, dict[str, Any]]:
         arrays, facts = self.model.state(folder)
         arrays = arrays | self.task.output | ({} if self.seen is None else {SEEN: self.seen})
-        arrays |= prefixed("features", self._features.arrays if self._features else {})
+        for name, step in zip(_STEPS, (self._features, self.names, self.scope), strict=True):
+            arrays |= prefixed(name, step.arrays if step else {})
         return arrays, facts | {"groups": self.task.groups, "chosen": self.chosen}
 
     def restore(self, folder: Path, task: Task, arrays: Arrays, facts: dict[str, Any]) -> Self:
         """`task` is the run's, with its threshold."""
-        self._features = self._new_features(unprefixed("features", arrays))
-        arrays = {name: x for name, x in arrays.items() if not name.startswith("features.")}
+        features, names, scope = (unprefixed(name, arrays) for name in _STEPS)
+        self._features = self._new_features(features)
+        self.names = NamePrior(self._space_ids, names) if names else None
+        self.scope = Scope(self._space_ids, scope) if scope else None
+        arrays = {name: x for name, x in arrays.items() if name.partition(".")[0] not in _STEPS}
         output = {name: arrays.pop(name) for name in task.output_names if name in arrays}
         self.task = replace(task, groups=tuple(facts.get("groups", ())), output=output)
         self.seen, self.chosen = arrays.pop(SEEN, None), facts.get("chosen", {})
         settings = replace(self.settings, **self.chosen)
-        self.model = self.kind(settings, self.task, self.resources)
+        self.model = self.kind(settings, self.task.in_scope(), self.resources)
         self.model.restore(folder, arrays, facts)
         return self
 
@@ -212,7 +255,7 @@ class Pipeline:
             return None
         if self.settings.directed is not False:
             names = (*names, *(name for name, base in DIRECTED.items() if base in (None, *names)))
-        return Features([*dict.fromkeys(names)], [space.id for space in self.spaces], arrays)
+        return Features([*dict.fromkeys(names)], self._space_ids, arrays)
 
     def _remembered(self, data: Dataset, step: str, make: Callable[[], T]) -> T:
         """A search's trials share each fold's features, for as long as their recipe is the same."""
@@ -224,76 +267,3 @@ class Pipeline:
         if (key := (step, self._fitted_to, data.pairs.hashes.tobytes())) not in memo:
             memo[key] = make()
         return memo[key]
-
-
-class OutOfFold(NamedTuple):
-    """Raw scores that choose something: a setting, a stack's weights or the output step."""
-
-    raw: np.ndarray
-    pairs: Pairs
-    weights: np.ndarray
-
-    @staticmethod
-    def of(raw: np.ndarray, data: Dataset, split: Split) -> OutOfFold | None:
-        """Of the held-out rows, but for those whose class their model had no example of.
-
-        Such rows say nothing of the final model. Where they are most rows, nothing is chosen.
-        """
-        usable = data.task.learnable(data.pairs, split)
-        rows = replace(data, features=None).take(np.flatnonzero(split.held)[usable])
-        return OutOfFold(raw[usable], rows.pairs, rows.weights) if usable.mean() >= 0.5 else None
-
-
-def few_folds(pairs: Pairs, seed: int, count: int = _FOLDS) -> Split:
-    split = assign_folds(pairs, count, seed)
-    return split.first(
-        int(np.searchsorted(np.bincount(split.parts).cumsum(), _ENOUGH_HELD_OUT)) + 1
-    )
-
-
-def open_settings(settings: Any) -> list[str]:
-    return [name for name in ("directed", "penalty") if getattr(settings, name, False) is None]
-
-
-def held_out_scores(model: Model, data: Dataset, split: Split) -> np.ndarray:
-    """Each fold's raw scores, from a copy of the model that is fitted to the other rows."""
-
-    def fit_predict(inside: np.ndarray, held: np.ndarray) -> np.ndarray:
-        copy = type(model)(model.settings, model.task, model.resources)
-        copy.fit(data.take(inside))
-        return copy.decision_function(data.take(held))
-
-    return split.out_of_fold(fit_predict)
-
-
-def settle(
-    model: Model, data: Dataset, split: Split
-) -> tuple[Model, dict[str, Any], OutOfFold | None]:
-    """Choose the open settings by their held-out loss, walking from the middle penalty downhill.
-
-    Return the unfitted model with those settings, the settings, and its held-out raw scores.
-    """
-    names, penalties = open_settings(model.settings), model.penalties
-    views = {True: data, False: data.without(DIRECTED) if "directed" in names else data}
-
-    @cache
-    def trial(directed: bool, step: int) -> tuple[float, Model, dict[str, Any], OutOfFold | None]:
-        chosen = {name: directed if name == "directed" else penalties[step] for name in names}
-        settled = type(model)(replace(model.settings, **chosen), model.task, model.resources)
-        held = OutOfFold.of(held_out_scores(settled, views[directed], split), data, split)
-        return data.task.raw_loss(*held) if held and names else 0.0, settled, chosen, held
-
-    def descend(directed: bool, step: int) -> int:
-        for move in (-1, 1) if "penalty" in names else ():
-            while 0 <= (to := step + move) < len(penalties):
-                if trial(directed, to)[0] >= trial(directed, step)[0]:
-                    break
-                step = to
-        return step
-
-    best = trial(False, step := descend(False, len(penalties) // 2))
-    if "directed" in names:
-        directed = trial(True, descend(True, step))
-        best = directed if directed[0] < (1 - _DIRECTED_GAIN) * best[0] else best
-    trial.cache_clear()
-    return best[1:]

@@ -96,7 +96,7 @@ class Predictions:
                 name: {"n": len(own.truth)} | {metric.name: metric.value(own) for metric in metrics}
                 for name, own in self.by_group.items()
             }
-        return report | self.task.details(self.pairs, self.decided)
+        return report | self.task.details(self.pairs, self.outputs, self.decided)
 
     def _constant(self) -> tuple[list[str], list[str]]:
         """The groups whose predictions alone are constant, and those whose labels are."""

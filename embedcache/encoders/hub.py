@@ -68,6 +68,13 @@ def locate(name: str, revision: str | None = None) -> Located:
     raise ModelError(f"the model {name} is not on this machine, and {reason}")
 
 
+def is_on_disk(name: str, commit: str | None) -> bool:
+    """Whether `locate` would find the whole model without asking the hub."""
+    if Path(name).expanduser().exists():
+        return True
+    return commit is not None and any(not _gap_in(each) for each in _snapshots(name, commit))
+
+
 def _download(repository: str, revision: str | None) -> Located:
     """File by file at one commit, as sentence-transformers does. What is on disk is kept."""
     from huggingface_hub import HfApi, hf_hub_download

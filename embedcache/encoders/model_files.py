@@ -12,13 +12,14 @@ from safetensors import safe_open
 from embedcache.encoders import words
 from embedcache.encoders.custom import CustomEncoder
 from embedcache.encoders.fingerprint import files_of
+from embedcache.encoders.hub import is_on_disk
 from embedcache.encoders.loading import locate_exactly
 from embedcache.encoders.remote import Upstream, fingerprint_of
 from embedcache.errors import UsageError
 from embedcache.files import PathLike
 from embedcache.spec import Origin
 
-__all__ = ["content_of", "copy_model", "files_for", "load_words", "taught_rows"]
+__all__ = ["content_of", "copy_model", "files_for", "is_at_hand", "load_words", "taught_rows"]
 
 
 def load_words(origin: Origin, path: PathLike | None = None) -> words.WordVectors:
@@ -63,3 +64,11 @@ def copy_model(origin: Origin, target: Path) -> None:
     for name, path in files_for(origin).items():
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target / name)
+
+
+def is_at_hand(origin: Origin, model: PathLike | CustomEncoder | Upstream | None = None) -> bool:
+    """Whether it can encode with no download and no API. `model` is what the user gave for it."""
+    if origin.kind in ("custom", "upstream"):
+        return isinstance(model, CustomEncoder)
+    moved = model is not None and Path(str(model)).expanduser().exists()
+    return moved or is_on_disk(origin.source, origin.commit)

@@ -108,6 +108,7 @@ async def score(service: Service, request: schemas.ScoreRequest) -> Reply:
     body = {"predictions": run.task.decide(outputs), "classes": run.task.classes}
     body |= {"probabilities": outputs.tolist(), "threshold": run.task.threshold}
     body |= {"thresholds": run.task.thresholds} if run.task.thresholds else {}
+    body |= run.task.more_outputs(outputs)
     return Reply(
         body | ({"scores": run.task.scores(outputs).tolist()} if run.ranks else {}), truncated
     )

@@ -15,8 +15,8 @@ from embedcache.encoders import model_files
 from embedcache.files import Output
 from trainers import pacing
 from trainers.api import contenders
+from trainers.api.experiment import Experiment
 from trainers.api.options import Compare, verb
-from trainers.api.preparing import Experiment
 from trainers.api.training import dev_split, save
 from trainers.api.vectors import Choice
 from trainers.data.reading import sources_of

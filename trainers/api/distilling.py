@@ -15,9 +15,9 @@ from embedcache.files import Output
 from embedcache.lookup import keeps_texts
 from trainers import pacing
 from trainers.api import teaching
+from trainers.api.experiment import MIN_ROWS, Experiment
 from trainers.api.footprint import footprint
 from trainers.api.options import Distill, verb
-from trainers.api.preparing import MIN_ROWS, Experiment
 from trainers.api.training import checkpoint_folder, save
 from trainers.api.vectors import Choice
 from trainers.data.pairs import Pairs, all_spans

@@ -40,6 +40,7 @@ from trainers.scoring import Scorer
 from trainers.selection.baselines import NAMES, Named, from_scored_rows
 from trainers.selection.validation import score
 from trainers.tasks import TASKS, task_of
+from trainers.tasks.other import IN_SCOPE, WithOther
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,8 @@ def evaluate(options: Evaluate) -> dict[str, Any]:
     is in the data's order, and holds scores, classes, or a column of probabilities for each class
     by name; `positive` names one of its two classes. `threshold`, `shards`, `model` and `device`
     are for a run, as in `Scorer.load`. The rows that a run was trained on are left out, and counted
-    as `seen`. `metric` gets the interval and the baseline; it defaults to a run's own.
+    as `seen`. `metric` gets the interval and the baseline; it defaults to a run's own. `other`
+    names the predictions' answer for a row that fits no class.
     """
     given, reader = options.predictions, take_reader(options.reader, options.flags, only=True)
     if _is_path(given) and _is_path(options.data) and str(given) == "-" == str(options.data):
@@ -77,6 +79,8 @@ def _of_run(opened: OpenRun, options: Evaluate, reader: Reader) -> dict[str, Any
     task, run = opened.pipeline.task, opened.run
     if options.task not in (None, task.name) or options.positive not in (None, task.positive):
         raise UsageError(f"the run has its own task ({task.name}); drop --task and --positive.")
+    if options.other not in (None, run.other):
+        raise UsageError("a run has its own answer for none of the classes, or none; drop --other.")
     reader = opened.reader(reader, options.data, labels=True)
     check_labelling(options.target, options.task)
     found = read_rows(options.data, reader, True)  # Only then is it known which flags fit.
@@ -129,6 +133,8 @@ def _of_file(path: PathLike, options: Evaluate, reader: Reader) -> Predictions:
         return Predictions.given(task_of(pairs), pairs, files.scores_in(lines, decimal))
     shares = files.probabilities_in(lines, decimal)
     outputs = np.stack([*shares.values()], 1) if shares else None
+    if shares and options.other is None and files.has_added(lines[0], IN_SCOPE):
+        options = replace(options, other=[*shares][-1])  # As `predict` writes it.
     return _of_classes(pairs, [*shares], outputs, files.classes_in(lines, pairs.task), options)
 
 
@@ -179,6 +185,10 @@ def _of_classes(
             "order of their names; or give the predicted classes, or the Scorer."
         )
     task = kind.named(names, options.positive)
+    if options.other is not None:
+        task = WithOther.beside(task, options.other, None)
+        if outputs is not None:
+            outputs = outputs @ task.marks(names)
     said = [name for label in decided or () for name in names_in(label)]
     if said and not task.marks(said).any():
         raise InputError(

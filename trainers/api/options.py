@@ -71,10 +71,13 @@ class Picking:
 @dataclass
 class Train(Fitting, Picking):
     trainer: str
-    train: Data
+    train: Data | None = None
     dev: Data | None = None
     test: Data | None = None
     _: KW_ONLY
+    classes: Any = None
+    other: str | None = None
+    coverage: float | None = None
     out: PathLike | None = None
     preset: str | None = None
 
@@ -125,6 +128,7 @@ class Evaluate(Labelled):
     metric: str | None = None
     threshold: float | None = None
     positive: str | None = None
+    other: str | None = None
     model: Any = None
     drop_leaks: bool = True
 
@@ -134,6 +138,7 @@ class Review(Labelled, Picking):
     data: Data
     run: Any = None
     _: KW_ONLY
+    classes: Any = None
     k: int = 50
     out: PathLike | None = None
     overwrite: bool = False

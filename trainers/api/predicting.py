@@ -51,7 +51,7 @@ def predict_file(
             # The positive class comes last, which is how `evaluate` knows it.
             names = sorted(shares, key=lambda name: name == task.positive)
             columns = {PROBABILITY + name: shares[name].tolist() for name in names}
-            yield block, {PREDICTION: task.decide(outputs), **columns}
+            yield block, {PREDICTION: task.decide(outputs), **task.more_outputs(outputs), **columns}
             block = Pairs(list(islice(rows, loading.BLOCK_ROWS)))
 
     return write_scored(out, blocks())

@@ -16,8 +16,8 @@ from embedcache.lookup import taught_rows
 from embedcache.tables import PREDICTION, Reader, Row
 from trainers import pacing
 from trainers.api import vectors
+from trainers.api.experiment import MIN_ROWS
 from trainers.api.options import Review, verb
-from trainers.api.preparing import MIN_ROWS
 from trainers.auditing import doubts
 from trainers.auditing.doubts import Doubt
 from trainers.data import classes

@@ -16,8 +16,9 @@ from typing import Any
 from embedcache import UsageError
 from embedcache.files import Output
 from trainers import pacing
+from trainers.api.experiment import Experiment
 from trainers.api.options import Train, verb
-from trainers.api.preparing import Experiment, Training
+from trainers.api.preparing import Training
 from trainers.data.pairs import among
 from trainers.data.reading import is_given
 from trainers.data.splits import Split, holdout
@@ -43,6 +44,10 @@ def train(options: Train) -> dict[str, Any]:
     Without `dev`, the dev score comes from cross-validation; `cv` asks for so many folds of all the
     rows. `metric` gets the interval and the baseline. Training rows that duplicate a dev or test
     row are dropped, unless `drop_leaks` is False. The run records `command`, or else this call.
+
+    `classes` lists the classes' names, or maps them to descriptions, or is a table of `name` and
+    `description`. Without `train`, they alone make the model. `other` is the answer for a row that
+    fits no class, and `coverage` the share of the rest that get a class (0.95).
     """
     if options.cv is not None and is_given(options.dev):
         raise UsageError("give --dev or --cv, not both.")
@@ -62,7 +67,7 @@ def dev_split(
     """The training rows that give the dev score, if any are to."""
     pairs = experiment.rows["train"]
     share, seed = pipeline.settings.holdout, pipeline.resources.seed
-    if "dev" in experiment.rows or (share == 0 and cv is None):
+    if not pairs or "dev" in experiment.rows or (share == 0 and cv is None):
         return None
     if cv is not None:
         split = given_folds(pairs, cv, seed)
@@ -87,7 +92,7 @@ def dev_split(
 def about(experiment: Training, changes: Sequence[str] = ()) -> dict[str, Any]:
     changed = sorted({*experiment.changes, *changes})
     return {
-        "trainer": experiment.options.trainer,
+        "trainer": experiment.trainer,
         "preset": experiment.options.preset,
         "changed": changed,
     }
@@ -130,7 +135,8 @@ def save(
         write_state(draft, *pipeline.state(draft))
         for name, each in held.items():
             each.write(draft, name)
-        write_baseline(draft, validated.baseline)
+        if validated.baseline:
+            write_baseline(draft, validated.baseline)
         save_plots(draft, run, held)
         run.write(draft)
     return {
@@ -149,6 +155,8 @@ def save(
             else {}
         ),
         **({"fields": {each["name"]: each["kind"] for each in run.fields}} if run.fields else {}),
+        **({"other": run.other, "coverage": run.coverage} if run.other else {}),
+        **({"names": True} if pipeline.names else {}),
         **({"positive": run.positive} if run.positive else {}),
         **({"chosen": pipeline.chosen} if pipeline.chosen else {}),
         **metrics,

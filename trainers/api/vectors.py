@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,15 +13,15 @@ import numpy as np
 import embedcache
 from embedcache import Cache, CacheGroup, MissingVectors, Space, UsageError
 from embedcache.files import PathLike
-from embedcache.keys import Entry, Text, text_of
+from embedcache.keys import Entry, Text
 from embedcache.tables import Reader
+from trainers.api.default_encoders import default_encoders
 from trainers.data.pairs import Pairs, all_spans
 from trainers.dataset import Dataset
 from trainers.tasks import Task
 
 log = logging.getLogger(__name__)
 
-_ENGLISH = re.compile(r"\b(the|and|of|is|are|was|with|that|this|you|to)\b", re.IGNORECASE)
 _ABOUT_LABELS = (
     "label",
     "group",
@@ -34,10 +33,6 @@ _ABOUT_LABELS = (
     "abstain",
     "decimal",
 )
-_SPAN_LAYERS = {
-    "FacebookAI/xlm-roberta-base": [0, 2, 4, 6, 8, 10, 11, 12],
-    "FacebookAI/xlm-roberta-large": [4, 8, 10, 12, 14, 16, 18],
-}
 
 
 @dataclass(frozen=True)
@@ -65,8 +60,13 @@ class Choice:
         return embedcache.spaces(self.shards, space=report.spaces)
 
 
-def choose(choice: Choice, pairs: Pairs, task: Task, many: bool) -> list[Space]:
-    """`many` is for a trainer that takes every space that fits and holds these pairs."""
+def choose(
+    choice: Choice, pairs: Pairs, task: Task, many: bool, train: Pairs | None = None
+) -> list[Space]:
+    """`many` is for a trainer that takes every space that fits and holds these pairs.
+
+    In an empty cache it gets the default encoders, which suit the rows of `train`, if given.
+    """
     chosen = [space for space in choice.space if isinstance(space, Space)]
     names = [space for space in choice.space if isinstance(space, str)]
     if chosen and not names:
@@ -85,17 +85,17 @@ def choose(choice: Choice, pairs: Pairs, task: Task, many: bool) -> list[Space]:
         if not choice.encode_missing or names:
             raise
         if many and choice.model is None and not choice.flags:
-            return [
-                s
-                for model, flags in _default_encoders(pairs)
-                for s in choice.build(task.entries(pairs), model, **flags)
-            ]
+            encoders = default_encoders(train or pairs, task)
+            found = [s for m, how in encoders for s in choice.build(task.entries(pairs), m, **how)]
+            return _in_order(found)
         return choice.build(task.entries(pairs), choice.model, **choice.flags)
     if many and len(found) > 1 and not names:
         found = _usable(choice, task.texts(pairs), all_spans(pairs), found)
-    return chosen + sorted(
-        found, key=lambda s: (s.spec.model, s.spec.pool, s.spec.layer or 0, s.id)
-    )
+    return chosen + _in_order(found)
+
+
+def _in_order(spaces: list[Space]) -> list[Space]:
+    return sorted(spaces, key=lambda s: (s.spec.model, s.spec.pool, s.spec.layer or 0, s.id))
 
 
 def _usable(choice: Choice, texts: list[Text], spans: bool, spaces: list[Space]) -> list[Space]:
@@ -106,19 +106,6 @@ def _usable(choice: Choice, texts: list[Text], spans: bool, spaces: list[Space])
         if space not in usable:
             log.warning("Not used, since it lacks some of the texts: %s", space)
     return usable
-
-
-def _default_encoders(pairs: Pairs) -> list[tuple[str, dict[str, Any]]]:
-    if all_spans(pairs):
-        window = {"pool": "span", "max_tokens": 64}
-        return [(model, window | {"layer": layers}) for model, layers in _SPAN_LAYERS.items()]
-    texts = [text for row in pairs.rows for text in row.texts]
-    sample = texts[:: max(1, len(texts) // 500)]
-    english = sum(bool(_ENGLISH.search(text_of(text))) for text in sample) > len(sample) / 2
-    if english and len(set(pairs.groups.tolist())) == 1:
-        return [("all-mpnet-base-v2", {}), ("all-MiniLM-L6-v2", {})]
-    layers = {"pool": "mean", "layer": [0, 4, 8, 12]}
-    return [("paraphrase-multilingual-MiniLM-L12-v2", {}), ("LaBSE", {}), ("LaBSE", layers)]
 
 
 def build_arguments(sources: Sequence[PathLike], reader: Reader | None) -> list[str]:

@@ -78,6 +78,20 @@ _FLAGS = {
     "overwrite": shared.overwrite,
     "reader": shared.reading(labels=True),
     "target": target,
+    "classes": Heading.CLASSES.option(
+        "--classes",
+        metavar="A,B,C|FILE",
+        help="The classes' names, or a table of `name` and `description`.",
+    ),
+    "other": Heading.CLASSES.option(
+        "--other", metavar="NAME", help="The answer for a row that fits no class."
+    ),
+    "coverage": Heading.CLASSES.option(
+        "--coverage",
+        type=float,
+        metavar="P",
+        help="With --other, the share of in-scope rows that get a class.  [default: 0.95]",
+    ),
     "positive": positive,
     "threshold": threshold,
     "settings": Heading.TRAINING.option(

@@ -63,6 +63,12 @@ def _remarks(part: Mapping[str, Any]) -> Iterator[str]:
     if "queries" in part:
         count, more = part["queries"], part["queries_left_out"]
         yield f"{count:,} queries; {more:,} more have no relevant row, and are left out"
+    if other := part.get("other"):
+        shown = {key: wording.figure(x) for key, x in other.items() if key not in ("name", "n")}
+        yield "In-scope rows: accuracy {in_scope_accuracy}, coverage {coverage}".format(**shown)
+        rest = "precision {precision}, recall {recall}, F1 {f1}, AUC {auc}".format(**shown)
+        name = other["name"]
+        yield f"{name!r} ({other['n']:,} rows): {rest}" if other["n"] else f"No row is {name!r}"
     yield f"The baseline, {wording.baseline(part)}, gets {wording.figure(part['baseline'])}"
     if verdict := wording.verdict(part):
         yield verdict

@@ -26,7 +26,12 @@ _ABOUT_TRAINERS = (
 _SHOWN_TRIALS = 25
 _OWN = {
     "trainer": click.argument("trainer", type=click.Choice(list(TRAINERS)), metavar="TRAINER"),
-    "train": own.train,
+    "train": click.option(
+        "--train",
+        multiple=True,
+        metavar="DATA",
+        help="The training rows. Repeatable. With --classes, there may be none.",
+    ),
     "out": click.option(
         "--out",
         metavar="RUN",

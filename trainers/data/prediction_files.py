@@ -99,6 +99,13 @@ def probabilities_in(lines: list[Line], decimal: str | None) -> dict[str, np.nda
     }
 
 
+def has_added(line: Line, column: str) -> bool:
+    """Whether this column, perhaps renamed, comes right after the prediction."""
+    names = list(line.cells)
+    after = names[names.index(line.column) + 1 :] if line.column in names else []
+    return bool(after and re.fullmatch(rf"{column}(_\d+)?", after[0]))
+
+
 def _probability_columns(line: Line) -> dict[str, str]:
     """They follow the prediction. One that `predict` had to rename stands for the earlier one."""
     names = list(line.cells)

@@ -28,6 +28,8 @@ _OVER_SUBJECTS = {"wide_gamma": 0.3, "penalty": 0.3, "exact_rows": EXACT_ROWS, "
 _OF_SENTENCES = ("ngrams", "spelling", "alignment")
 _MAX_BOOSTED_CLASSES = 10  # A tree is grown for each class in each round.
 _MAX_SPACES_ALONE = 8
+_ROWS_FOR_RBF = 200
+FEW_ROWS = 64  # Of each class, on average.
 _FINE_TUNING = {"freeze": -4, "epochs": 1, "learning_rate": 3e-4, "dropout": 0, "loss": "pearson"}
 _FOR_SENTENCES, _FOR_SPANS = {"alignment": 0.5}, {"max_tokens": 64, "loss": "rank"}
 
@@ -80,7 +82,7 @@ class Auto(Model):
     other_defaults = base.feature_defaults(
         (*base.PAIR_SUMMARIES, "diff", "product", "words"), ("vector", "words", "characters")
     )
-    many_spaces = reads_sparse = True
+    many_spaces = reads_sparse = uses_names = True
     cuts_targets = ("median",)
     frozen: list[Member]
     fine_tuned: list[Member]
@@ -111,6 +113,8 @@ class Auto(Model):
         """As they are tried, for as long as the budget lasts."""
         if base.case_of(train.pairs) == base.SCORED_PAIRS:
             return list(_for_scored_pairs(train.features))
+        if has_few_labels(train.pairs):
+            return list(_for_few_labels(train.features))
         return list(_for_other_cases(train.features, len(self.task.classes)))
 
     def to_fine_tune(self) -> list[Candidate]:
@@ -203,6 +207,24 @@ def _for_scored_pairs(features: Matrix) -> Iterator[Candidate]:
     yield Candidate("kernel", {"penalty": 30.0}, unseen)
     yield Candidate("ordinal", {"groups": "joint", "penalty": 0.003}, unseen)
     yield Candidate("linear", {"penalty": 300.0}, unseen)
+
+
+def has_few_labels(pairs: Pairs) -> bool:
+    """Whether these are plain texts with a class each, and a typical class has few of them."""
+    if pairs.task != "class" or pairs.paired or pairs.rows[0].fields:
+        return False
+    return len(pairs) <= FEW_ROWS * len({*pairs.labels})
+
+
+def _for_few_labels(features: Matrix) -> Iterator[Candidate]:
+    """Nothing is left open, since so few rows would choose by chance.
+
+    A few dozen rows are fitted best by a kernel so wide that it is nearly linear.
+    """
+    gamma = round(float(np.clip(len(features.x) / _ROWS_FOR_RBF, 0.2, 1)), 1)
+    for penalty, words in ((0.05, 0.08), (0.15, 0.4)):
+        scaled = {"penalty": round(penalty * gamma, 3), "bag_weight": round(words * gamma, 3)}
+        yield Candidate("kernel", {"wide_gamma": gamma} | scaled)
 
 
 def _for_other_cases(features: Matrix, classes: int) -> Iterator[Candidate]:

@@ -44,6 +44,7 @@ class Resources:
     words: WordVectors | None = None
     checkpoints: Path | None = None  # A folder.
     auxiliary: tuple[Pairs, ...] = ()  # Data sets on other scales, which are only trained on.
+    names: Mapping[str, np.ndarray] = field(default_factory=dict)  # The classes', in each space.
     frozen: dict[Any, Any] = field(default_factory=dict)  # Where fits share frozen layers' states.
 
 
@@ -58,6 +59,7 @@ class Model(ABC):
     reads_sparse: ClassVar[bool] = False
     reads_fields: ClassVar[bool] = True  # If it has features at all.
     many_spaces: ClassVar[bool] = False  # Whether it takes all spaces where none is picked.
+    uses_names: ClassVar[bool] = False  # Whether it takes the classes' names unasked.
     cuts_targets: ClassVar[tuple[str | None, ...]] = ()  # The targets that it gives as levels.
 
     def __init__(self, settings: Any, task: Task, resources: Resources) -> None:

@@ -14,6 +14,7 @@ from embedcache import UsageError
 from trainers.data.pairs import Pairs
 from trainers.models import TRAINERS, suits
 from trainers.models.base import Model
+from trainers.models.zero_shot import ZERO_SHOT, ZeroShot
 from trainers.tasks import Task
 
 _UNSET = ("none", "auto")
@@ -22,6 +23,8 @@ _FRACTIONS = ("subsample", "feature_share", "min_precision")  # from above 0 to 
 
 
 def model_class(name: str) -> type[Model]:
+    if name == ZERO_SHOT:
+        return ZeroShot
     if name not in TRAINERS:
         raise UsageError(f"there is no trainer {name!r}; use one of {', '.join(TRAINERS)}.")
     kind: type[Model] = pkgutil.resolve_name(f"trainers.models.{TRAINERS[name][0]}")

@@ -20,10 +20,12 @@ def details(name: str, run: Run, held_out: Mapping[str, HeldOut]) -> dict[str, A
 
     charts = list[tuple[str, str]]()
     sources = ", ".join(run.data["train"]["sources"]) or "data in memory"
+    count = run.data["train"]["pairs"]
     facts = {
         "Trainer": run.trainer + (f", with the preset {run.preset}" if run.preset else ""),
         "Encoder": "; ".join(map(str, run.spaces)) or run.encoder,
-        "Trained on": f"{run.data['train']['pairs']:,} rows of {sources}",
+        "Trained on": f"{count:,} rows of {sources}" if count else "no rows",
+        "Classes' names": "classes" in run.data and "used as evidence",
         "Made": run.created and f"{run.created.replace('T', ' ')}, in {run.seconds:.1f} s",
         "Command": run.command,
         "Settings": wording.settings({k: x for k, x in run.settings.items() if x is not None}),

@@ -12,6 +12,7 @@ from trainers.predictions import Predictions
 from trainers.reports import plots, wording
 from trainers.solvers.thresholds import precision_recall
 from trainers.tasks import Classes
+from trainers.tasks.other import WithOther
 
 _SHOWN_CLASSES = 10
 _MIN_BAND = 15  # rows
@@ -27,6 +28,8 @@ def charts(held: Predictions, part: str) -> Iterator[tuple[str, str]]:
     wider = task.with_unseen(held.pairs.labels)
     truth, predicted = wider.marks(held.pairs.labels), wider.marks(held.decided)
     yield _confusion(wider, truth, predicted)
+    if isinstance(task, WithOther) and 0 < truth[:, -1].sum() < len(truth):
+        yield _rejection(task, held.outputs, truth, predicted)
     shares = np.pad(held.outputs, [(0, 0), (0, len(wider.classes) - len(task.classes))])
     shares, truth, predicted = (
         each[:, task.thresholded].ravel() for each in (shares, truth, predicted)
@@ -42,6 +45,22 @@ def charts(held: Predictions, part: str) -> Iterator[tuple[str, str]]:
         caption = f"Precision and recall {which}. The average precision is {area:.3f}."
         yield caption, plots.precision_recall(recall, precision, point)
     yield "Calibration. On the line, a probability is right.", plots.calibration(held, part)
+
+
+def _rejection(
+    task: WithOther, outputs: np.ndarray, truth: np.ndarray, predicted: np.ndarray
+) -> tuple[str, str]:
+    """Rows are turned away one after another, the furthest first."""
+    outside, order = truth[:, -1], np.argsort(-outputs[:, -1], kind="stable")
+    right = truth[np.arange(len(truth)), outputs[:, :-1].argmax(axis=1)]
+    recall = np.r_[0, outside[order].cumsum()] / outside.sum()
+    accuracy = (right.sum() - np.r_[0, right[order].cumsum()]) / (~outside).sum()
+    point = predicted[outside, -1].mean(), (truth & predicted)[~outside].any(axis=1).mean()
+    caption = (
+        f"In-scope accuracy against the recall of {task.other!r}, as the cut moves. A lower "
+        "--coverage moves it to the right."
+    )
+    return caption, plots.rejection(recall, accuracy, point)
 
 
 def _confusion(task: Classes, truth: np.ndarray, predicted: np.ndarray) -> tuple[str, str]:

@@ -133,6 +133,16 @@ def precision_recall(
 
 
 @_chart
+def rejection(axes: Any, recall: np.ndarray, accuracy: np.ndarray, point: Sequence[float]) -> None:
+    step = math.ceil(len(recall) / _MAX_POINTS)
+    axes.plot(recall[::step], accuracy[::step], color=_BLUE)
+    axes.plot(*point, "o", color=_ORANGE, label="as predicted")
+    axes.legend(loc="lower left", frameon=True)
+    axes.set(xlabel="recall of none of these", ylabel="in-scope accuracy")
+    axes.set(xlim=(0, 1.03), ylim=(0, 1.03))
+
+
+@_chart
 def confusion(
     axes: Any, counts: np.ndarray, rows: Sequence[str], columns: Sequence[str], names: Sequence[str]
 ) -> None:

@@ -115,7 +115,7 @@ def read_baseline(folder: Path | None, run: Run, spaces: Sequence[Space]) -> Pip
     if folder is None or not _holds(folder, run, "baseline/facts.json"):
         return None
     arrays, facts = read_state(place := folder / HELD_OUT / "baseline")
-    task = replace(run.make_task(), fields=(), **{name: facts[name] for name in _CUTS})
+    task = replace(run.make_task().plain(), fields=(), **{name: facts[name] for name in _CUTS})
     return baseline_for(task, run.paired, spaces).restore(place, task, arrays, facts)
 
 

@@ -14,6 +14,7 @@ from embedcache import InputError, Space
 from trainers.data.fields import Field
 from trainers.runs.upgrade import upgrade_record
 from trainers.tasks import TASKS, Task
+from trainers.tasks.other import WithOther
 
 VERSION = 2
 RUN_FILE = "run.json"
@@ -44,6 +45,8 @@ class Run:
     positive: str | None = None  # Of two classes; in format 1, the second.
     threshold: float | None = None
     thresholds: tuple[float, ...] = ()  # Each class's own, for multi-label.
+    other: str | None = None  # The last class, if that is the answer for "none of these".
+    coverage: float | None = None
     ranked_by: str | None = None  # The metric.
     fields: list[dict[str, Any]] = field(default_factory=list)  # Each one's name and kind.
     created: str | None = None  # In ISO 8601.
@@ -59,6 +62,7 @@ class Run:
 
     def make_task(self) -> Task:
         task = TASKS[self.task].from_record(vars(self))
+        task = task if self.other is None else WithOther.beside(task, self.other, self.coverage)
         fields = tuple(Field(**each) for each in self.fields)
         return replace(task, metric=self.ranked_by or task.metric, fields=fields)
 
@@ -70,6 +74,7 @@ class Run:
         data = "+".join(part["sha256"][:4] for part in self.data.values())
         trainer = self.trainer + (f"/{self.preset}" if self.preset else "")
         settings = self.settings | ({"untried": self.untried} if self.untried else {})
+        settings |= {"other": self.other, "coverage": self.coverage} if self.other else {}
         return (
             f"data:{data}|space:{space[:4]}|trainer:{trainer}"
             f"|settings:{_checksum(settings)[:6]}|seed:{self.seed}|v:{self.version}"

@@ -42,7 +42,7 @@ class _Uncalibrated(Pipeline):
 def baseline_for(task: Task, paired: bool, spaces: Sequence[Space]) -> Pipeline:
     """It has the model's class weights and threshold, and reads the model's own `spaces`."""
     shared = {name: getattr(task.settings, name, x) for name, x in vars(ClassSettings()).items()}
-    shared["positive"], task = task.positive, replace(task, fields=())
+    shared["positive"], task = task.positive, replace(task.plain(), fields=())
     if paired and spaces:
         return Pipeline(Cosine, CosineSettings(**shared), task, Resources(), spaces)
     if paired:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -36,11 +37,16 @@ def cross_fit(learner: Learner, data: Dataset, split: Split) -> Predictions:
         learner.again().fit(data.take(inside), ships=False).best.predict(data.take(held))
         for inside, held in split.folds("Validating")
     ]
+    return joined(folds, data, split)
+
+
+def joined(folds: Sequence[Predictions], data: Dataset, split: Split) -> Predictions:
+    """Those of the held-out rows, in their order."""
     decided = [np.fromiter(each.decided, object, len(each)) for each in folds]
     outputs, seen = ([getattr(each, name) for each in folds] for name in ("outputs", "seen"))
-    joined: list[Any] = list(map(split.in_order, (outputs, decided, seen)))
+    whole: list[Any] = list(map(split.in_order, (outputs, decided, seen)))
     pairs = data.pairs.take(split.held)
-    return Predictions(folds[0].task, pairs, joined[0], joined[1].tolist(), joined[2], len(folds))
+    return Predictions(folds[0].task, pairs, whole[0], whole[1].tolist(), whole[2], len(folds))
 
 
 def usual_split(pairs: Pairs, seed: int, slow: bool = False, folds: int = FOLDS) -> Split:

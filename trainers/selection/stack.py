@@ -14,11 +14,12 @@ from trainers import pacing
 from trainers.data.splits import Split, assign_folds
 from trainers.dataset import Dataset
 from trainers.metrics import METRICS
-from trainers.models.auto import Auto, Candidate, Member
+from trainers.models.auto import Auto, Candidate, Member, has_few_labels
 from trainers.models.base import Model
-from trainers.pipeline import OutOfFold, Pipeline, few_folds, held_out_scores, open_settings, settle
+from trainers.pipeline import Pipeline
 from trainers.predictions import Predictions
 from trainers.selection.search import Tried, search
+from trainers.settling import OutOfFold, few_folds, held_out_scores, open_settings, settle
 
 log = logging.getLogger(__name__)
 
@@ -97,20 +98,27 @@ class Stack(Pipeline):
             raise refused[0][1]
         whole, seconds = Member(Candidate("frozen", {})), sum(x["seconds"] for x in self.tried)
         first = Tried(whole.candidate, (whole, dict[str, Any](), frozen), round(seconds, 2))
-        kept, raw = self._stack([first, *finished], train, split)
+        kept, raw = self._stack([first, *finished], train, split, fine_tuned=True)
         self.model.fine_tuned = [member for member in kept if member is not whole]
         for member in self.model.frozen:
             member.weight *= whole.weight
         return raw
 
     def _stack(
-        self, finished: Sequence[Tried[Candidate, Any]], train: Dataset, split: Split
+        self,
+        finished: Sequence[Tried[Candidate, Any]],
+        train: Dataset,
+        split: Split,
+        fine_tuned: bool = False,
     ) -> tuple[list[Member], np.ndarray]:
-        """Weigh the members, and list them. Return those that count, and their held-out sum."""
+        """Weigh the members, and list them. Return those that count, and their held-out sum.
+
+        A few labels cannot choose among frozen members, so those are averaged.
+        """
         members, changes, raws = zip(*(each.result for each in finished), strict=True)
         held = OutOfFold.of(np.stack(raws, axis=1), train, split)
         weights = shares = np.ones(len(raws))
-        if held:
+        if held and (fine_tuned or not has_few_labels(train.pairs)):
             weights, shares = self.task.stack(
                 list(held.raw.swapaxes(0, 1)), held.pairs, held.weights
             )

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from embedcache import InputError
 from trainers import pacing
-from trainers.data.splits import Split
+from trainers.data.splits import Split, assign_folds
 from trainers.dataset import Dataset
 from trainers.metrics import METRICS
 from trainers.pipeline import Pipeline
 from trainers.predictions import Predictions
 from trainers.selection.baselines import NAMES, Named, baseline_for
 from trainers.selection.bootstrap import units_of
-from trainers.selection.cross_fit import Learner, cost_of, cross_fit
+from trainers.selection.cross_fit import FOLDS, Learner, cost_of, cross_fit, joined
 from trainers.selection.rank import assess
 from trainers.tasks.classes import UNREACHABLE
+from trainers.tasks.other import WithOther
 
 log = logging.getLogger(__name__)
+
+_MIN_CUTTING_ROWS = 20
 
 
 class Scored(NamedTuple):
@@ -32,7 +36,7 @@ class Scored(NamedTuple):
 
 class Validated(NamedTuple):
     pipeline: Pipeline
-    baseline: Pipeline
+    baseline: Pipeline | None  # None without training rows.
     parts: dict[str, Scored]
 
 
@@ -54,19 +58,42 @@ def validate(
     train, parts = data["train"], {}
     with pacing.part("Training", 1 / (1 + cost_of(split))):
         pipeline = fit(learner, train)
-    baseline = baseline_for(pipeline.task, train.pairs.paired, pipeline.vector_spaces).fit(train)
-    name = NAMES[baseline.kind]
-    if split and not (predictions := cross_fit(learner, train, split)).seen.all():
-        parts["dev"] = score(
-            predictions, [(name, cross_fit(baseline, train, split))], "the dev rows"
-        )
+    baseline = None
+    if len(train):
+        baseline = baseline_for(pipeline.task, train.paired, pipeline.vector_spaces).fit(train)
+    if baseline and split and not (predictions := cross_fit(learner, train, split)).seen.all():
+        named = NAMES[baseline.kind], cross_fit(baseline, train, split)
+        parts["dev"] = score(predictions, [named], "the dev rows")
         parts["dev"].scores.update(_origin(split, parts["dev"].scores))
     for part in [part for part in data if part != "train"]:
         pipeline.warn_of_unknown_groups(data[part].pairs)
-        baselines = [(name, baseline.predict(data[part]))]
-        parts[part] = score(pipeline.predict(data[part]), baselines, f"the {part} set", keep_leaks)
+        baselines = [(NAMES[baseline.kind], baseline.predict(data[part]))] if baseline else []
+        if part == "dev" and pipeline.scope:
+            predictions, pipeline = _with_cut_from(data[part], pipeline)
+        else:
+            predictions = pipeline.predict(data[part])
+        parts[part] = score(predictions, baselines, f"the {part} set", keep_leaks)
         parts[part].scores.update({"split_by": "given"} if part == "dev" else {})
     return Validated(pipeline, baseline, parts)
+
+
+def _with_cut_from(dev: Dataset, pipeline: Pipeline) -> tuple[Predictions, Pipeline]:
+    """The dev rows set the cut for "none of these", so each is predicted with the others' cut."""
+    task = pipeline.task
+    assert isinstance(task, WithOther)
+    if (count := int(task.has_class(dev.pairs).sum())) < _MIN_CUTTING_ROWS:
+        if not pipeline.task.groups:  # It had no training rows.
+            raise InputError(
+                f"{count} dev rows have a class, and the cut for {task.other!r} needs "
+                f"{_MIN_CUTTING_ROWS}; add some, or give them as --train."
+            )
+        log.info("Only %d dev rows have a class, so the training rows set the cut.", count)
+        return pipeline.predict(dev), pipeline
+    split = assign_folds(dev.pairs, FOLDS, pipeline.resources.seed, scored=True)
+    folds = [
+        pipeline.cut_by(dev.take(rest)).predict(dev.take(held)) for rest, held in split.folds()
+    ]
+    return replace(joined(folds, dev, split), folds=1), pipeline.cut_by(dev)
 
 
 def score(
@@ -94,7 +121,8 @@ def score(
         )
 
     def scorable(each: Predictions) -> Predictions:
-        return (each.keeping_leaks() if keep_leaks else each).take(kept)
+        each = each.keeping_leaks() if keep_leaks else each
+        return (replace(each, task=task) if isinstance(task, WithOther) else each).take(kept)
 
     predictions = scorable(predictions)
     pairs, metric = predictions.pairs, METRICS[task.metric]

@@ -165,7 +165,19 @@ class Task(ABC):
     def outcome(self, pairs: Pairs, outputs: Any, decided: Sequence[Any]) -> Outcome:
         """`outputs` is None where only the decisions are known."""
 
-    def details(self, pairs: Pairs, decided: Sequence[Any]) -> dict[str, Any]:
+    def in_scope(self) -> Task:
+        """The task that a model is fitted to, which lacks any answer for "none of these"."""
+        return self
+
+    def plain(self) -> Task:
+        """The task of a baseline, to which any such answer is a class like the others."""
+        return self
+
+    def more_outputs(self, outputs: np.ndarray) -> dict[str, list[Any]]:
+        """What a caller gets for each row, besides its prediction and its probabilities."""
+        return {}
+
+    def details(self, pairs: Pairs, outputs: Any, decided: Sequence[Any]) -> dict[str, Any]:
         """What a report holds besides the metrics."""
         return {}
 

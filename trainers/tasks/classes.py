@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -188,8 +189,10 @@ class Classes(Task):
     def fit_output(self, raw: np.ndarray, pairs: Pairs, weights: np.ndarray) -> Self:
         truth = self._calibrated_to(pairs)
         slope, bias, _ = calibration.fit(self.link, [raw], truth, weights)
-        fitted = replace(self, output={"slope": slope, "bias": bias})
-        if self.exclusive:
+        fitted, present = replace(self, output={"slope": slope, "bias": bias}), truth.any(axis=0)
+        if self.exclusive and not present.all():  # These rows say nothing against the others.
+            bias[~present] = bias[present].mean()
+        elif self.exclusive:
             mixing = calibration.fit_mixing(self.link, raw * slope + bias, truth, weights)
             fitted.output.update({} if mixing is None else {"mixing": mixing})
         if self.threshold is None or self.settings.threshold is not None:
@@ -239,7 +242,7 @@ class Classes(Task):
             positive_scores=self.scores(outputs),
         )
 
-    def details(self, pairs: Pairs, decided: Sequence[Any]) -> dict[str, Any]:
+    def details(self, pairs: Pairs, outputs: Any, decided: Sequence[Any]) -> dict[str, Any]:
         wider = self.with_unseen([*pairs.labels, *decided])
         truth, predicted = wider.marks(pairs.labels), wider.marks(decided)
         sums = (marks.sum(axis=0).tolist() for marks in (truth & predicted, truth, predicted))
@@ -271,8 +274,11 @@ class Classes(Task):
             rows = [row for row in pairs.rows if {*names_in(row.label)} & {*unseen}]
             log.warning(
                 "%d rows of %s have a class that was not trained on (%s), first %s. "
-                "They count as errors.",
+                "They count as errors.%s",
                 *(len(rows), name, listed(unseen), rows[0].place),
+                f" If they fit no class, train with --other {shlex.quote(unseen[0][:40])}."
+                if self.exclusive and not pairs.paired
+                else "",
             )
 
 

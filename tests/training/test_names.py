@@ -1,0 +1,165 @@
+"""The classes' names as evidence, alone and beside a few labels."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import WORDS, cli, read_csv, write_csv
+from labelled import NAMED, TOPICS, knows_names, pairs, texts
+
+import embedcache
+import trainers
+from embedcache import CustomEncoder, InputError, UsageError
+from trainers import Scorer
+from trainers.api.default_encoders import is_english
+from trainers.data.class_names import phrases, read_classes
+
+TEST = texts(300, 2)
+
+
+def train(trainer="auto", rows=None, test=TEST, **keywords):
+    how = {"shards": "shards", "model": NAMED, "encode_missing": True, "progress": False}
+    return trainers.train(trainer, rows, test=test, **how | keywords)
+
+
+def renamed(rows, names):
+    names = dict(zip(TOPICS, names, strict=True))
+    return [row | {"label": names[row["label"]]} for row in rows]
+
+
+def test_names_alone_give_a_run_that_predicts_and_has_no_dev_score():
+    report = train(classes=list(TOPICS))
+    assert "dev" not in report and report["trainer"] == "zero-shot" and report["pairs"] == 0
+    assert report["test"]["accuracy"] > 0.8
+    scorer = Scorer.load(report["run"], model=NAMED)
+    assert scorer.predict(["ban bal", "bat bar"]) == ["billing", "delivery"]
+    assert trainers.evaluate(scorer, TEST)["accuracy"] == report["test"]["accuracy"]
+
+
+def test_a_run_of_names_works_from_an_empty_cache_and_bundles(bert):
+    write_csv("classes.csv", [(n, " ".join(x)) for n, x in TOPICS.items()], ("Name", "Description"))
+    write_csv("new.csv", [row.values() for row in TEST[:30]], ("text", "label"))
+    cli("train", "linear", "--classes", "classes.csv", "--model", bert, "--out", "run")
+    cli("bundle", "run", "--out", "bundle")
+    for run in ("run", "bundle"):
+        cli("predict", run, "new.csv", "--out", f"{run}.csv")
+    assert read_csv("run.csv")[0].keys() >= {"prediction", "p_billing", "p_returns"}
+    assert [x["prediction"] for x in read_csv("run.csv")] == [
+        x["prediction"] for x in read_csv("bundle.csv")
+    ]
+    assert "zero-shot" in cli("runs", ".").out
+    cli("report", "run", "--out", "report.html")
+    scorer = pickle.loads(pickle.dumps(Scorer.load("run")))
+    assert scorer.classes == list(TOPICS)
+
+
+def test_auto_uses_meaningful_names_unasked():
+    codes = "LABEL_0", "LABEL_1", "LABEL_2"
+    with_names, without = [], []
+    for seed in range(3, 7):
+        rows = texts(9, seed)
+        with_names.append(train(rows=rows)["test"]["accuracy"])
+        without.append(train(rows=renamed(rows, codes), test=renamed(TEST, codes))["test"])
+    assert np.mean(with_names) > np.mean([each["accuracy"] for each in without]) + 0.03
+
+
+@pytest.mark.parametrize("names", [("0", "1", "2"), ("LABEL_0", "LABEL_1", "LABEL_2"), "ABC"])
+def test_names_that_mean_nothing_are_not_used(names):
+    report = train(rows=renamed(texts(24, 1), names), test=None, task="class")
+    assert "names" not in report
+
+
+def test_examples_outweigh_names_that_mislead():
+    wrong, codes = ("delivery", "returns", "billing"), ("c1", "c2", "c3")
+    rows = texts(60, 1)
+    misled, plain = (train(rows=renamed(rows, x), test=renamed(TEST, x)) for x in (wrong, codes))
+    assert misled["names"] and misled["test"]["accuracy"] >= plain["test"]["accuracy"] - 0.01
+
+
+@pytest.mark.parametrize("trainer", ["auto", "linear", "forest"])
+def test_a_class_without_examples_is_known_by_its_name(trainer):
+    rows = [row for row in texts(36, 1) if row["label"] != "returns"]
+    found = train(trainer, rows, classes=list(TOPICS))["test"]["classes"]
+    assert min(each["f1"] for each in found.values()) > 0.6
+
+
+def test_one_example_a_class_is_enough_beside_descriptions():
+    described = {str(n): " ".join(words) for n, words in enumerate(TOPICS.values())}
+    report = train(rows=renamed(texts(3, 1), "012"), test=renamed(TEST, "012"), classes=described)
+    assert "dev" not in report and report["test"]["accuracy"] > 0.8
+
+
+def test_descriptions_are_part_of_the_signature():
+    first, second = (train(classes=dict.fromkeys(TOPICS) | {"billing": x}) for x in WORDS[:2])
+    assert first["signature"] != second["signature"]
+
+
+def test_names_stay_out_of_the_cache():
+    rows = texts(24, 1)
+    assert train(rows=rows, test=None)["names"]
+    assert embedcache.info("shards")["spaces"][0]["vectors"] == len(rows)
+
+
+def test_an_encoder_that_is_elsewhere_is_not_asked_for_names(bert):
+    model = shutil.copytree(bert, "model")
+    write_csv("train.csv", [row.values() for row in texts(24, 1)], ("text", "label"))
+    cli("build", "train.csv", "--model", model)
+    assert cli("train", "auto", "--train", "train.csv", "--json").json["names"]
+    shutil.rmtree(model)
+    result = cli("train", "auto", "--train", "train.csv", "--json")
+    assert "names" not in result.json and "names are not used" in result.err
+
+
+def test_many_rows_need_no_names():
+    asked = []
+    spy = CustomEncoder(lambda x: asked.extend(x) or knows_names(x), name="s", version="1", dim=24)
+    assert "names" not in train(rows=texts(330, 1), test=None, model=spy, settings={"budget": 0})
+    assert "billing" not in asked
+
+
+def test_lists_of_classes_are_read_in_every_form():
+    Path("names.txt").write_text("refund, late\r\nspam\r\n", "utf-8-sig")
+    write_csv(
+        "names.csv", [("a", "first, of all"), ("b", "")], ("name", "description"), delimiter=";"
+    )
+    assert read_classes("a, b") == read_classes(["a", "b"]) == {"a": "", "b": ""}
+    assert read_classes("names.txt") == {"refund, late": "", "spam": ""}
+    described = {"a": "first, of all", "b": ""}
+    table = [{"name": name, "description": text} for name, text in described.items()]
+    assert read_classes(Path("names.csv")) == read_classes(table) == described
+    assert read_classes(described) == described
+
+
+def test_names_are_put_into_words():
+    found = phrases(["cardArrival", "TOP_UP", "class 7", "体育"], {})
+    assert [each[0] for each in found.values()] == ["card arrival", "top up", "体育"]
+    assert not phrases(["tier 1", "true"], {}) and not phrases(["yes", "no"], {})
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({}, "give --train, or --classes"),
+        ({"classes": "billing"}, "two or more"),
+        ({"classes": "missing.csv"}, "missing.csv"),
+        ({"classes": "a b,A B"}, "entry 2.*name each class once"),
+        ({"classes": "0,1"}, "says nothing about the texts"),
+        ({"classes": [{"label": "a"}, {"label": "b"}]}, "columns name"),
+        ({"classes": list(TOPICS), "cv": 3}, "--cv needs labelled rows"),
+        ({"classes": list(TOPICS), "task": "multilabel"}, "one class a row"),
+        ({"classes": "billing,returns", "rows": texts(9, 1)}, "'delivery' is not among"),
+        ({"classes": "yes,no", "rows": pairs(12, 1), "test": None}, "are pairs"),
+    ],
+)
+def test_a_wrong_list_of_classes_is_refused(keywords, message):
+    with pytest.raises((UsageError, InputError), match=message):
+        train(**keywords)
+    assert not Path("runs").exists() or not any(Path("runs").iterdir())
+
+
+def test_short_english_messages_are_taken_for_english():
+    assert is_english(["set alarm", "lights off please", "play jazz", "cancel my order"])
+    assert not is_english(["Was ist das, in der Tat?", "Es ist an der Zeit"])
+    assert not is_english(["土耳其三面环海，西面是爱琴海，北面是黑海 the"])

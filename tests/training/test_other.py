@@ -1,0 +1,105 @@
+"""The answer for rows that fit no class."""
+
+import pickle
+
+import numpy as np
+import pytest
+from helpers import cli, read_csv, write_csv
+from labelled import NAMED, TOPICS, pairs, strays, texts
+
+import trainers
+from embedcache import InputError, UsageError
+from trainers import Scorer
+
+TRAIN, TEST = texts(300, 1), texts(900, 2) + strays(300, 3)
+
+
+def train(rows=TRAIN, trainer="linear", **keywords):
+    how = {"shards": "shards", "model": NAMED, "encode_missing": True, "progress": False}
+    return trainers.train(trainer, rows, **how | {"test": TEST, "other": "none"} | keywords)
+
+
+@pytest.mark.parametrize(("trainer", "coverage"), [("linear", None), ("auto", 0.8)])
+def test_strays_are_turned_away_with_no_example_at_the_asked_coverage(trainer, coverage):
+    found = train(texts(900, 1), trainer, coverage=coverage, settings={"holdout": 0})["test"]
+    assert found["other"]["coverage"] == pytest.approx(coverage or 0.95, abs=0.03)
+    assert found["other"]["recall"] > 0.9 and found["other"]["auc"] > 0.97
+    assert found["accuracy"] > found["baseline"]
+
+
+def test_examples_of_none_of_these_are_used():
+    def near(count, seed):
+        return [{"text": f"{row['text']} QQ", "label": "None"} for row in texts(count, seed)]
+
+    test = texts(300, 2) + near(150, 4)
+    without, given = (
+        train(rows, test=test)["test"]["other"] for rows in (TRAIN, TRAIN + near(90, 5))
+    )
+    assert given["name"] == "None" and given["auc"] > without["auc"] + 0.03
+    assert given["coverage"] == pytest.approx(0.95, abs=0.05)
+
+
+def test_dev_rows_set_the_cut_and_are_scored_with_the_cut_of_the_others():
+    def further_off(count, seed):
+        return [
+            row | {"text": f"{row['text']} far{n} off{n}"}
+            for n, row in enumerate(texts(count, seed))
+        ]
+
+    dev, test = further_off(400, 4), further_off(600, 5)
+    assert train(test=test)["test"]["other"]["coverage"] < 0.9
+    report = train(dev=dev, test=test)
+    for part in ("dev", "test"):
+        assert report[part]["other"]["coverage"] == pytest.approx(0.95, abs=0.03)
+    with pytest.raises(InputError, match="had a part in training"):
+        trainers.evaluate(Scorer.load(report["run"], model=NAMED), dev)
+
+
+def test_a_scorer_answers_with_the_name_where_its_probability_is_above_a_half():
+    scorer = pickle.loads(pickle.dumps(Scorer.load(train(test=None)["run"], model=NAMED)))
+    rows = [row["text"] for row in TEST[::10]]
+    shares, said = scorer.probabilities(rows), np.array(scorer.predict(rows))
+    assert scorer.classes == [*TOPICS, "none"] and np.allclose(shares.sum(axis=1), 1)
+    assert ((shares[:, -1] > 0.5) == (said == "none")).all() and 20 < (said == "none").sum() < 45
+
+
+def test_a_file_of_predictions_scores_as_its_run(bert):
+    inside = [row for row in texts(90, 1) if row["label"] != "returns"]
+    for name, rows in (("train", inside), ("test", texts(60, 2))):
+        write_csv(f"{name}.csv", [row.values() for row in rows], ("text", "label"))
+    given = "--train", "train.csv", "--test", "test.csv", "--model", bert, "--encode-missing"
+    assert "train with --other returns" in cli("train", "linear", *given).err
+    result = cli("train", "linear", *given, "--other", "else", "--out", "run")
+    assert "count as 'else'" in result.err and "In-scope rows: accuracy" in result.out
+    cli("predict", "run", "test.csv", "--out", "said.csv")
+    first = read_csv("said.csv")[0]
+    assert float(first["in_scope"]) == pytest.approx(1 - float(first["p_else"]))
+    of_run, of_file = (cli("evaluate", x, "test.csv", "--json").json for x in ("run", "said.csv"))
+    assert of_file["other"] == pytest.approx(of_run["other"]) and of_run["other"]["n"] == 20
+    cli("report", "run", "--out", "report.html")
+    with open("report.html", encoding="utf-8") as page:
+        assert "as the cut moves" in page.read()
+
+
+def test_names_alone_take_their_cut_from_dev_rows():
+    report = train(None, classes=list(TOPICS), dev=texts(300, 4))
+    assert report["test"]["other"]["coverage"] == pytest.approx(0.95, abs=0.04)
+    assert report["test"]["other"]["auc"] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"coverage": 1.0}, "between 0 and 1"),
+        ({"other": None, "coverage": 0.9}, "goes with --other"),
+        ({"settings": {"threshold": 0.4}}, "see --coverage"),
+        ({"rows": texts(30, 1, "multilabel"), "test": None}, "one class each"),
+        ({"rows": pairs(30, 1), "test": None}, "are pairs"),
+        ({"rows": TRAIN[::3] + strays(9, 1)}, "two classes besides"),
+        ({"rows": None, "classes": list(TOPICS)}, "needs labelled rows"),
+        ({"trainer": "kernel", "settings": {"features": "words"}}, "reads no cached vectors"),
+    ],
+)
+def test_what_cannot_have_such_an_answer_is_refused(keywords, message):
+    with pytest.raises(UsageError, match=message):
+        train(**keywords)

@@ -1,0 +1,47 @@
+"""The encoders that `auto` starts with in an empty cache."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from embedcache.keys import text_of
+from trainers.data.pairs import Pairs, all_spans
+from trainers.tasks import Task
+
+Encoder = tuple[str, dict[str, Any]]  # A model, and `build`'s keywords.
+
+_SPAN_LAYERS = {
+    "FacebookAI/xlm-roberta-base": [0, 2, 4, 6, 8, 10, 11, 12],
+    "FacebookAI/xlm-roberta-large": [4, 8, 10, 12, 14, 16, 18],
+}
+_E5: Encoder = "intfloat/e5-base-v2", {"prompt": "query: "}  # Its authors' prompt for features.
+_FEW_CHARS = 500_000  # Up to so much text, a large encoder takes minutes on a laptop.
+# Words that are common in English, and rare in the other languages of its alphabet.
+_ENGLISH = {"the", "and", "are", "with", "that", "this", "you", "for", "it", "not", "what", "how"}
+_ENGLISH |= {"can", "have", "my", "please", "there", "would"}
+_ENGLISH_SHARE = 0.06
+
+
+def default_encoders(pairs: Pairs, task: Task) -> list[Encoder]:
+    if all_spans(pairs):
+        window = {"pool": "span", "max_tokens": 64}
+        return [(model, window | {"layer": layers}) for model, layers in _SPAN_LAYERS.items()]
+    texts = [text_of(text) for row in pairs.rows for text in row.texts]
+    english = is_english(texts) and len(set(pairs.groups.tolist())) == 1
+    if task.classes and not pairs.paired:
+        if not english:
+            return [("paraphrase-multilingual-mpnet-base-v2", {}), ("LaBSE", {})]
+        few = sum(len(text_of(each.text)) for each in task.entries(pairs)) <= _FEW_CHARS
+        return [("mixedbread-ai/mxbai-embed-large-v1" if few else "all-mpnet-base-v2", {}), _E5]
+    if english:
+        return [("all-mpnet-base-v2", {}), ("all-MiniLM-L6-v2", {})]
+    layers = {"pool": "mean", "layer": [0, 4, 8, 12]}
+    return [("paraphrase-multilingual-MiniLM-L12-v2", {}), ("LaBSE", {}), ("LaBSE", layers)]
+
+
+def is_english(texts: list[str]) -> bool:
+    """By the share of words, since most short messages hold none of any list."""
+    sample = " ".join(text[:1000] for text in texts[:: max(1, len(texts) // 500)]).lower()
+    words = re.findall(r"[a-z]+|[^\W\d_]", sample)
+    return sum(word in _ENGLISH for word in words) >= _ENGLISH_SHARE * len(words)
