@@ -13,7 +13,7 @@ MODULES = (
     "trainers",
 )
 # Only our other layers call these.
-INTERNAL = {"CacheGroup.model_of", "Reader.text_rows", "Scorer.outputs"}
+INTERNAL = {"CacheGroup.model_of", "Reader.text_rows", "Scorer.outputs", "Scorer.reasons"}
 
 
 def definition(thing):

@@ -23,7 +23,7 @@ from embedcache.encoders.model import Model
 from embedcache.encoders.progress import progress_of
 from embedcache.errors import MissingVectors, StoreError, TextError
 from embedcache.files import PathLike
-from embedcache.keys import Span, Text, comparable, keys_of, text_of
+from embedcache.keys import Span, Text, comparable, deserialise, keys_of, text_of
 from embedcache.spec import Spec
 from embedcache.store.buffer import WriteBuffer
 from embedcache.store.catalog import Space, cache_root
@@ -60,6 +60,20 @@ def taught_rows(shards: PathLike | None, space: Space) -> np.ndarray:
     """The hashes of the rows that fine-tuned a space's model. An older space has none recorded."""
     stored = Writing().open(cache_root(shards), space).taught_rows()
     return stored if len(stored) else model_files.taught_rows(space.origin.source)
+
+
+def stored_vectors(
+    shards: PathLike, space: Space, keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the keys a space holds, and a row for each key that means nothing if it does not."""
+    found = Writing().open(cache_root(shards), space).read(keys)
+    return found.hit, found.vectors
+
+
+def stored_texts(shards: PathLike | None, space: Space, keys: np.ndarray) -> list[Text | None]:
+    """None where a key's text was not kept."""
+    blobs = Writing().open(cache_root(shards), space).texts(keys)
+    return [deserialise(blob) if blob else None for blob in blobs]
 
 
 def chunked(items: Iterable[T], text: Callable[[T], Text]) -> Iterator[list[T]]:

@@ -121,6 +121,21 @@ def test_no_bundle_pickle_or_log_of_any_trainer(trainer, bert, corpus, caplog):
     assert not leaks() and MARKER not in json.dumps(report) + caplog.text
 
 
+def test_no_description_neighbour_or_variant_outlasts_its_use(bert, caplog):
+    caplog.set_level("INFO")
+    save("data/train.csv", marked(labelled.texts(30, 1)))
+    save("data/classes.csv", [{"name": x, "description": f"{x} {MARKER}"} for x in labelled.TOPICS])
+    given = "--classes", "data/classes.csv", "--model", bert, "--encode-missing"
+    cli("train", "auto", "--train", "data/train.csv", *given, "--other", "none", "--out", "run")
+    cli("predict", "run", "data/train.csv", "--explain", "--out", "rows/explained.csv")
+    cli("report", "run", "--out", "report.html")
+    cli("bundle", "run", "--out", "bundle")
+    (scorer := trainers.Scorer.load("run")).explain(["ban"])
+    Path("scorer.pickle").write_bytes(pickle.dumps(scorer))
+    assert not leaks() and MARKER not in caplog.text
+    assert cli("info", "--json").json["spaces"][0]["vectors"] == 31
+
+
 def test_no_onnx_bundle_of_a_run_that_keeps_its_rows_vectors(bert, caplog):
     caplog.set_level(logging.INFO)
     rows = save("data/train.csv", marked(labelled.texts(30, 1)))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import shutil
 import tempfile
 import weakref
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,12 @@ import numpy as np
 from embedcache import CustomEncoder, InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.tables import Reader, in_memory
+from trainers import pacing
 from trainers.data.pairs import Pairs
 from trainers.data.reading import read_pairs, take_reader
 from trainers.dataset import Vectors
+from trainers.explaining.neighbours import Neighbours
+from trainers.explaining.words import decisive_words
 from trainers.models.ordinal import Ordinal
 from trainers.runs.loading import OpenRun
 from trainers.tasks import Scores
@@ -135,6 +139,33 @@ class Scorer:
             raise UsageError("this run gives scores; call score(), or train with --task class.")
         return self._outputs(pairs, group, cached_only, columns)
 
+    def explain(
+        self, pairs: PairsLike, group: str | None = None, **columns: Any
+    ) -> list[dict[str, Any]]:
+        """Return each row's `prediction`, the `words` that moved it, and its `neighbours`.
+
+        The words are those whose removal lowers the prediction's probability most, or moves a score
+        most. The neighbours are the nearest training rows, each with its `text` (or a pair's
+        `texts`), `label`, `similarity` and `row`. They need the run's folder and its cache.
+        """
+        rows = self._rows(self._read(pairs, columns), group)
+        decided = self.task.decide(self.outputs(rows))
+        return [
+            {"prediction": x} | why
+            for x, why in zip(decided, self.reasons(rows, decided), strict=True)
+        ]
+
+    def reasons(self, rows: Pairs, decided: Sequence[Any]) -> list[dict[str, Any]]:
+        """The words and the neighbours, for predictions that have been made."""
+        steps = pacing.steps(list(zip(rows.rows, decided, strict=True)), "Explaining")
+        words = [decisive_words(self.opened, row, prediction) for row, prediction in steps]
+        near = self._neighbours.of(rows) if rows else []
+        return [{"words": x, "neighbours": y} for x, y in zip(words, near, strict=True)]
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self.opened)
+
     def outputs(
         self, pairs: PairsLike, group: str | None = None, vectors: Vectors | None = None
     ) -> np.ndarray:
@@ -160,10 +191,14 @@ class Scorer:
     def _outputs(
         self, pairs: PairsLike, group: str | None, cached_only: bool, columns: dict[str, Any]
     ) -> np.ndarray:
-        if columns:
-            reader = self.opened.reader(take_reader(None, columns, only=True), pairs)
-            pairs = read_pairs(pairs, reader, labels=False)
-        return self.outputs(pairs, group, partial(self.opened.vectors, cached_only=cached_only))
+        vectors = partial(self.opened.vectors, cached_only=cached_only)
+        return self.outputs(self._read(pairs, columns), group, vectors)
+
+    def _read(self, pairs: PairsLike, columns: dict[str, Any]) -> PairsLike:
+        if not columns:
+            return pairs
+        reader = self.opened.reader(take_reader(None, columns, only=True), pairs)
+        return read_pairs(pairs, reader, labels=False)
 
     def _rows(self, pairs: PairsLike, group: str | None) -> Pairs:
         if isinstance(pairs, str):

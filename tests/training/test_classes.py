@@ -46,7 +46,8 @@ def labels_of(cells, **keywords):
     [
         (["yes", " no ", "yes"], None, ["yes", "no", "yes"]),
         (["yes", "no"], "score", [1, 0]),
-        ([True, "F"], None, [1, 0]),
+        ([True, "F"], None, ["True", "F"]),
+        ([True, "F"], "score", [1, 0]),
         (["2", 1.0, "3.0"], "class", ["2", "1", "3"]),
         ([["b", "a"], [], None, ["a"]], None, [("a", "b"), (), (), ("a",)]),
         (
@@ -393,8 +394,13 @@ def test_the_kernels_landmarks_approximate_its_exact_fit(make):
     assert np.abs(probabilities() - probabilities(exact_rows=1, landmarks=100)).mean() < 0.08
 
 
+def test_auto_averages_its_members_where_labels_are_few():
+    tried = trainers.train("auto", labelled.texts(60, 1), **GIVEN)["tried"]
+    assert [row["weight"] for row in tried] == [0.5, 0.5]
+
+
 def test_auto_drops_what_its_budget_does_not_allow_and_tries_each_space_alone(bert):
-    rows, given = labelled.texts(60, 1), {"model": bert, "layer": [0, 1], "encode_missing": True}
+    rows, given = labelled.texts(210, 1), {"model": bert, "layer": [0, 1], "encode_missing": True}
     assert len(trainers.train("auto", rows, settings={"budget": 0}, **given)["tried"]) == 1
     report = trainers.train("auto", rows, test=labelled.texts(30, 2), **given)
     assert [row["set"].get("space") for row in report["tried"]][-2:] == [2, 1]

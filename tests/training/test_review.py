@@ -8,7 +8,7 @@ import pytest
 from helpers import WORDS, cli, read_csv, write_csv
 
 import trainers
-from embedcache import Cache, CustomEncoder, MissingVectors, UsageError
+from embedcache import Cache, CustomEncoder, MissingVectors
 
 
 def count_words(texts):
@@ -162,7 +162,7 @@ def test_a_partly_labelled_sheet_gives_rows_of_both_kinds():
 
 
 def test_a_wrong_call_is_refused_with_a_remedy():
-    with pytest.raises(UsageError, match="no labels; give --run"):
+    with pytest.raises(MissingVectors, match="--encode-missing"):
         trainers.review({"text": ["x", "y"]})
     saved("data.csv", labelled.texts(5, 0))
     assert "too few" in cli("data", "review", "data.csv", "--out", "a.csv", code=1).err

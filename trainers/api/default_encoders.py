@@ -29,7 +29,7 @@ def default_encoders(pairs: Pairs, task: Task) -> list[Encoder]:
         return [(model, window | {"layer": layers}) for model, layers in _SPAN_LAYERS.items()]
     texts = [text_of(text) for row in pairs.rows for text in row.texts]
     english = is_english(texts) and len(set(pairs.groups.tolist())) == 1
-    if task.classes and not pairs.paired:
+    if task.name != "score" and not pairs.paired:
         if not english:
             return [("paraphrase-multilingual-mpnet-base-v2", {}), ("LaBSE", {})]
         few = sum(len(text_of(each.text)) for each in task.entries(pairs)) <= _FEW_CHARS

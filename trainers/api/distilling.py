@@ -146,6 +146,10 @@ class Distillation(Experiment):
         return students.hold_out(rows, ~self.given.seen, share, self.options.seed)
 
     @property
+    def labelled(self) -> Pairs:
+        return self.given.pairs.take(teaching.has_labels(self.given.pairs))
+
+    @property
     def columns(self) -> dict[str, Any]:
         """The column flags that the student remembers."""
         return self.teacher.run.columns | self.record()["columns"]

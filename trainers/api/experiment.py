@@ -115,6 +115,11 @@ class Experiment:
         return Pairs(rows, self.rows["train"].target)
 
     @property
+    def labelled(self) -> Pairs:
+        """The training rows whose labels are the user's own."""
+        return self.rows["train"]
+
+    @property
     def sources(self) -> list[Any]:
         return [source for data in self._given.values() for source in sources_of(data)]
 

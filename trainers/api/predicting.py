@@ -10,6 +10,7 @@ from typing import Any
 from embedcache import InputError, UsageError
 from embedcache.files import Output
 from embedcache.tables import PREDICTION, PROBABILITY, Reader
+from trainers import pacing
 from trainers.data.pairs import Pairs
 from trainers.data.reading import read_pairs
 from trainers.data.submissions import write_submission
@@ -21,11 +22,19 @@ log = logging.getLogger(__name__)
 
 
 def predict_file(
-    scorer: Scorer, data: str, out: Output, reader: Reader, form: str | None, distribution: bool
+    scorer: Scorer,
+    data: str,
+    out: Output,
+    reader: Reader,
+    form: str | None,
+    distribution: bool,
+    explain: bool = False,
 ) -> int:
     """Score a data set into a file, and return its size. Only a submission is held in memory."""
     reader, task = scorer.opened.reader(reader, data), scorer.task
     if form is not None:
+        if explain:
+            raise UsageError("a submission has no place for explanations; drop --format.")
         if scorer.classes:
             raise UsageError(f"a {form} submission holds scores, and the run gives classes.")
         pairs = read_pairs(data, reader, labels=False)
@@ -51,7 +60,12 @@ def predict_file(
             # The positive class comes last, which is how `evaluate` knows it.
             names = sorted(shares, key=lambda name: name == task.positive)
             columns = {PROBABILITY + name: shares[name].tolist() for name in names}
-            yield block, {PREDICTION: task.decide(outputs), **task.more_outputs(outputs), **columns}
+            columns = {PREDICTION: task.decide(outputs), **task.more_outputs(outputs), **columns}
+            if explain:
+                with pacing.progress(scorer.opened.progress):
+                    reasons = scorer.reasons(block, columns[PREDICTION])
+                columns |= {name: [each[name] for each in reasons] for name in reasons[0]}
+            yield block, columns
             block = Pairs(list(islice(rows, loading.BLOCK_ROWS)))
 
     return write_scored(out, blocks())

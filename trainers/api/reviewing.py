@@ -18,6 +18,7 @@ from trainers import pacing
 from trainers.api import vectors
 from trainers.api.experiment import MIN_ROWS
 from trainers.api.options import Review, verb
+from trainers.api.starting import first_rows
 from trainers.auditing import doubts
 from trainers.auditing.doubts import Doubt
 from trainers.data import classes
@@ -59,6 +60,9 @@ def review(options: Review) -> dict[str, Any]:
     Labelled rows are chosen for split votes, or a label far from an out-of-fold prediction, and
     unlabelled ones as the least certain, without near-duplicates. The vectors are the run's, or
     are picked as in `train`. The report lists the chosen `rows`.
+
+    With no labels and no run, the rows are chosen to cover the data and each of any `classes`, and
+    get an empty column `label`. Once that is filled in, `out` is a training file.
     """
     data, k, task, scorer = options.data, options.k, options.task, options.run
     if k < 1:
@@ -75,13 +79,15 @@ def review(options: Review) -> dict[str, Any]:
         if task not in (None, scorer.task.name):
             raise UsageError(f"the run's task is {scorer.task.name}; drop --task.")
         task, reader = scorer.task.name, scorer.opened.reader(reader, data, labels=True)
-    labelled, unlabelled = _read(
+    labelled, unlabelled, has_column = _read(
         data, reader, options.target, task, scorer and scorer.opened.run.target
     )
     if not labelled and scorer is None:
+        return first_rows(Pairs(unlabelled), options, reader, output, has_column)
+    if options.classes is not None:
         raise UsageError(
-            "these rows have no labels; give --run with a trained run to find the least certain "
-            "ones, or name the labels with --label, --rater, --raters or --votes."
+            "--classes is for rows of which none has a label. Drop it, or pass it to `train` and "
+            "give that run as --run."
         )
     pairs = Pairs(labelled.rows + unlabelled, labelled.target)
     known = np.arange(len(pairs)) < len(labelled)
@@ -136,11 +142,12 @@ def review(options: Review) -> dict[str, Any]:
 
 def _read(
     data: Data, reader: Reader, target: str | None, task: str | None, runs_target: str | None
-) -> tuple[Pairs, list[Row]]:
-    """The labelled rows, and those whose label and votes are all empty."""
+) -> tuple[Pairs, list[Row], bool]:
+    """The labelled rows, those whose label and votes are all empty, and whether any has a column
+    for them."""
     check_labelling(target, task)
     given_task, parts = task, list[Pairs]()
-    unlabelled: list[Row] = []
+    unlabelled, has_column = list[Row](), False
     for name, source in read_rows(data, reader, labels=None):
         rows = source.rows if isinstance(source, Pairs) else source
         if not rows:
@@ -148,6 +155,7 @@ def _read(
         if parts or unlabelled:
             first = parts[0] if parts else Pairs(unlabelled)
             check_alike(Pairs(rows[:1]), name, first, "the first data set", labels=False)
+        has_column |= rows[0].label is not None or rows[0].ratings is not None
         examples = long_form.by_example(rows, True) if rows[0].records else [[x] for x in rows]
         filled = [any(map(_is_filled, own)) for own in examples]
         if any(filled) and (task or classes.infer_task(rows, reader)) == "multilabel":
@@ -170,7 +178,8 @@ def _read(
         task = parts[0].task if parts else task
     if not parts and not unlabelled:
         raise UsageError("no data was given; name a file or a folder.")
-    return read_pairs(parts, reader, task=given_task) if parts else Pairs([]), unlabelled
+    labelled = read_pairs(parts, reader, task=given_task) if parts else Pairs([])
+    return labelled, unlabelled, has_column
 
 
 def _is_filled(row: Row) -> bool:

@@ -22,6 +22,7 @@ from trainers.api.preparing import Training
 from trainers.data.pairs import among
 from trainers.data.reading import is_given
 from trainers.data.splits import Split, holdout
+from trainers.explaining.neighbours import write_labelled
 from trainers.models.base import write_state
 from trainers.pipeline import Pipeline
 from trainers.runs.held_out import HeldOut, write_baseline
@@ -137,6 +138,7 @@ def save(
             each.write(draft, name)
         if validated.baseline:
             write_baseline(draft, validated.baseline)
+        write_labelled(draft, experiment.labelled, pipeline.vector_spaces)
         save_plots(draft, run, held)
         run.write(draft)
     return {

@@ -237,7 +237,8 @@ def review(flags: dict[str, Any], as_json: bool, **given: Any) -> None:
     """Write the rows to look at first, each with its reason.
 
     Labelled rows are chosen for split votes, or a label far from an out-of-fold prediction.
-    Unlabelled ones are the least certain, without near-duplicates.
+    Unlabelled ones are the least certain, without near-duplicates. With no labels and no run, they
+    cover the data and any --classes, and the file is ready to fill in and train on.
     """
     report = trainers.review(**given, **flags)
     rows = [[row["id"] or row["place"], row["reason"]] for row in report["rows"][:_MAX_ROWS]]
@@ -248,4 +249,9 @@ def review(flags: dict[str, Any], as_json: bool, **given: Any) -> None:
     if report["predicted_by"]:
         lines.append(f"Predicted by {report['predicted_by']}.")
     lines.append("{n:,} rows to look at are in {out}".format(**report))
+    if not (report["labelled"] or given["run"]):
+        lines.append(
+            "No row has a label. Fill those in, and give that file to `embedcache train auto` as "
+            "--train. If the data has labels, name them with --label, --raters or --votes."
+        )
     shared.show(report, as_json, "\n".join(lines), given["reader"])

@@ -31,6 +31,9 @@ from trainers.commands import scores
     help="Write a shared task's submission.",
 )
 @own.threshold
+@click.option(
+    "--explain", is_flag=True, help="Add the words that count, and the nearest labelled rows."
+)
 @click.option("--distribution", is_flag=True, help="Add each level's probability (ordinal runs).")
 @click.option(
     "--shards",
@@ -48,6 +51,7 @@ def predict(
     out: str,
     form: str | None,
     distribution: bool,
+    explain: bool,
     overwrite: bool,
     reader: Any,
     as_json: bool,
@@ -66,7 +70,7 @@ def predict(
     output = Output(out, overwrite, [data, run])
     # Mapped shards would stay resident, so memory would grow with the data.
     scorer = trainers.Scorer.load(run, progress=True, mmap=False, **loading)
-    count = predict_file(scorer, data, output, reader, form, distribution)
+    count = predict_file(scorer, data, output, reader, form, distribution, explain)
     warn_of_truncation(truncated := scorer.opened.truncated)
     report: dict[str, Any] = {"n": count, "out": out, "truncated": truncated}
     text = f"{count:,} predictions are in {out}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from trainers.metrics import METRICS
@@ -15,8 +16,11 @@ from trainers.runs.record import Run
 TITLES = {name: metric.title for name, metric in METRICS.items()}
 
 
-def details(name: str, run: Run, held_out: Mapping[str, HeldOut]) -> dict[str, Any]:
-    from trainers.reports import errors, plots
+def details(
+    name: str, run: Run, held_out: Mapping[str, HeldOut], folder: Path | None
+) -> dict[str, Any]:
+    """With its `folder`, the run is opened to explain its worst errors."""
+    from trainers.reports import errors, plots, reasons
 
     charts = list[tuple[str, str]]()
     sources = ", ".join(run.data["train"]["sources"]) or "data in memory"
@@ -34,6 +38,9 @@ def details(name: str, run: Run, held_out: Mapping[str, HeldOut]) -> dict[str, A
     part = next((part for part in reversed(PARTS) if part in run.metrics), None)
     if held := held_out.get(part or ""):
         charts += errors.charts(held.predictions, wording.part_name(part or ""))
+    worst, note = [*held.worst(only_errors=True).values()] if held else [], ""
+    if held and folder:
+        worst, note = reasons.explained(folder, held)
     if run.curves:
         kept = f" Epoch {run.kept_epoch} was kept." if run.kept_epoch else ""
         charts.append((f"Loss in training.{kept}", plots.losses(run)))
@@ -57,6 +64,7 @@ def details(name: str, run: Run, held_out: Mapping[str, HeldOut]) -> dict[str, A
         "charts": charts,
         "classes": errors.class_rows(run.metrics.get(part or "", {}).get("classes", {})),
         "confusions": errors.confusions(held.predictions) if held else [],
-        "worst": pages.worst_rows([*held.worst(only_errors=True).values()]) if held else [],
+        "worst": pages.worst_rows(worst),
+        "about_worst": note,
         "tried": (["settings", *(TITLES.get(name, name) for name in columns)], trials),
     }

@@ -35,6 +35,15 @@ def worst_rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
             "texts": list(map(shortened, row["texts"])),
             "label": label(row["label"]),
             "prediction": label(row["prediction"]),
+            "words": row.get("words", []),
+            "neighbours": [
+                {
+                    "label": label(each["label"]),
+                    "text": " / ".join(filter(None, each.get("texts") or [each.get("text")]))
+                    or each["row"],
+                }
+                for each in row.get("neighbours", [])
+            ],
         }
         for row in rows
     ]

@@ -44,7 +44,9 @@ def report(
     """Write a self-contained HTML page about runs, or about all those in a folder.
 
     Runs are ranked by their dev `metric`, and tested against the best on the rows that they share.
-    Return the page's `conclusion`, and those rankings as `comparisons`. No data or cache is read.
+    Return the page's `conclusion`, and those rankings as `comparisons`.
+
+    The page of one run also explains its worst errors, from its cache and its encoders.
     """
     if Path(out).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{out} does not end in .html; name it so.")
@@ -60,7 +62,7 @@ def report(
         title=f"Run {entries[0].name}" if len(entries) == 1 else f"{len(entries)} runs compared",
         conclusion=conclusion,
         sections=[_section(each, named) for each in comparisons],
-        runs=[details(entry.name, entry.run, entry.held) for entry in order],
+        runs=[details(x.name, x.run, x.held, paths[0] if len(order) == 1 else None) for x in order],
         unfolded=len(order) if len(order) <= _OPEN_RUNS else 1,
     )
     with output.writing() as draft:

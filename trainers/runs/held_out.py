@@ -25,7 +25,7 @@ from trainers.runs.record import HELD_OUT, Run, check_files
 from trainers.selection.baselines import baseline_for
 
 WORST = 20
-_SHOWN_CHARS = 400
+SHOWN_CHARS = 400
 _CUTS = "threshold", "thresholds"
 
 
@@ -76,7 +76,7 @@ class HeldOut:
     @staticmethod
     def read(folder: Path, run: Run, part: str) -> HeldOut | None:
         """None for a run that has none, as a bundle and an older run."""
-        if not _holds(folder, run, f"{part}.json"):
+        if not holds(folder, run, f"{part}.json"):
             return None
         stem, task = folder / HELD_OUT / part, run.make_task()
         records = json.loads(stem.with_suffix(".json").read_bytes())
@@ -112,18 +112,18 @@ def write_baseline(folder: Path, baseline: Pipeline) -> None:
 
 
 def read_baseline(folder: Path | None, run: Run, spaces: Sequence[Space]) -> Pipeline | None:
-    if folder is None or not _holds(folder, run, "baseline/facts.json"):
+    if folder is None or not holds(folder, run, "baseline/facts.json"):
         return None
     arrays, facts = read_state(place := folder / HELD_OUT / "baseline")
     task = replace(run.make_task().plain(), fields=(), **{name: facts[name] for name in _CUTS})
     return baseline_for(task, run.paired, spaces).restore(place, task, arrays, facts)
 
 
-def _holds(folder: Path, run: Run, name: str) -> bool:
-    if holds := f"{HELD_OUT}/{name}" in run.held_out and (folder / HELD_OUT).is_dir():
+def holds(folder: Path, run: Run, name: str) -> bool:
+    if found := f"{HELD_OUT}/{name}" in run.held_out and (folder / HELD_OUT).is_dir():
         check_files(folder, run.held_out)
-    return holds
+    return found
 
 
 def shortened(text: str) -> str:
-    return text if len(text) <= _SHOWN_CHARS else text[:_SHOWN_CHARS] + "…"
+    return text if len(text) <= SHOWN_CHARS else text[:SHOWN_CHARS] + "…"

@@ -102,10 +102,15 @@ class OpenRun:
         pairs, task = Pairs.of(inputs, fields=fields), self.pipeline.task
         return pairs, [task.texts(Pairs([row])) for row in pairs.rows]
 
-    def vectors(self, texts: list[Text], cached_only: bool = False) -> dict[str, np.ndarray]:
+    def vectors(
+        self, texts: list[Text], cached_only: bool = False, keep: bool = True
+    ) -> dict[str, np.ndarray]:
+        """Without `keep`, the texts are no rows of the user's, and leave no trace."""
         encode = self.encode and not cached_only
-        tables, truncated = self.cache.read(texts, encode, self.keep, self.progress)
-        self.truncated += int(truncated.sum())
+        tables, truncated = self.cache.read(
+            texts, encode, self.keep and keep, self.progress and keep
+        )
+        self.truncated += int(truncated.sum()) * keep
         return {space.id: table for space, table in zip(self.cache.spaces, tables, strict=True)}
 
     def check_rows(self, pairs: Pairs) -> None:

@@ -57,35 +57,10 @@ def fit_mixing(
 ) -> np.ndarray | None:
     """Matrix scaling, shrunk towards no change. It learns which classes lie close, as grades do."""
     count, width = truth.shape
-    if width < 3:
+    if width < 3 or count < _ROWS_PER_ENTRY * width**2:
         return None
-    if count < _ROWS_PER_ENTRY * width**2:
-        return _mixing_by_centroids(link, logits, truth, weights)
     x, unchanged = mixing_inputs(logits), np.eye(width + 1, width)
     return logistic.fit(link, x, truth, weights, _MIXING_PENALTY / count, centre=unchanged)
-
-
-def _mixing_by_centroids(
-    link: Link, logits: np.ndarray, truth: np.ndarray, weights: np.ndarray
-) -> np.ndarray | None:
-    """For few rows: the class whose rows' mean logits are nearest.
-
-    The means are shrunk towards those of classes that all lie equally far apart (James-Stein).
-    """
-    width, sizes = truth.shape[1], truth.sum(axis=0)
-    x, even = mixing_inputs(logits)[:, :-1], np.eye(width) - 1 / width
-    means = truth.T @ x / sizes[:, None]
-    noise = np.mean((x - truth @ means) ** 2) * (1 / sizes).mean() * width**2
-    middle = means.mean(axis=0)
-    means = (means - middle + (means - middle).T) / 2
-    even *= np.trace(means) / np.trace(even)
-    trust = 1 - noise / max(((means - even) ** 2).sum(), 1e-12)
-    if np.trace(even) <= 0 or trust <= 0:
-        return None
-    means = even + trust * (means - even)
-    matrix = np.vstack([means, -middle @ means - (means**2).sum(axis=1) / 2])
-    slope, bias, _ = fit(link, [mixing_inputs(logits) @ matrix], truth, weights)
-    return np.vstack([slope * matrix[:-1], slope * matrix[-1] + bias])
 
 
 def mixing_inputs(logits: np.ndarray) -> np.ndarray:

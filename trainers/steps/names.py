@@ -15,8 +15,9 @@ from trainers.solvers import logistic
 from trainers.tasks import Classes
 
 # A normal prior on the weights, around 1 for the model and this much for all the spaces' names.
-_USUAL_WEIGHT = 0.1
+_USUAL_WEIGHT = 0.5
 _PENALTY = 5.0
+_CENTRING_ROWS = 64  # The mean score of fewer rows says more about them than about the names.
 _MIN_MODEL_WEIGHT = 0.3
 _ZERO_SHOT_SLOPE = 10.0
 
@@ -55,7 +56,7 @@ class NamePrior:
         for space in spaces:
             directions = _directions(names[space])
             scores = _vectors(train, space) @ directions
-            mean = scores.mean(axis=0)
+            mean = scores.sum(axis=0) / (len(scores) + _CENTRING_ROWS)
             spread = (scores - mean).std() or 1.0
             weights.append(directions / spread)
             biases.append(-mean / spread)
