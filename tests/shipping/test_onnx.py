@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import logging
 import re
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ import pytest
 import toy_models
 from helpers import WORDS, cli, write_csv
 
+import embedcache
 import trainers
 from embedcache import EmbedcacheError
 from trainers import Scorer
@@ -54,6 +56,9 @@ def exported(request, tmp_path_factory, prompted):
     given = {"model": prompted, "shards": folder / "shards", "encode_missing": True}
     given |= {} if trainer == "siamese" else {"prompt_name": "query", "layer": 1, "pool": "mean"}
     given |= {"task": "score"} if request.param == "levels" else {}
+    for limit in (12, 32) if trainer == "auto" else ():  # The graph cuts the shorter window.
+        flags = {name: given[name] for name in ("prompt_name", "layer", "pool")}
+        embedcache.build(["ban"], given["shards"], prompted, max_tokens=limit, **flags)
     trainers.train(trainer, rows, out=folder / "run", settings=settings | {"holdout": 0}, **given)
     report = trainers.bundle(folder / "run", folder / "onnx", onnx=True)
     assert report["difference"] < 1e-4
@@ -182,7 +187,9 @@ def test_int8_of_a_real_model_is_small_and_agrees(node_project):
 
 def test_int8_says_how_many_agree_and_a_poor_one_replaces_nothing(small_run, monkeypatch):
     words = ["bundle", "run", "--onnx", "--precision", "int8", "--out", "onnx", "--overwrite"]
+    monkeypatch.setattr(logging.root, "handlers", [])
     assert re.search(r"of 200 predictions \(.*%\) agree .* on test.csv, train.csv", cli(*words).out)
+    assert not logging.root.handlers, "the caller's logging is left as it was"
     Path("onnx/notes.txt").write_text("mine")
     before = {path: path.read_bytes() for path in Path("onnx").iterdir()}
 

@@ -32,14 +32,19 @@ def onnxruntime() -> Any:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter and the quantiser log each step, and warn of their own deprecations."""
-    before = logging.root.manager.disable
+    """The exporter and the quantiser log each step, and warn of their own deprecations.
+
+    The quantiser also gives the root logger a handler on import, unless that has one.
+    """
+    before, placeholder = logging.root.manager.disable, logging.NullHandler()
+    logging.root.addHandler(placeholder)
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(before)
+        logging.root.removeHandler(placeholder)
 
 
 class Session:
