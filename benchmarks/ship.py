@@ -16,10 +16,10 @@ import uuid
 
 import few_sets
 from common import encode, finished, parser, show
-from trainers.api.default_encoders import default_encoders
 
 import trainers
 from trainers import Pairs, Scorer
+from trainers.api.default_encoders import default_encoders
 from trainers.tasks import task_of
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -74,6 +74,27 @@ def test_a_teacher_that_gives_levels_has_a_student_that_does():
     assert {*ours} == {0, 1, 2} and (ours == theirs).mean() > 0.8
 
 
+def test_a_zero_shot_teacher_needs_no_label_at_all():
+    names = {name: " ".join(words) for name, words in labelled.TOPICS.items()}
+    teacher = teacher_of(None, classes=names)
+    report, student = distilled(teacher, bare(labelled.texts(300, 2)), test=labelled.texts(90, 3))
+    assert student.classes == list(names) and report["agreement"]["value"] > 0.9
+    assert report["test"]["accuracy"] > report["teacher"]["test"]["accuracy"] - 0.05 > 0.7
+
+
+def test_the_student_says_none_of_these_as_often_as_its_teacher():
+    def traffic(count, seed):
+        stray = [{"text": f"x{n} y{seed} z{n % 7}", "label": "none"} for n in range(count // 4)]
+        return labelled.texts(count, seed) + stray
+
+    teacher = teacher_of(labelled.texts(90, 1), other="none", coverage=0.8)
+    report, student = distilled(teacher, bare(traffic(800, 2)), test=traffic(600, 3))
+    ours, theirs = report["test"]["other"], report["teacher"]["test"]["other"]
+    assert student.classes[-1] == report["other"] == "none" and ours["recall"] > 0.95
+    assert ours["coverage"] == pytest.approx(theirs["coverage"], abs=0.06)
+    assert ours["in_scope_accuracy"] > 0.95 * ours["coverage"]
+
+
 def test_true_labels_overrule_the_teacher_and_blank_ones_are_filled_in():
     swap = {"billing": "delivery", "delivery": "returns", "returns": "billing"}
     teacher = teacher_of([row | {"label": swap[row["label"]]} for row in labelled.texts(30, 1)])
@@ -153,6 +174,7 @@ REFUSED = {
     "target word": ("linear --pool span --span span", _spans(TEXTS)),
     "--long chunk": ("linear --long chunk", TEXTS),
     "orders a pair": ("siamese --set cross=true --set directed=false --set epochs=1", PAIRS),
+    "come from the texts": ("auto --other none", TEXTS),
     "different tokenizers": ("auto --features vector", TEXTS),
 }
 
@@ -165,7 +187,7 @@ def test_a_refusal_gives_the_command_that_makes_a_run_that_is_not_refused(reason
         [{key.replace("label", "answer"): x for key, x in row.items()} for row in rows],
     )
     model = ["--model", bert]
-    if "auto" in words:
+    if "tokenizers" in reason:
         for prompt in ("", "ban "):
             embedcache.build([row["text"] for row in rows], None, bert, prompt=prompt)
     given = ["--train", data, "--label", "answer", "--encode-missing", "--set", "holdout=0"]

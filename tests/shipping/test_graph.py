@@ -104,6 +104,26 @@ def test_a_stack_with_a_fine_tuned_member(bert):
     assert len(graph.fine_tuned) == 2 and len(graph.encoders) == 1
 
 
+NAMES = {name: " ".join(words) for name, words in labelled.TOPICS.items()}
+STRAY = [{"text": f"{n} xyz {n * n}", "label": "none"} for n in range(6)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags"),
+    [
+        (None, {"classes": NAMES}),
+        (labelled.texts(30, 1), {"classes": NAMES | {"unseen": "sat sar"}}),
+        (labelled.texts(30, 1), {"other": "none"}),
+        (labelled.texts(30, 1) + STRAY, {"other": "none", "classes": NAMES}),
+    ],
+)
+def test_class_names_and_none_of_these(rows, flags, bert):
+    embedcache.build(["ban"], None, bert, layer=[1, 3])
+    settings = {"features": "vector"} if rows else {}
+    graph = assert_twin_agrees(trained("auto", rows, bert, flags, **settings))
+    assert ("in_scope" in graph.output_names) == ("other" in flags)
+
+
 def test_a_direction_that_was_tried_and_not_chosen(bert):
     run = trained("linear", labelled.pairs(60, 1), bert, features="cosine,diff")
     assert Scorer.load(run).opened.pipeline.chosen["directed"] is False

@@ -23,11 +23,13 @@ from trainers import Scorer
 from trainers.export import checks, models, runtime
 
 TEXTS = [" ".join(WORDS[n : n + 1 + n % 5]) for n in range(12)] + ["", "BAN Кол 河 " * 40]
+TEXTS += [row["text"] for row in labelled.texts(3, 1)]
 PAIRS = [(text, f"{TEXTS[n // 2]} {text[: 4 * n]}") for n, text in enumerate(TEXTS)]
 LEVELS = [row | {"label": int(row["label"]) // 2} for row in labelled.pairs(60, 1, "score")]
 # Between them, they have each task's answer, and every operator of the twins.
 CASES = {
     "class": ("auto", labelled.texts(60, 1), {"features": "vector"}),
+    "other": ("auto", labelled.texts(60, 1), {"features": "vector"}),
     "multilabel": ("mlp", labelled.texts(90, 1, "multilabel"), {"features": "topic,vector"}),
     "two": (
         "kernel",
@@ -56,7 +58,8 @@ def exported(request, tmp_path_factory, prompted):
     given = {"model": prompted, "shards": folder / "shards", "encode_missing": True}
     given |= {} if trainer == "siamese" else {"prompt_name": "query", "layer": 1, "pool": "mean"}
     given |= {"task": "score"} if request.param == "levels" else {}
-    for limit in (12, 32) if trainer == "auto" else ():  # The graph cuts the shorter window.
+    given |= {"other": "none", "coverage": 0.7} if request.param == "other" else {}
+    for limit in (12, 32) if request.param == "class" else ():  # The graph cuts the shorter window.
         flags = {name: given[name] for name in ("prompt_name", "layer", "pool")}
         embedcache.build(["ban"], given["shards"], prompted, max_tokens=limit, **flags)
     trainers.train(trainer, rows, out=folder / "run", settings=settings | {"holdout": 0}, **given)
@@ -65,6 +68,7 @@ def exported(request, tmp_path_factory, prompted):
     inputs = TEXTS if "text" in rows[0] else PAIRS
     expected = list(Scorer.load(folder / "run").predict(inputs))
     assert len(set(map(str, expected))) > 1, "one answer for all would prove nothing"
+    assert ("none" in expected) == (request.param == "other")
     return folder / "onnx", inputs, expected
 
 
@@ -146,7 +150,8 @@ def test_the_folder_has_the_agreed_layout(exported):
         for side in (sides if inputs is PAIRS else [""])
         for name in ("input_ids", "attention_mask")
     ]
-    [output] = session.get_outputs()
+    output, *more = session.get_outputs()
+    assert [each.name for each in more] == ["in_scope"] * ("cut" in config)
     assert output.name == ("score" if config["task"] == "score" else "probabilities")
     assert output.shape == ["rows", *[len(config["classes"])] * bool(config["classes"])]
     for path in (folder.parent, sys.prefix):  # The exporter notes where each operator came from.

@@ -102,9 +102,10 @@ def _export(
             folder.describe(draft, opened.run, reference.task, precision)
             report["bytes"] = sum(path.stat().st_size for path in draft.iterdir())
     except NotPortable as error:
+        command = _distill_command(run, opened.run, error.model)
         raise UsageError(
-            f"{run} cannot be exported exactly: {error}. Train a student that can, with any "
-            f"unlabelled texts as further files: {_distill_command(run, opened.run, error.model)}"
+            f"{run} cannot be exported exactly: {error}. Train a student that can, best "
+            f"with some thousands of unlabelled texts among its files: {command}"
         ) from error
     return report | {"rounded_vectors": reference.rounded}
 

@@ -166,7 +166,7 @@ class Distillation(Experiment):
         ]
         split = self._hold_out(train.pairs, _CHOOSING_SHARE)
         fine_tuned = None
-        if encoder.layers and self.options.min_agreement:
+        if encoder.layers and not teacher.scope:  # "None of these" needs cached vectors.
             model = encoder.name if encoder.commit else encoder.source
             settings = students.FINE_TUNING | {"model": model, "directed": directed}
             fine_tuned = self._pipeline("siamese", settings | dict(self.options.settings or {}))
@@ -183,11 +183,13 @@ class Distillation(Experiment):
         return self.pipeline(trainer, settings, self.spaces, self._resources)
 
     def _finish(self, student: Pipeline) -> None:
-        """It takes over the teacher's metric and levels, and has seen whatever that has."""
+        """It takes over the teacher's metric, levels and cut, and has seen whatever that has."""
         teacher, train = self.teacher.pipeline, self.data["train"]
         if "cuts" in teacher.task.output:
             raw = student.model.decision_function(student.prepared(train))
             student.task = student.task.fit_output(raw, train.pairs, train.weights)
+        if student.scope:
+            students.match_scope(student, train, self.given)
         student.task = replace(student.task, metric=teacher.task.metric)
         seen = [NO_ROWS if teacher.seen is None else teacher.seen, train.pairs.hashes[:, 0]]
         if self.held:  # The teacher's hashes cover a row's fields, which the student lacks.

@@ -17,6 +17,7 @@ from trainers.data.votes.weighting import WeightedRow
 from trainers.predictions import Predictions
 from trainers.runs.loading import OpenRun
 from trainers.tasks import Classes, Scores, Task
+from trainers.tasks.other import WithOther
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,10 @@ def has_labels(pairs: Pairs) -> np.ndarray:
 
 def check_labels(task: Task, pairs: Pairs) -> None:
     """A student has its teacher's classes or scale, and can learn no other label."""
-    for row in pairs.take(has_labels(pairs)).rows:
+    labelled = pairs.take(has_labels(pairs))
+    if isinstance(task, WithOther):  # It has an answer for any other label.
+        return task.warn_of_unseen(labelled, "the data")
+    for row in labelled.rows:
         if isinstance(task, Scores):
             slack = (task.scale.high - task.scale.low) / 2
             fits = task.scale.low - slack <= row.label <= task.scale.high + slack
@@ -100,6 +104,10 @@ def soft_labelled(predictions: Predictions) -> Pairs:
         return Pairs(rows)
     shares = predictions.outputs.copy()
     shares[known] = task.vote_shares(given.take(known))
+    if isinstance(task, WithOther):  # The model learns which class it is, given that it is one.
+        shares[:, -1] = 0
+        shares[~task.has_class(Pairs(rows))] = np.eye(len(task.classes))[-1]
+        shares /= shares.sum(axis=1, keepdims=True)
     return Pairs(
         [
             WeightedRow(**vars(row), shares=dict(zip(task.classes, own, strict=True)))

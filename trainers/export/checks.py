@@ -57,7 +57,8 @@ class Reference:
         data = self._opened.dataset(Pairs.of(rows), self._vectors)
         if isinstance(task, Scores):
             return [task.scale.squash(pipeline.model.decision_function(pipeline.prepared(data)))]
-        return [pipeline.outputs(data)]
+        outputs = pipeline.outputs(data)
+        return [outputs, *map(np.array, task.more_outputs(outputs).values())]
 
     def _vectors(self, texts: list[Any]) -> dict[str, np.ndarray]:
         return dict(zip(self._ids, self._opened.cache.vectors(texts, keep=False), strict=True))

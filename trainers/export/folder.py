@@ -13,6 +13,7 @@ import embedcache
 from trainers.export.checks import cuts_of
 from trainers.runs.record import Run
 from trainers.tasks import Scores, Task
+from trainers.tasks.other import CUT, WithOther
 
 CONFIG_FILE, README_FILE = "config.json", "README.md"
 
@@ -24,6 +25,8 @@ def describe(folder: Path, run: Run, task: Task, precision: str) -> None:
         config["range"] = task.scale.low, task.scale.high
         if task.output:
             config |= {"cuts": cuts_of(task).tolist(), "levels": task.output["levels"].tolist()}
+    elif isinstance(task, WithOther):
+        config |= {"other": task.other, "cut": CUT}
     elif task.positive:
         config |= {"positive": task.positive, "threshold": task.threshold}
     elif task.threshold is not None:

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from embedcache import Space
@@ -15,15 +16,17 @@ from embedcache.encoders.transformer.portable import NotPortable, Portable
 from trainers.data.classes import listed
 from trainers.data.pairs import Pairs
 from trainers.dataset import Dataset
-from trainers.export import models, tokens
+from trainers.export import models, steps, tokens
 from trainers.export.features import OF_VECTORS, Features
 from trainers.export.fine_tuned import FineTuned
 from trainers.matrix import Matrix
 from trainers.models.auto import Auto
 from trainers.models.base import Model
 from trainers.models.neural.siamese import Siamese
+from trainers.models.zero_shot import ZeroShot
 from trainers.pipeline import Pipeline
 from trainers.runs.loading import OpenRun
+from trainers.tasks.other import IN_SCOPE
 
 
 class _Member(NamedTuple):
@@ -37,11 +40,12 @@ class _Member(NamedTuple):
 class Graph(nn.Module):
     def __init__(self, opened: OpenRun) -> None:
         super().__init__()
-        pipeline, self._task = opened.pipeline, opened.pipeline.task
+        pipeline, self._task = opened.pipeline, opened.pipeline.task.in_scope()
+        self._names, self._scope = pipeline.names, pipeline.scope
         _check_inputs(pipeline)
         sample = _sample(pipeline, opened.run.paired)
         members = list(_members(pipeline.model, pipeline.prepared(sample)))
-        frozen = [each for each in members if not isinstance(each.model, Siamese)]
+        frozen = [each for each in members if not isinstance(each.model, Siamese | ZeroShot)]
         _check_twins(frozen, opened.run.trainer)
         self.members = [member.model for member in members]
         self._frozen = [(models.TWINS[type(x.model)](x.model, x.layout), x) for x in frozen]
@@ -60,6 +64,7 @@ class Graph(nn.Module):
         sides = ("_a", "_b") if opened.run.paired else ("",)
         self.input_names = [x + side for side in sides for x in ("input_ids", "attention_mask")]
         self.output_names = ["probabilities" if self._task.classes else "score"]
+        self.output_names += [IN_SCOPE] * bool(self._scope)
         self.encoder_name = opened.run.encoder
         self.eval()
 
@@ -74,7 +79,13 @@ class Graph(nn.Module):
             twin(self._features.matrix(member.layout, spaces)) * member.weight
             for twin, member in self._frozen
         ]
-        return (models.outputs(self._task, sum(raws[1:], raws[0])),)
+        raw = sum(raws[1:], raws[0]) if raws else torch.zeros(())  # A zero-shot run has no model.
+        raw = steps.with_names(self._names, raw, spaces) if self._names else raw
+        outputs = models.outputs(self._task, raw)
+        if self._scope is None:
+            return (outputs,)
+        in_scope = steps.in_scope(self._scope, spaces)
+        return torch.cat([outputs * in_scope[:, None], 1 - in_scope[:, None]], dim=1), in_scope
 
 
 def _passes(spaces: list[Space]) -> list[list[Space]]:

@@ -14,9 +14,12 @@ from trainers.data.splits import Split, holdout
 from trainers.dataset import Dataset
 from trainers.metrics import METRICS
 from trainers.pipeline import Pipeline
+from trainers.predictions import Predictions
 from trainers.selection.cross_fit import FOLDS, usual_split
 from trainers.selection.search import Search, Trial, mean
+from trainers.steps.scope import Scope
 from trainers.tasks import Task
+from trainers.tasks.other import WithOther
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +28,7 @@ AGREEMENT = {"class": "accuracy", "multilabel": "micro_f1", "score": "spearman"}
 FINE_TUNING = {"pool": "mean", "epochs": 4, "learning_rate": 1e-4, "dropout": 0, "validation": 0.05}
 MIN_HELD_OUT = 20
 _MAX_HELD_OUT = 1000
+_SCOPE_ROWS = 4000  # Their vectors take 3 MB at a width of 384.
 
 
 class Student(NamedTuple):
@@ -56,6 +60,22 @@ def hold_out(pairs: Pairs, eligible: np.ndarray, share: float, seed: int) -> Spl
     return replace(split, parts=held - 1) if held.sum() >= MIN_HELD_OUT / 2 else None
 
 
+def match_scope(student: Pipeline, train: Dataset, teacher: Predictions) -> None:
+    """Give it the cut for "none of these" at which it rejects as many new rows as the teacher.
+
+    At the teacher's own coverage, it would reject that share again of the rows that were accepted.
+    """
+    task, seed = student.task, student.resources.seed
+    assert isinstance(task, WithOther)
+    if (split := hold_out(train.pairs, ~teacher.seen, 0.25, seed)) is None:
+        return
+    others = np.random.default_rng(seed).permutation(np.flatnonzero(~split.held))
+    kept = others[np.argsort(~teacher.seen[others], kind="stable")[:_SCOPE_ROWS]]
+    scope = Scope.fit([space.id for space in student.spaces], {}, train.take(kept), task, seed)
+    accepted = np.mean([answer != task.other for answer in teacher.take(split.held).decided])
+    student.scope = scope.cut_by(train.take(split.held), float(accepted))
+
+
 def fit_student(
     heads: Sequence[Trial],
     fine_tuned: Pipeline | None,
@@ -71,7 +91,7 @@ def fit_student(
     if split is None or (reached := candidates[0]["agreement"] or 0) >= min_agreement:
         return student
     if fine_tuned is None:
-        log.info("The head's agreement is %.3f, and this encoder cannot be fine-tuned.", reached)
+        log.info("The head's agreement is %.3f, and this student cannot be fine-tuned.", reached)
         return student
     log.info(
         "The head's agreement is %.3f, under --min-agreement %g, so the encoder is fine-tuned.",

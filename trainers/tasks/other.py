@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 IN_SCOPE = "in_scope"
 COVERAGE = 0.95
+CUT = 0.5  # A row gets a class from this `in_scope` up.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -92,7 +93,7 @@ class WithOther(Classes):
         return self
 
     def predicted(self, outputs: np.ndarray) -> np.ndarray:
-        chosen = np.where(outputs[:, -1] > 0.5, -1, outputs[:, :-1].argmax(axis=1))
+        chosen = np.where(outputs[:, -1] > 1 - CUT, -1, outputs[:, :-1].argmax(axis=1))
         return np.eye(len(self.classes), dtype=bool)[chosen]
 
     def more_outputs(self, outputs: np.ndarray) -> dict[str, list[Any]]:
