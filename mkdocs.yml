@@ -33,6 +33,7 @@ nav:
       - examples/README.md
   - Guides:
       - classes.md
+      - few-labels.md
       - pairs.md
       - ranking.md
       - your-data.md
