@@ -81,9 +81,11 @@ def choose(
             holding=(each.text for each in task.entries(pairs)),
             **choice.flags,
         )
-    except MissingVectors:
-        if not choice.encode_missing or names:
+    except MissingVectors as error:
+        if names:
             raise
+        if not choice.encode_missing:
+            raise MissingVectors(f"{error} Or pass --encode-missing.") from None
         if many and choice.model is None and not choice.flags:
             encoders = default_encoders(train or pairs, task)
             found = [s for m, how in encoders for s in choice.build(task.entries(pairs), m, **how)]
