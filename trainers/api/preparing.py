@@ -175,7 +175,7 @@ def _check_zero_shot(options: Train, verb: str) -> None:
     if options.other is not None and not is_given(options.dev):
         raise UsageError(
             "--other needs labelled rows of the classes, to learn how near those lie; give a few "
-            "of each as --train."
+            "of each as --train, or 20 or more as --dev."
         )
     unusable = {
         "--cv": options.cv,

@@ -86,8 +86,8 @@ def review(options: Review) -> dict[str, Any]:
         return first_rows(Pairs(unlabelled), options, reader, output, has_column)
     if options.classes is not None:
         raise UsageError(
-            "--classes is for rows of which none has a label. Drop it, or pass it to `train` and "
-            "give that run as --run."
+            "--classes is for rows of which none has a label, and does not go with --run. Drop it, "
+            "and give --run a run that was trained with it."
         )
     pairs = Pairs(labelled.rows + unlabelled, labelled.target)
     known = np.arange(len(pairs)) < len(labelled)

@@ -251,7 +251,7 @@ def review(flags: dict[str, Any], as_json: bool, **given: Any) -> None:
     lines.append("{n:,} rows to look at are in {out}".format(**report))
     if not (report["labelled"] or given["run"]):
         lines.append(
-            "No row has a label. Fill those in, and give that file to `embedcache train auto` as "
-            "--train. If the data has labels, name them with --label, --raters or --votes."
+            "No row has a label. Fill in that file's labels, and give it to `embedcache train "
+            "auto` as --train. If the data has labels, name them with --label, --raters or --votes."
         )
     shared.show(report, as_json, "\n".join(lines), given["reader"])

@@ -90,7 +90,8 @@ _FLAGS = {
         "--coverage",
         type=float,
         metavar="P",
-        help="With --other, the share of in-scope rows that get a class.  [default: 0.95]",
+        help="With --other, the share of in-scope rows that get a class. Lower it to catch more "
+        "rows that fit none.  [default: 0.95]",
     ),
     "positive": positive,
     "threshold": threshold,

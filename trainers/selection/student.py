@@ -91,7 +91,11 @@ def fit_student(
     if split is None or (reached := candidates[0]["agreement"] or 0) >= min_agreement:
         return student
     if fine_tuned is None:
-        log.info("The head's agreement is %.3f, and this student cannot be fine-tuned.", reached)
+        log.info(
+            "The head's agreement is %.3f, under --min-agreement %g. A student with --other or "
+            "a static encoder cannot be fine-tuned; more unlabelled texts may help.",
+            *(reached, min_agreement),
+        )
         return student
     log.info(
         "The head's agreement is %.3f, under --min-agreement %g, so the encoder is fine-tuned.",
