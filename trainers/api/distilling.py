@@ -219,7 +219,7 @@ class Distillation(Experiment):
                 replace(each.take(labelled), task=task, pairs=rows)
                 for each in (predictions, baseline.predict(self.data[part]), self.held)
             )
-            validated.parts[part] = score(ours, [(NAMES[baseline.kind], plain)], f"the {part} rows")
+            validated.parts[part] = score(ours, [(NAMES[baseline.kind], plain)], f"the {part} set")
             validated.parts[part].scores.update({"split_by": self._split.by} if self._split else {})
             report["teacher"][part] = theirs.take(unseen[labelled]).scores()
             self.rows[part] = rows
