@@ -103,3 +103,18 @@ def test_names_alone_take_their_cut_from_dev_rows():
 def test_what_cannot_have_such_an_answer_is_refused(keywords, message):
     with pytest.raises(UsageError, match=message):
         train(**keywords)
+
+
+def test_an_array_of_probabilities_scores_as_its_scorer():
+    scorer = Scorer.load(train(test=None)["run"], model=NAMED)
+    shares = scorer.probabilities([row["text"] for row in TEST])
+    of_array, of_run = (trainers.evaluate(x, TEST, other="none") for x in (shares, scorer))
+    assert of_array["other"] == pytest.approx(of_run["other"])
+
+
+def test_a_predicted_class_that_no_row_has_is_not_taken_for_none_of_these():
+    rows = [{"text": x, "label": x} for x in ("billing", "delivery", "none")]
+    found = trainers.evaluate(["billing", "delivery", "returns"], rows, other="none")
+    assert found["accuracy"] == pytest.approx(2 / 3) and found["other"]["recall"] == 0
+    with pytest.raises(InputError, match="no prediction"):
+        trainers.evaluate(["x", "y", "z"], rows, other="none")

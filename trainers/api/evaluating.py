@@ -18,7 +18,7 @@ from trainers.api.options import Evaluate, verb
 from trainers.api.vectors import warn_of_truncation
 from trainers.data import prediction_files as files
 from trainers.data.checks import check_positive
-from trainers.data.classes import class_name, class_names, in_order, names_in
+from trainers.data.classes import class_name, class_names, in_order, listed, names_in
 from trainers.data.numbers import to_number
 from trainers.data.pairs import Pairs
 from trainers.data.reading import (
@@ -54,7 +54,7 @@ def evaluate(options: Evaluate) -> dict[str, Any]:
     by name; `positive` names one of its two classes. `threshold`, `shards`, `model` and `device`
     are for a run, as in `Scorer.load`. The rows that a run was trained on are left out, and counted
     as `seen`. `metric` gets the interval and the baseline; it defaults to a run's own. `other`
-    names the predictions' answer for a row that fits no class.
+    names the predictions' answer for a row that fits no class, whose column is the last.
     """
     given, reader = options.predictions, take_reader(options.reader, options.flags, only=True)
     if _is_path(given) and _is_path(options.data) and str(given) == "-" == str(options.data):
@@ -178,23 +178,25 @@ def _of_classes(
     pairs: Pairs, names: list[str], outputs: Any, decided: Any, options: Evaluate
 ) -> Predictions:
     kind: Any = TASKS[pairs.task]
-    names = names or in_order(name for label in pairs.labels for name in names_in(label))
-    if outputs is not None and (outputs.shape[1] != len(names) or not np.isfinite(outputs).all()):
-        raise InputError(
-            f"give finite probabilities for each of the data's {len(names)} classes, in the "
-            "order of their names; or give the predicted classes, or the Scorer."
-        )
-    task = kind.named(names, options.positive)
-    if options.other is not None:
-        task = WithOther.beside(task, options.other, None)
-        if outputs is not None:
-            outputs = outputs @ task.marks(names)
+    labels = in_order(name for label in pairs.labels for name in names_in(label))
+    task = kind.named(names or labels, options.positive)
     said = [name for label in decided or () for name in names_in(label)]
     if said and not task.marks(said).any():
         raise InputError(
             f"no prediction, such as {said[0][:40]!r}, is one of the classes, such as "
-            f"{names[0][:40]!r}; check --label and --task."
+            f"{task.classes[0][:40]!r}; check --label and --task."
         )
+    if options.other is not None:
+        # A predicted class that no row has would otherwise count as that answer.
+        task = WithOther.beside(task.with_unseen(said), options.other, None)
+    names = names or list(task.classes)
+    if outputs is not None and (outputs.shape[1] != len(names) or not np.isfinite(outputs).all()):
+        raise InputError(
+            f"give finite probabilities for each of the data's {len(names)} classes, in the "
+            f"order {listed(names)}; or give the predicted classes, or the Scorer."
+        )
+    if options.other is not None and outputs is not None:
+        outputs = outputs @ task.marks(names)
     return Predictions.given(task, pairs, outputs, decided)
 
 
