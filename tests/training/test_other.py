@@ -118,3 +118,17 @@ def test_a_predicted_class_that_no_row_has_is_not_taken_for_none_of_these():
     assert found["accuracy"] == pytest.approx(2 / 3) and found["other"]["recall"] == 0
     with pytest.raises(InputError, match="no prediction"):
         trainers.evaluate(["x", "y", "z"], rows, other="none")
+
+
+@pytest.mark.parametrize("calibrate_to", ["labels", "votes"])
+def test_outvoted_votes_for_none_of_these_leave_the_classifier_as_it_is(calibrate_to):
+    def probabilities(third):
+        rows = [
+            {"text": row["text"], "votes": [*[row["label"]] * 2, third(n) or row["label"]]}
+            for n, row in enumerate(TRAIN[:60])
+        ]
+        settings = {"holdout": 0, "calibrate_to": calibrate_to}
+        report = train(rows, test=None, votes="votes", settings=settings)
+        return Scorer.load(report["run"], model=NAMED).probabilities(["ban bal", "bat mis"])
+
+    assert np.allclose(probabilities(lambda n: n % 2 and "none"), probabilities(lambda n: None))

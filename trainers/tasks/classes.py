@@ -132,7 +132,15 @@ class Classes(Task):
         return self.marks(pairs.labels).astype(float)
 
     def targets(self, pairs: Pairs) -> np.ndarray:
-        return self.vote_shares(pairs) if self.settings.soft_labels else self.truth(pairs)
+        return self._known_shares(pairs) if self.settings.soft_labels else self.truth(pairs)
+
+    def _known_shares(self, pairs: Pairs) -> np.ndarray:
+        """Votes for "none of these" are left out, since a softmax needs shares that sum to 1."""
+        shares = self.vote_shares(pairs)
+        sums = shares.sum(axis=1, keepdims=True)
+        if not self.exclusive or np.allclose(sums, 1):
+            return shares
+        return np.divide(shares, sums, out=self.truth(pairs), where=sums > 0)
 
     def vote_shares(self, pairs: Pairs) -> np.ndarray:
         """As `truth`, but a row with votes has each class's share of them, or its own `shares`."""
@@ -175,7 +183,7 @@ class Classes(Task):
 
     def _calibrated_to(self, pairs: Pairs) -> np.ndarray:
         to_votes = self.settings.calibrate_to == "votes"
-        return self.vote_shares(pairs) if to_votes else self.truth(pairs)
+        return self._known_shares(pairs) if to_votes else self.truth(pairs)
 
     def raw_loss(self, raw: np.ndarray, pairs: Pairs, weights: np.ndarray) -> float:
         return calibration.fit(self.link, [raw], self._calibrated_to(pairs), weights).loss
