@@ -150,6 +150,7 @@ def test_names_are_put_into_words():
         ({"classes": list(TOPICS), "cv": 3}, "--cv needs labelled rows"),
         ({"classes": list(TOPICS), "task": "multilabel"}, "one class a row"),
         ({"classes": "billing,returns", "rows": texts(9, 1)}, "'delivery' is not among"),
+        ({"classes": [*TOPICS, "7"], "rows": texts(9, 1)}, "'7'.*could never be predicted"),
         ({"classes": "yes,no", "rows": pairs(12, 1), "test": None}, "are pairs"),
     ],
 )

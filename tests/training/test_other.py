@@ -132,3 +132,11 @@ def test_outvoted_votes_for_none_of_these_leave_the_classifier_as_it_is(calibrat
         return Scorer.load(report["run"], model=NAMED).probabilities(["ban bal", "bat mis"])
 
     assert np.allclose(probabilities(lambda n: n % 2 and "none"), probabilities(lambda n: None))
+
+
+def test_the_answer_may_be_among_the_classes_and_be_a_number(caplog):
+    caplog.set_level("INFO")
+    assert train(classes=[*TOPICS, "-1"], other=-1, test=None)["classes"] == [*TOPICS, "-1"]
+    assert "by its name alone" not in caplog.text
+    rows = TRAIN + strays(9, 1, "9")
+    assert train(rows, classes=[*TOPICS], other=9.0, task="class", test=None)["other"] == "9"

@@ -16,6 +16,7 @@ from trainers.data.pairs import Pairs
 from trainers.features.vectors import unit
 from trainers.steps.names import Names
 from trainers.tasks import Classes, Task, task_of
+from trainers.tasks.other import other_name
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,8 @@ def task_with(classes: Mapping[str, str], train: Pairs, other: str | None) -> Ta
     """The task of these classes, of which the rows may have only some."""
     if not train:
         return Classes.named(in_order(classes))
-    given = {class_key(name) for name in [*classes, *([] if other is None else [str(other)])]}
+    rest = set() if other is None else {class_key(other_name(other))}
+    given = {*map(class_key, classes), *rest}
     for row in train.rows:
         if unknown := [name for name in names_in(row.label) if class_key(name) not in given]:
             raise InputError(
@@ -36,9 +38,18 @@ def task_with(classes: Mapping[str, str], train: Pairs, other: str | None) -> Ta
             )
     task = task_of(train)
     assert isinstance(task, Classes)
-    if lacking := task.unseen(classes):
+    lacking = [name for name in task.unseen(classes) if class_key(name) not in rest]
+    task = task.named(in_order([*task.classes, *lacking]))
+    named = _phrases(task, classes)
+    if unnamed := [name for name in lacking if name not in named]:
+        raise UsageError(
+            f"no training row has {listed(unnamed)}, and that name says nothing about the texts, "
+            "so it could never be predicted; add an example, drop it from --classes, or give a "
+            "table of `name` and `description` that describes it and the other classes."
+        )
+    if lacking:
         log.info("No training row has %s, which is known by its name alone.", listed(lacking))
-    return task.named(in_order([*task.classes, *lacking]))
+    return task
 
 
 def would_help(task: Task, train: Pairs) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from embedcache import UsageError
+from embedcache import InputError, UsageError
 from trainers.data.classes import class_key, class_name, listed
 from trainers.data.pairs import Pairs
 from trainers.data.splits import Split
@@ -22,6 +22,13 @@ log = logging.getLogger(__name__)
 IN_SCOPE = "in_scope"
 COVERAGE = 0.95
 CUT = 0.5  # A row gets a class from this `in_scope` up.
+
+
+def other_name(given: Any) -> str:
+    try:
+        return class_name(given)
+    except InputError:
+        raise UsageError(f"--other is {given!r}; give the answer's name, such as none.") from None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,9 +49,7 @@ class WithOther(Classes):
         coverage = COVERAGE if coverage is None else coverage
         if not 0 < coverage < 1:
             raise UsageError(f"--coverage is {coverage}; it must lie between 0 and 1, as 0.9 does.")
-        if not str(other).strip():
-            raise UsageError("--other is empty; give the answer's name, such as none.")
-        key = class_key(name := class_name(other))
+        key = class_key(name := other_name(other))
         name = next((each for each in task.classes if class_key(each) == key), name)
         if len(inside := [each for each in task.classes if each != name]) < 2:
             raise UsageError(
