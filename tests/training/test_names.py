@@ -164,3 +164,14 @@ def test_short_english_messages_are_taken_for_english():
     assert is_english(["set alarm", "lights off please", "play jazz", "cancel my order"])
     assert not is_english(["Was ist das, in der Tat?", "Es ist an der Zeit"])
     assert not is_english(["土耳其三面环海，西面是爱琴海，北面是黑海 the"])
+
+
+def test_cached_rows_of_an_encoder_that_cannot_be_had_train_with_encode_missing(caplog):
+    caplog.set_level("INFO")
+    embedcache.build([row["text"] for row in texts(24, 1)], "shards", NAMED)
+    how = {"rows": texts(24, 1), "test": None, "model": None}
+    assert "names" not in train(**how) and "cannot be encoded" in caplog.text
+    assert "names" not in train(**how, encode_missing=False)
+    assert "give your CustomEncoder" in caplog.text
+    with pytest.raises(embedcache.ModelError, match="your own function"):
+        train(**how, classes=list(TOPICS))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from embedcache import CacheGroup, InputError, Space, UsageError
+from embedcache import CacheGroup, InputError, ModelError, Space, UsageError
 from embedcache.encoders import model_files
 from trainers.api.vectors import Choice
 from trainers.data.class_names import phrases
@@ -21,6 +21,10 @@ from trainers.tasks.other import other_name
 log = logging.getLogger(__name__)
 
 _MANY_ROWS = 100  # Of each class, on average. Then the names add nothing.
+_REMEDIES = {
+    "custom": "from Python, give your CustomEncoder as `model`",
+    "upstream": "from Python, give your Upstream as `model`, with encode_missing=True",
+}
 
 
 def task_with(classes: Mapping[str, str], train: Pairs, other: str | None) -> Task:
@@ -87,14 +91,20 @@ def vectors_of(
     away = [x for x in spaces if not model_files.is_at_hand(x.origin, models.get(x.spec.model))]
     if away and not (classes or choice.encode_missing):
         log.info(
-            "The classes' names are not used, since %s is not on this machine to encode them; "
-            "--encode-missing gets it.",
+            "The classes' names are not used, since %s is not on this machine to encode them; %s.",
             away[0].origin.name,
+            _REMEDIES.get(away[0].origin.kind, "--encode-missing gets it"),
         )
         return {}
     texts = [text for own in found.values() for text in own]
     cache = CacheGroup(choice.shards, spaces, device=choice.device, models=models)
     owners = np.array([name for name, own in found.items() for _ in own], object)
     marks = np.array(task.in_scope().classes, object)[:, None] == owners
-    tables = cache.vectors(texts, keep=False)
+    try:
+        tables = cache.vectors(texts, keep=False)
+    except ModelError as error:
+        if classes or not away:
+            raise
+        log.info("The classes' names are not used, since they cannot be encoded: %s", error)
+        return {}
     return {x.id: unit(marks @ unit(table)) for x, table in zip(spaces, tables, strict=True)}
