@@ -17,6 +17,7 @@ from trainers.api.default_encoders import is_english
 from trainers.data.class_names import phrases, read_classes
 
 TEST = texts(300, 2)
+SPAM = [row | {"label": "spam"} if n % 3 else row for n, row in enumerate(TEST)]
 
 
 def train(trainer="auto", rows=None, test=TEST, **keywords):
@@ -148,6 +149,8 @@ def test_names_are_put_into_words():
         ({"classes": "0,1"}, "says nothing about the texts"),
         ({"classes": [{"label": "a"}, {"label": "b"}]}, "columns name"),
         ({"classes": list(TOPICS), "cv": 3}, "--cv needs labelled rows"),
+        ({"classes": list(TOPICS), "settings": {"class_weight": "billing:9"}}, "needs labelled"),
+        ({"classes": "billing,spam", "metric": "f1", "test": SPAM}, "--positive"),
         ({"classes": list(TOPICS), "task": "multilabel"}, "one class a row"),
         ({"classes": "billing,returns", "rows": texts(9, 1)}, "'delivery' is not among"),
         ({"classes": [*TOPICS, "7"], "rows": texts(9, 1)}, "'7'.*could never be predicted"),

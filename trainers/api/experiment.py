@@ -150,8 +150,9 @@ class Experiment:
         self, trainer: str, settings: Any, spaces: Sequence[Space], resources: Resources
     ) -> Pipeline:
         kind = model_class(trainer)
-        if self.metric.of_positive and getattr(settings, "positive", None) is None:
-            check_positive(self.rows["train"], self.task.positive)
+        rows = self.rows["train"] or self.everything
+        if rows and self.metric.of_positive and getattr(settings, "positive", None) is None:
+            check_positive(rows, self.task.positive)
         resources = replace(
             resources, auxiliary=self.auxiliary, names=self.names, frozen=self.frozen
         )

@@ -183,6 +183,7 @@ def _check_zero_shot(options: Train, verb: str) -> None:
         "--preset": options.preset,
     }
     unusable["--field"] = unusable["--field"] or (options.reader and options.reader.options.fields)
-    unusable["--min-precision"] = (options.settings or {}).get("min_precision")
+    settings = {name.replace("_", "-"): x for name, x in (options.settings or {}).items()}
+    unusable |= {f"--{name}": settings.get(name) for name in ("min-precision", "class-weight")}
     if flags := [flag for flag, value in unusable.items() if value]:
         raise UsageError(f"{flags[0]} needs labelled rows; drop it, or give --train.")
