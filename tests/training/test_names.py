@@ -178,3 +178,25 @@ def test_cached_rows_of_an_encoder_that_cannot_be_had_train_with_encode_missing(
     assert "give your CustomEncoder" in caplog.text
     with pytest.raises(embedcache.ModelError, match="your own function"):
         train(**how, classes=list(TOPICS))
+
+
+@pytest.mark.parametrize(
+    ("classes", "text", "english"),
+    [
+        ("sport,politics", None, True),
+        ("体育,政治", None, False),
+        ("sport,politics", "Wer gewann das Spiel?", False),
+        ("体育,政治", "Who won the game?", True),
+    ],
+)
+def test_zero_shot_encoders_suit_the_test_rows_or_else_the_names(
+    monkeypatch, classes, text, english
+):
+    def refuse(entries, shards, model, **how):
+        raise UsageError(f"asked for {model}")
+
+    monkeypatch.setattr(embedcache, "build", refuse)
+    test = text and [{"text": text, "label": classes.split(",")[0]}]
+    with pytest.raises(UsageError, match="asked for") as error:
+        train(classes=classes, test=test, model=None, encode_missing=False)
+    assert ("multilingual" not in str(error.value)) == english

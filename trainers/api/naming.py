@@ -77,6 +77,13 @@ def as_rows(task: Task, classes: Mapping[str, str]) -> Pairs:
     return Pairs.of([text for texts in found.values() for text in texts])
 
 
+def in_own_language(task: Task, classes: Mapping[str, str]) -> Pairs:
+    """Texts that tell the names' language. Names in ASCII keep their English sentences."""
+    bare = [texts[0] for texts in _phrases(task, classes).values()]
+    foreign = any(x.isalpha() and not x.isascii() for text in bare for x in text)
+    return Pairs.of(bare) if foreign else as_rows(task, classes)
+
+
 def vectors_of(
     task: Task, classes: Mapping[str, str], choice: Choice, spaces: Sequence[Space]
 ) -> Names:

@@ -138,9 +138,10 @@ class Training(Experiment):
                 replace(choice, encode_missing=False), self.everything, self.task, many
             )
         except MissingVectors:
-            rows = self.everything if choice.encode_missing else Pairs([])
+            rows = (self.everything if choice.encode_missing else Pairs([])) + names
+            sample = self.everything or naming.in_own_language(self.task, self.classes)
             return vectors.choose(
-                replace(choice, encode_missing=True), rows + names, self.task, many
+                replace(choice, encode_missing=True), rows, self.task, many, sample
             )
 
     def settings(self, changes: Mapping[str, Any] = {}) -> Any:
