@@ -8,7 +8,7 @@ from helpers import cli, read_csv, write_csv
 from labelled import NAMED, TOPICS, texts
 
 import trainers
-from embedcache import UsageError
+from embedcache import EmbedcacheError, UsageError
 
 ROWS = texts(60, 1)
 TRUTH = {row["text"]: row["label"] for row in ROWS}
@@ -60,3 +60,10 @@ def test_the_file_trains_once_it_is_filled_in(bert, header):
 def test_classes_beside_labels_are_refused():
     with pytest.raises(UsageError, match="none has a label"):
         trainers.review(ROWS, model=NAMED, encode_missing=True, classes=list(TOPICS))
+
+
+def test_the_list_of_classes_is_not_overwritten():
+    path = write_csv("classes.csv", [[name] for name in TOPICS], ("name",))
+    with pytest.raises(EmbedcacheError, match=r"classes\.csv"):
+        picked(ROWS, classes=path, out=path, overwrite=True)
+    assert [row["name"] for row in read_csv(path)] == [*TOPICS]

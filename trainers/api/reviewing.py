@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
@@ -67,7 +68,9 @@ def review(options: Review) -> dict[str, Any]:
     data, k, task, scorer = options.data, options.k, options.task, options.run
     if k < 1:
         raise UsageError(f"k is {k}; ask for one row or more.")
-    output = None if options.out is None else table_output(options.out, options.overwrite, data)
+    listed = [options.classes] if isinstance(options.classes, str | os.PathLike) else []
+    inputs = [*sources_of(data), *listed]
+    output = None if options.out is None else table_output(options.out, options.overwrite, inputs)
     reader = take_reader(options.reader, options.flags)
     if scorer is not None:
         if options.space or options.flags:
