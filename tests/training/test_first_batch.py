@@ -67,3 +67,25 @@ def test_the_list_of_classes_is_not_overwritten():
     with pytest.raises(EmbedcacheError, match=r"classes\.csv"):
         picked(ROWS, classes=path, out=path, overwrite=True)
     assert [row["name"] for row in read_csv(path)] == [*TOPICS]
+
+
+def test_the_next_batch_trains_beside_the_first():
+    def labelled(name, **how):
+        data = [{"Kundenfeedback": text} for text in TRUTH]
+        trainers.review(data, text="Kundenfeedback", k=12, out=name, progress=False, **how)
+        rows = read_csv(name)
+        assert all(row["label"] == "" for row in rows)
+        cells = [(row | {"label": TRUTH[row["text"]]}).values() for row in rows]
+        return write_csv(name, cells, [*rows[0]])
+
+    how = {"model": NAMED, "encode_missing": True}
+    first = labelled("first.csv", **how)
+    run = trainers.train("linear", first, **how)["run"]
+    second = labelled("second.csv", run=run, model=NAMED)
+    assert trainers.train("linear", [first, second], **how)["pairs"] == 24
+
+
+def test_a_column_that_train_would_take_for_the_text_is_named(caplog):
+    data = [{"text": "a subject", "body": text} for text in TRUTH]
+    trainers.review(data, text="body", model=NAMED, encode_missing=True, out="first.csv")
+    assert "--column body" in caplog.text

@@ -19,7 +19,7 @@ from trainers import pacing
 from trainers.api import vectors
 from trainers.api.experiment import MIN_ROWS
 from trainers.api.options import Review, verb
-from trainers.api.starting import first_rows
+from trainers.api.starting import first_rows, label_columns, with_text_column
 from trainers.auditing import doubts
 from trainers.auditing.doubts import Doubt
 from trainers.data import classes
@@ -130,7 +130,14 @@ def review(options: Review) -> dict[str, Any]:
     if output:
         added = [name for name in ("reason", PREDICTION, "place") if found or name != PREDICTION]
         columns = {name: [row[name] for row in rows] for name in added}
-        write_examples(output, pairs.take(chosen), columns, to_fill=True)
+        batch = pairs.take(chosen)
+        if scorer and not labelled:  # The next batch is trained on beside the first.
+            run = scorer.opened.run
+            if not has_column:
+                columns |= {name: [None] * len(rows) for name in label_columns(run)}
+            if reader.options.column and "column" not in run.columns and not run.fields:
+                batch = with_text_column(batch)
+        write_examples(output, batch, columns, to_fill=True)
     return {
         "task": task or labelled.task,
         "labelled": len(labelled),

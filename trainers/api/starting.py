@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import logging
+import shlex
 from dataclasses import replace
 from typing import Any
 
 from embedcache import UsageError
 from embedcache.files import Output
 from embedcache.keys import text_of
-from embedcache.tables import PREDICTION, Reader, Row, plain
+from embedcache.tables import PREDICTION, Reader, plain
 from trainers.api import naming, vectors
 from trainers.api.options import Review
 from trainers.auditing.first_batch import first_batch
@@ -20,7 +22,10 @@ from trainers.data.writing import write_examples
 from trainers.models.base import Resources
 from trainers.models.zero_shot import ZeroShot
 from trainers.pipeline import Pipeline
+from trainers.runs.record import Run
 from trainers.tasks import Classes
+
+log = logging.getLogger(__name__)
 
 _TEXT, _LABEL = "text", "label"
 
@@ -53,8 +58,7 @@ def first_rows(
     ]
     if output:
         # No other column is added, so that the file reads as the data did, and no guess sways.
-        if reader.options.column and not pairs.paired:
-            chosen = Pairs(list(map(_with_text_column, chosen.rows)))
+        chosen = with_text_column(chosen) if reader.options.column else chosen
         write_examples(output, chosen, {} if has_column else {_LABEL: [None] * len(rows)}, True)
     report: dict[str, Any] = {
         "task": options.task or "class",
@@ -65,9 +69,30 @@ def first_rows(
     return report | {"n": len(rows), "rows": rows} | ({"out": str(options.out)} if output else {})
 
 
-def _with_text_column(row: Row) -> Row:
+def with_text_column(pairs: Pairs) -> Pairs:
     """A column that needed --column is renamed, so that `train` finds it unaided."""
-    own = next((name for name, cell in row.cells.items() if cell == row.texts[0]), None)
-    if _TEXT in map(plain, row.cells):
-        return row
-    return replace(row, cells={_TEXT if name == own else name: x for name, x in row.cells.items()})
+    if not pairs or pairs.paired:
+        return pairs
+    holding = (
+        n for n in pairs.rows[0].cells if all(x.cells.get(n) == x.texts[0] for x in pairs.rows)
+    )
+    if (own := next(holding, None)) is None or plain(own) == _TEXT:
+        return pairs
+    if any(_TEXT in map(plain, row.cells) for row in pairs.rows):
+        log.warning(
+            "The data has another column %r, which `train` would read; give it --column %s.",
+            *(_TEXT, shlex.quote(own)),
+        )
+        return pairs
+    cells = (
+        {_TEXT if name == own else name: x for name, x in row.cells.items()} for row in pairs.rows
+    )
+    return Pairs([replace(row, cells=x) for row, x in zip(pairs.rows, cells, strict=True)])
+
+
+def label_columns(run: Run) -> list[str]:
+    """Those in which more rows for this run are labelled. Votes need columns of the user's."""
+    if run.target or run.columns.keys() & {"raters", "votes", "rater"}:
+        return []
+    names = run.columns.get("label", _LABEL)
+    return [names] if isinstance(names, str) else list(names)
