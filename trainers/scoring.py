@@ -157,6 +157,11 @@ class Scorer:
 
     def reasons(self, rows: Pairs, decided: Sequence[Any]) -> list[dict[str, Any]]:
         """The words and the neighbours, for predictions that have been made."""
+        if not self.opened.encode and self.opened.pipeline.vector_spaces:
+            raise UsageError(
+                "an explanation encodes each text without each of its words, which this scorer "
+                "may not; load it with encode=True."
+            )
         steps = pacing.steps(list(zip(rows.rows, decided, strict=True)), "Explaining")
         words = [decisive_words(self.opened, row, prediction) for row, prediction in steps]
         near = self._neighbours.of(rows) if rows else []

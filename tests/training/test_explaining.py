@@ -114,3 +114,12 @@ def test_predict_and_the_report_explain_and_a_bundle_names_no_neighbour(bert, tr
         "predict", "bundle", "new.csv", "--explain", "--shards", "shards", "--out", "b.csv"
     )
     assert "no neighbours" in result.err and read_csv("b.csv")[0]["neighbours"] == "[]"
+
+
+def test_what_cannot_be_explained_is_said_truly(caplog):
+    caplog.set_level("INFO")
+    [why] = trained(rows=None, classes=[*TOPICS]).explain(["ban bal"])
+    assert why["words"] and not why["neighbours"] and "only the folder" not in caplog.text
+    scorer = Scorer.load(trained().opened.folder, model=NAMED, encode=False)
+    with pytest.raises(embedcache.UsageError, match="encode=True"):
+        scorer.explain([TRAIN[0]["text"]])

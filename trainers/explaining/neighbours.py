@@ -19,6 +19,7 @@ from embedcache.keys import KEY_BYTES, keys_of, text_of
 from embedcache.lookup import stored_texts, stored_vectors
 from trainers.data.pairs import Pairs
 from trainers.features.vectors import unit
+from trainers.models.zero_shot import ZERO_SHOT
 from trainers.runs.held_out import holds, shortened
 from trainers.runs.loading import OpenRun
 from trainers.runs.record import HELD_OUT
@@ -49,6 +50,8 @@ class Neighbours:
 
     def __init__(self, opened: OpenRun) -> None:
         self._opened, self._spaces = opened, list[Space]()
+        if opened.run.trainer == ZERO_SHOT:  # It has no labelled rows.
+            return
         if not (opened.folder and opened.shards and holds(opened.folder, opened.run, _KEYS)):
             log.info("There are no neighbours: only the folder of a run lists its labelled rows.")
             return
