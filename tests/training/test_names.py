@@ -200,3 +200,10 @@ def test_zero_shot_encoders_suit_the_test_rows_or_else_the_names(
     with pytest.raises(UsageError, match="asked for") as error:
         train(classes=classes, test=test, model=None, encode_missing=False)
     assert ("multilingual" not in str(error.value)) == english
+
+
+def test_descriptions_under_another_heading_are_not_dropped_silently(caplog):
+    read_classes([{"name": x, "Description": x, "id": 1} for x in TOPICS])
+    assert not caplog.text
+    read_classes([{"name": x, "definition": x} for x in TOPICS])
+    assert "'definition'" in caplog.text

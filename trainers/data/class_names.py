@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +12,8 @@ from embedcache import InputError, UsageError
 from embedcache.tables import SUFFIXES, Reader, ReadOptions, as_string, in_memory, plain, suffix_of
 from trainers.data.classes import class_key, class_name, listed
 from trainers.data.numbers import TRUTH
+
+log = logging.getLogger(__name__)
 
 _NAME, _DESCRIPTION = "name", "description"
 _TEMPLATES = ("{}", "This is {}.", "This text is about {}.", "This is an example of {}.")
@@ -72,6 +75,13 @@ def _from_table(source: Any) -> Iterator[tuple[str, Any, Any]]:
             f"{str(error).rpartition(';')[0]}; give --classes a table with the columns {_NAME} "
             f"and, if you like, {_DESCRIPTION}, or a .txt file with a name on each line."
         ) from None
+    others = [x for x in rows[0].cells if plain(x) != _NAME] if rows and not lines else []
+    if others and _DESCRIPTION not in map(plain, others):
+        log.warning(
+            "--classes reads only the names, and not %s. If a column describes the classes, call "
+            "it %s.",
+            *(listed(others), _DESCRIPTION),
+        )
     for row in rows:
         cells = {plain(column): cell for column, cell in row.cells.items()}
         yield row.place, row.texts[0], cells.get(_DESCRIPTION)
