@@ -219,12 +219,15 @@ def has_few_labels(pairs: Pairs) -> bool:
 def _for_few_labels(features: Matrix) -> Iterator[Candidate]:
     """Nothing is left open, since so few rows would choose by chance.
 
-    A few dozen rows are fitted best by a kernel so wide that it is nearly linear.
+    A few dozen rows are fitted best by a kernel so wide that it is nearly linear, and some hundreds
+    by a narrow one. At either end its values vary less, so the words' weight falls to match.
     """
-    gamma = round(float(np.clip(len(features.x) / _ROWS_FOR_RBF, 0.2, 1)), 1)
+    gamma = round(float(np.clip(len(features.x) / _ROWS_FOR_RBF, 0.2, 2)), 1)
     for penalty, words in ((0.05, 0.08), (0.15, 0.4)):
-        scaled = {"penalty": round(penalty * gamma, 3), "bag_weight": round(words * gamma, 3)}
-        yield Candidate("kernel", {"wide_gamma": gamma} | scaled)
+        scaled = {"penalty": penalty * min(gamma, 1), "bag_weight": words * min(gamma, 1 / gamma)}
+        yield Candidate(
+            "kernel", {"wide_gamma": gamma} | {k: round(x, 3) for k, x in scaled.items()}
+        )
 
 
 def _for_other_cases(features: Matrix, classes: int) -> Iterator[Candidate]:
