@@ -144,13 +144,16 @@ class Pipeline:
             self.task = self.task.fit_output(raw, held.pairs, held.weights)
 
     def cut_by(self, dev: Dataset) -> Self:
-        """A copy whose cut for "none of these" is set by these rows, which it has then seen."""
+        """A copy whose cut for "none of these" is set by these rows.
+
+        It has then seen them all, since a score of only those that fit no class would mislead.
+        """
         assert isinstance(self.task, WithOther) and self.scope and self.seen is not None
         other = copy.copy(self)
         inside = dev.take(self.task.has_class(dev.pairs) & ~among(dev.pairs, self.seen))
         if len(inside):
             other.scope = self.scope.cut_by(inside, self.task.coverage)
-            other.seen = np.union1d(self.seen, inside.pairs.hashes[:, 0])
+            other.seen = np.union1d(self.seen, dev.pairs.hashes[:, 0])
         return other
 
     def learn(self, train: Dataset, ships: bool) -> OutOfFold | None:

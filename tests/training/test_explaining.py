@@ -1,6 +1,6 @@
 """The words that moved a prediction, and the nearest labelled rows."""
 
-import ast
+import json
 import random
 from pathlib import Path
 
@@ -103,8 +103,8 @@ def test_predict_and_the_report_explain_and_a_bundle_names_no_neighbour(bert, tr
     cli("predict", "run", "new.csv", "--explain", "--out", "said.csv")
     known = {row["text"] for row in noisy}
     for row in read_csv("said.csv"):
-        assert {*ast.literal_eval(row["words"])} <= {*row["text"].split()}
-        assert len({each["text"] for each in ast.literal_eval(row["neighbours"])} & known) == 3
+        assert {*json.loads(row["words"])} <= {*row["text"].split()}
+        assert len({each["text"] for each in json.loads(row["neighbours"])} & known) == 3
     assert cli("evaluate", "said.csv", "new.csv", "--json").json["n"] == 3
     cli("report", "run", "--out", "report.html")
     page = Path("report.html").read_text("utf-8")

@@ -10,6 +10,7 @@ from labelled import NAMED, TOPICS, pairs, strays, texts
 import trainers
 from embedcache import InputError, UsageError
 from trainers import Scorer
+from trainers.steps import scope
 
 TRAIN, TEST = texts(300, 1), texts(900, 2) + strays(300, 3)
 
@@ -46,7 +47,7 @@ def test_dev_rows_set_the_cut_and_are_scored_with_the_cut_of_the_others():
             for n, row in enumerate(texts(count, seed))
         ]
 
-    dev, test = further_off(400, 4), further_off(600, 5)
+    dev, test = further_off(400, 4) + strays(30, 6), further_off(600, 5)
     assert train(test=test)["test"]["other"]["coverage"] < 0.9
     report = train(dev=dev, test=test)
     for part in ("dev", "test"):
@@ -81,6 +82,21 @@ def test_a_file_of_predictions_scores_as_its_run(bert):
         assert "as the cut moves" in page.read()
 
 
+def test_a_sample_of_the_training_rows_keeps_a_rare_class(monkeypatch):
+    monkeypatch.setattr(scope, "MAX_ROWS", 100)
+    rows = [x for n, x in enumerate(texts(1500, 1)) if x["label"] != "returns" or n < 30]
+    for seed in range(3):
+        report = train(rows, test=None, seed=seed, settings={"holdout": 0})
+        rare = [row["text"] for row in rows if row["label"] == "returns"]
+        assert "none" not in Scorer.load(report["run"], model=NAMED).predict(rare)
+
+
+def test_a_class_with_one_row_does_not_lower_the_cut():
+    lone = [{"text": f"a{n} b{n} c{n}", "label": f"lone {n}"} for n in range(12)]
+    found = train(texts(90, 1) + lone, coverage=0.9)["test"]["other"]
+    assert found["coverage"] == pytest.approx(0.9, abs=0.05)
+
+
 def test_names_alone_take_their_cut_from_dev_rows():
     report = train(None, classes=list(TOPICS), dev=texts(300, 4))
     assert report["test"]["other"]["coverage"] == pytest.approx(0.95, abs=0.04)
@@ -90,6 +106,7 @@ def test_names_alone_take_their_cut_from_dev_rows():
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
+        ({"rows": texts(3, 1), "classes": list(TOPICS)}, "no class has two"),
         ({"coverage": 1.0}, "between 0 and 1"),
         ({"other": None, "coverage": 0.9}, "goes with --other"),
         ({"settings": {"threshold": 0.4}}, "see --coverage"),

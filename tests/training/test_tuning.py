@@ -176,7 +176,7 @@ def test_in_compare_dev_picks_and_test_is_reported():
     first, _, behind = trainers.report(["poor", "out/best"], "page.html")["conclusion"][
         0
     ].partition(", and has")
-    assert first == "best is the best of 2 runs by its validation score"
+    assert first == "best is the best of 2 runs by its dev score"
     assert "Spearman -0." in behind
 
 

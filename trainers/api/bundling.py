@@ -103,8 +103,12 @@ def _export(
             report["bytes"] = sum(path.stat().st_size for path in draft.iterdir())
     except NotPortable as error:
         command = _distill_command(run, opened.run, error.model)
+        found = opened.run
+        simple = not (found.paired or found.fields) and len(found.spaces) == 1 and not error.model
+        simple &= bool({"words", "characters"} & {*found.settings.get("features", ())})
+        instead = "Train it again with --features vector, or train" if simple else "Train"
         raise UsageError(
-            f"{run} cannot be exported exactly: {error}. Train a student that can, best "
+            f"{run} cannot be exported exactly: {error}. {instead} a student that can, best "
             f"with some thousands of unlabelled texts among its files: {command}"
         ) from error
     return report | {"rounded_vectors": reference.rounded}

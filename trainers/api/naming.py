@@ -15,7 +15,7 @@ from trainers.data.classes import class_key, in_order, listed, names_in
 from trainers.data.pairs import Pairs
 from trainers.features.vectors import unit
 from trainers.steps.names import Names
-from trainers.tasks import Classes, Task, task_of
+from trainers.tasks import Classes, MultiLabel, Task
 from trainers.tasks.other import other_name
 
 log = logging.getLogger(__name__)
@@ -40,8 +40,7 @@ def task_with(classes: Mapping[str, str], train: Pairs, other: str | None) -> Ta
                 f"({listed([*classes])}); fix it or add it. To say what a label means, give a "
                 "table with the label as `name`, and a `description`."
             )
-    task = task_of(train)
-    assert isinstance(task, Classes)
+    task = (MultiLabel if train.task == MultiLabel.name else Classes).of(train, declared=True)
     lacking = [name for name in task.unseen(classes) if class_key(name) not in rest]
     task = task.named(in_order([*task.classes, *lacking]))
     named = _phrases(task, classes)

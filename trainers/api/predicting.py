@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from collections.abc import Iterator
 from itertools import islice
@@ -48,6 +49,10 @@ def predict_file(
             " (a group has its own cuts)" * (len(cuts) > 2),
         )
 
+    def cell(value: Any) -> Any:
+        nested = out.path.suffix.lower() in (".json", ".jsonl")
+        return value if nested else json.dumps(value, ensure_ascii=False)
+
     def blocks() -> Iterator[tuple[Pairs, dict[str, list[Any]]]]:
         rows = iter(reader.pairs(data, labels=False))
         if not (block := Pairs(list(islice(rows, loading.BLOCK_ROWS)))):
@@ -64,7 +69,7 @@ def predict_file(
             if explain:
                 with pacing.progress(scorer.opened.progress):
                     reasons = scorer.reasons(block, columns[PREDICTION])
-                columns |= {name: [each[name] for each in reasons] for name in reasons[0]}
+                columns |= {name: [cell(each[name]) for each in reasons] for name in reasons[0]}
             yield block, columns
             block = Pairs(list(islice(rows, loading.BLOCK_ROWS)))
 

@@ -112,7 +112,16 @@ class Training(Experiment):
                 f"--classes and --other are for classes of single texts, and these rows {what}."
             )
         task = naming.task_with(self.classes, train, other) if self.classes else task_of(train)
-        return task if other is None else WithOther.beside(task, other, self.options.coverage)
+        if other is None:
+            return task
+        task = WithOther.beside(task, other, self.options.coverage)
+        inside = train.labels[task.has_class(train)].tolist()
+        if len(inside) == len({*inside}) and "dev" not in self.rows:
+            raise UsageError(
+                "--other learns how near a class's rows lie to each other, and no class has two; "
+                "add rows, or give 20 or more as --dev."
+            )
+        return task
 
     def _read_without_training_rows(self) -> None:
         self.rows = {"train": Pairs([])}

@@ -146,7 +146,7 @@ def _conclude(comparisons: list[dict[str, Any]], entries: list[_Entry]) -> list[
             "To pick one, train them with one --dev, or with --cv on one data set.",
         ]
     if rest:
-        lead = f"{best['name']} is the best of {1 + len(rest)} runs by its validation score"
+        lead = f"{best['name']} is the best of {1 + len(rest)} runs by its dev score"
         later = "To learn what it scores, evaluate it on rows that had no part in this choice."
         lines = [f"{lead}, and has {score}." if part == "test" else f"{lead}. {later}"]
     if not rest and len(entries) > 1:

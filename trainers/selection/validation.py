@@ -26,6 +26,7 @@ from trainers.tasks.other import WithOther
 log = logging.getLogger(__name__)
 
 _MIN_CUTTING_ROWS = 20
+_ZERO_SHOT_ADVICE = "Describe the classes in a table for --classes, or label a few rows for --train"
 
 
 class Scored(NamedTuple):
@@ -73,6 +74,8 @@ def validate(
         else:
             predictions = pipeline.predict(data[part])
         parts[part] = score(predictions, baselines, f"the {part} set", keep_leaks)
+        if not baseline and "advice" in parts[part].scores:
+            parts[part].scores["advice"] = _ZERO_SHOT_ADVICE
         parts[part].scores.update({"split_by": "given"} if part == "dev" else {})
     return Validated(pipeline, baseline, parts)
 

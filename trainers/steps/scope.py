@@ -21,7 +21,8 @@ from trainers.tasks.other import WithOther
 
 # An example of "none of these" counts against a row once it is within this of the nearest row.
 EXAMPLE_MARGIN, EXAMPLE_WEIGHT = 0.1, 2.0
-_MAX_ROWS = 10_000
+MAX_ROWS = 10_000
+_KEPT_ROWS = 20  # A sample has so many of every class, however rare, if there is room.
 _FOLDS = 20  # A fold lacks few of the rows, so its nearness is close to that of a new row.
 _BLOCK_ROWS = 1024
 _SLOPE = 3.0  # The logits for each standard deviation of the nearness.
@@ -43,8 +44,8 @@ class Scope:
         spaces: Sequence[str], names: Names, train: Dataset, task: WithOther, seed: int
     ) -> Scope:
         """A class without examples has its name in their place."""
-        if len(train) > _MAX_ROWS:
-            train = train.take(np.random.default_rng(seed).permutation(len(train))[:_MAX_ROWS])
+        if len(train) > MAX_ROWS:
+            train = train.take(_sample(task.marks(train.pairs.labels).argmax(axis=1), seed))
         marks = task.marks(train.pairs.labels)
         x = Scope._joined([train.tables[space][train.sides[:, 0]] for space in spaces])
         lacking = ~marks[:, :-1].any(axis=0)
@@ -63,7 +64,9 @@ class Scope:
             return whole
         split = assign_folds(train.pairs, min(_FOLDS, len(x)), seed)
         nearness = split.out_of_fold(lambda rest, held: of_rows(rest)._nearness(x[held]))
-        return whole._cut(nearness[~marks[:, -1]], task.coverage)
+        # The only row of its class is as far from the others as one that fits no class.
+        inside, typical = ~marks[:, -1], task.learnable(train.pairs, split)
+        return whole._cut(nearness[inside & (typical | ~typical[inside].any())], task.coverage)
 
     def cut_by(self, inside: Dataset, coverage: float) -> Scope:
         """With the cut that covers that share of these in-scope rows, none of them trained on."""
@@ -95,6 +98,14 @@ class Scope:
     @staticmethod
     def _joined(tables: Sequence[np.ndarray]) -> np.ndarray:
         return np.hstack([unit(each) for each in tables]) / np.float32(len(tables) ** 0.5)
+
+
+def _sample(classes: np.ndarray, seed: int) -> np.ndarray:
+    order, turns = np.random.default_rng(seed).permutation(len(classes)), np.zeros(len(classes))
+    for each in np.unique(classes):
+        own = classes[order] == each
+        turns[own] = np.arange(own.sum()).clip(max=_KEPT_ROWS)
+    return order[np.argsort(turns, kind="stable")[:MAX_ROWS]]
 
 
 def _nearest(x: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -40,7 +40,8 @@ class Classes(Task):
     exclusive: ClassVar[bool] = True  # Whether a row has just one class.
 
     @classmethod
-    def of(cls, pairs: Pairs) -> Self:
+    def of(cls, pairs: Pairs, declared: bool = False) -> Self:
+        """Classes that were `declared` hold no typos."""
         counts = Counter(name for label in pairs.labels for name in names_in(label))
         names = in_order([*counts, *(n for cast in pairs.votes for v in cast for n in names_in(v))])
         if len(counts) < 1 + cls.exclusive:
@@ -56,7 +57,8 @@ class Classes(Task):
                 f"({listed(names, 3)}), and at most {MAX_CLASSES:,} classes can be trained. "
                 "Check --label; for lists of classes, pass --task multilabel."
             )
-        _warn_of_doubtful_names(pairs, names, counts, cls.exclusive)
+        if not declared:
+            _warn_of_doubtful_names(pairs, names, counts, cls.exclusive)
         return cls.named(names)
 
     @classmethod

@@ -73,6 +73,14 @@ class WithOther(Classes):
                 raise UsageError(f"{flag} does not go with --other; drop it, and see --coverage.")
         return replace(self, settings=settings, groups=(), output={})
 
+    def at(self, threshold: float | None) -> Self:
+        if threshold is not None:
+            raise UsageError(
+                f"this run has a cut for {self.other!r}, and no threshold; train again with "
+                "another --coverage, or cut its `in_scope` yourself."
+            )
+        return self
+
     def _of(self, classes: Sequence[str]) -> Classes:
         shared = "settings", "metric", "fields", "groups", "output"
         return replace(Classes.named(classes), **{name: getattr(self, name) for name in shared})
