@@ -5,12 +5,13 @@ import pickle
 import numpy as np
 import pytest
 from helpers import cli, read_csv, write_csv
-from labelled import NAMED, TOPICS, pairs, strays, texts
+from labelled import NAMED, TOPICS, dataset, pairs, strays, texts
 
 import trainers
 from embedcache import InputError, UsageError
 from trainers import Scorer
 from trainers.steps import scope
+from trainers.tasks.other import WithOther
 
 TRAIN, TEST = texts(300, 1), texts(900, 2) + strays(300, 3)
 
@@ -92,9 +93,11 @@ def test_a_sample_of_the_training_rows_keeps_a_rare_class(monkeypatch):
 
 
 def test_a_class_with_one_row_does_not_lower_the_cut():
-    lone = [{"text": f"a{n} b{n} c{n}", "label": f"lone {n}"} for n in range(12)]
-    found = train(texts(90, 1) + lone, coverage=0.9)["test"]["other"]
-    assert found["coverage"] == pytest.approx(0.9, abs=0.05)
+    labels = [*"ab" * 20, *(f"lone {n}" for n in range(6))]
+    vectors = np.eye(8, dtype="f4")[[0, 1] * 20 + [*range(2, 8)]]
+    data = dataset([f"text {n}" for n in range(46)], labels, vectors)
+    task = WithOther.beside(data.task, "none", None)
+    assert scope.Scope.fit(["space"], {}, data, task, 0).arrays["cut"] == pytest.approx(2)
 
 
 def test_names_alone_take_their_cut_from_dev_rows():
