@@ -82,15 +82,16 @@ def scores(arguments):
 
 
 def first_batch(arguments):
-    """The rows are picked from the dev split, which has the data's own balance of classes."""
+    """Each draw picks from other two thirds of the dev split, which has the classes' own shares."""
     for name in arguments.sets:
         _, pool, test = few_sets.load(name, arguments.data)
         how, classes = encoded(pool, test, arguments), sorted({label for _, label in pool})
-        truth, unlabelled = dict(pool), [{"text": text} for text, _ in pool]
-        for count in [count for count in (16, 100) if len(classes) < count < len(pool)]:
+        truth, size = dict(pool), 2 * len(pool) // 3
+        for count in [count for count in (16, 100) if len(classes) < count < size]:
             found = {"random": [], "unnamed": [], "named": []}
             for seed in range(arguments.draws):
-                batches = {"random": random.Random(seed).sample(pool, count)}
+                some = random.Random(seed).sample(pool, size)
+                batches, unlabelled = {"random": some[:count]}, [{"text": x} for x, _ in some]
                 for way, given in (("unnamed", None), ("named", classes)):
                     rows = trainers.review(unlabelled, k=count, classes=given, seed=seed, **how)
                     batches[way] = [(x["texts"][0], truth[x["texts"][0]]) for x in rows["rows"]]

@@ -15,7 +15,7 @@ import time
 import uuid
 
 import few_sets
-from common import encode, finished, parser, show
+from common import encode, parser, show
 
 import trainers
 from trainers import Pairs, Scorer
@@ -38,7 +38,9 @@ def train_both(name, arguments):
     teacher, student = arguments.work / f"{name}-teacher", arguments.work / f"{name}-student"
     encoders = default_encoders(train, task_of(train))
     spaces = encode([text for text, _ in labelled], encoders, arguments)
-    finished(teacher, "auto", train, shards=arguments.shards, space=spaces)
+    trainers.train(
+        "auto", train, shards=arguments.shards, space=spaces, out=teacher, overwrite=True
+    )
     unlabelled = Pairs.of([text for text, _ in pool if text not in known])
     report = trainers.distill(
         *(teacher, [train, unlabelled], pairs_of(scored)),
