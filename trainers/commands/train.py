@@ -72,6 +72,8 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
     cv=own.number(Train, "cv", *_FOLDS, "Validate by K-fold cross-validation on all of --train."),
 )
 def train(as_json: bool, trainer: str = "mlp", **given: Any) -> None:
+    if not given["train"] and given["classes"] is None:
+        raise click.UsageError("Missing option '--train', or '--classes' to use their names alone.")
     report = trainers.train(trainer, **_keywords(given))
     shared.show(report, as_json, _text(report), given["reader"])
 
@@ -79,7 +81,7 @@ def train(as_json: bool, trainer: str = "mlp", **given: Any) -> None:
 @click.command(cls=Command)
 @own.flags_of(
     Tune,
-    **_OWN,
+    **_OWN | {"train": own.train},
     search=click.option(
         "--try",
         "search",
