@@ -12,6 +12,7 @@ from common import parser, show
 
 import embedcache
 import trainers
+from trainers.api.default_encoders import default_encoders
 from trainers.data.fields import infer_fields
 from trainers.tasks import task_of
 
@@ -66,6 +67,9 @@ def measure(name, arguments):
     shards, texts = arguments.work / "class-shards", task.texts(train + (dev or test) + test)
     encoders = [(MINILM, {"layer": arguments.layer, "precision": arguments.precision})]
     encoders += [(model, {"precision": "int8"}) for model in arguments.also]
+    if arguments.default_encoders:
+        precision = {"precision": arguments.precision}
+        encoders = [(model, flags | precision) for model, flags in default_encoders(train, task)]
     builds = [embedcache.build(texts, shards, m, progress=True, **flags) for m, flags in encoders]
     spaces = [space for built in builds for space in built.spaces]
     cases = [(trainer, trainer, train, test) for trainer in arguments.trainer]
@@ -103,6 +107,7 @@ if __name__ == "__main__":
     options.add_argument("--trainer", nargs="*", default=["linear", "auto"])
     options.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     options.add_argument("--also", nargs="+", default=[], metavar="MODEL", help="further encoders")
+    options.add_argument("--default-encoders", action="store_true", help="auto's, in --precision")
     options.add_argument("--layer", nargs="+", type=int, default=[-1], help=f"of {MINILM}")
     options.add_argument("--precision", default="fp32", help=f"of {MINILM}")
     options.add_argument("--peer", action=argparse.BooleanOptionalAction, default=True)

@@ -13,8 +13,9 @@ import embedcache
 import trainers
 from embedcache import CustomEncoder, InputError, UsageError
 from trainers import Scorer
-from trainers.api.default_encoders import is_english
+from trainers.api.default_encoders import default_encoders, is_english
 from trainers.data.class_names import phrases, read_classes
+from trainers.tasks import task_of
 
 TEST = texts(300, 2)
 SPAM = [row | {"label": "spam"} if n % 3 else row for n, row in enumerate(TEST)]
@@ -161,6 +162,17 @@ def test_a_wrong_list_of_classes_is_refused(keywords, message):
     with pytest.raises((UsageError, InputError), match=message):
         train(**keywords)
     assert not Path("runs").exists() or not any(Path("runs").iterdir())
+
+
+def test_groups_are_not_taken_for_languages_unless_one_is_not_english():
+    def first_encoder(second):
+        rows = trainers.Pairs.of(
+            ["it is not the same"] * 60 + [second] * 20, [*"ab" * 40], [*"x" * 60, *"y" * 20]
+        )
+        return default_encoders(rows, task_of(rows))[0][0]
+
+    assert "mxbai" in first_encoder("how can this be")
+    assert "multilingual" in first_encoder("das ist nicht dasselbe")
 
 
 def test_short_english_messages_are_taken_for_english():

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from embedcache.keys import text_of
-from trainers.data.pairs import Pairs, all_spans
+from trainers.data.pairs import Pairs, all_spans, rows_by_group
 from trainers.tasks import Task
 
 Encoder = tuple[str, dict[str, Any]]  # A model, and `build`'s keywords.
@@ -21,23 +21,31 @@ _FEW_CHARS = 500_000  # Up to so much text, a large encoder takes minutes on a l
 _ENGLISH = {"the", "and", "are", "with", "that", "this", "you", "for", "it", "not", "what", "how"}
 _ENGLISH |= {"can", "have", "my", "please", "there", "would"}
 _ENGLISH_SHARE = 0.06
+_GROUP_ROWS = 20  # A group of so many may be a language of its own.
 
 
 def default_encoders(pairs: Pairs, task: Task) -> list[Encoder]:
     if all_spans(pairs):
         window = {"pool": "span", "max_tokens": 64}
         return [(model, window | {"layer": layers}) for model, layers in _SPAN_LAYERS.items()]
-    texts = [text_of(text) for row in pairs.rows for text in row.texts]
-    english = is_english(texts) and len(set(pairs.groups.tolist())) == 1
+    texts = _texts(pairs, task)
+    groups = [
+        pairs.take(rows) for rows in rows_by_group(pairs).values() if len(rows) >= _GROUP_ROWS
+    ]
+    english = all(map(is_english, [texts, *(_texts(each, task) for each in groups)]))
     if task.name != "score" and not pairs.paired:
         if not english:
             return [("paraphrase-multilingual-mpnet-base-v2", {}), ("LaBSE", {})]
-        few = sum(len(text_of(each.text)) for each in task.entries(pairs)) <= _FEW_CHARS
+        few = sum(map(len, texts)) <= _FEW_CHARS
         return [("mixedbread-ai/mxbai-embed-large-v1" if few else "all-mpnet-base-v2", {}), _E5]
     if english:
         return [("all-mpnet-base-v2", {}), ("all-MiniLM-L6-v2", {})]
     layers = {"pool": "mean", "layer": [0, 4, 8, 12]}
     return [("paraphrase-multilingual-MiniLM-L12-v2", {}), ("LaBSE", {}), ("LaBSE", layers)]
+
+
+def _texts(pairs: Pairs, task: Task) -> list[str]:
+    return [text_of(each.text) for each in task.entries(pairs)]
 
 
 def is_english(texts: list[str]) -> bool:
