@@ -18,7 +18,7 @@ from embedcache.encoders.model_files import is_at_hand
 from embedcache.keys import KEY_BYTES, keys_of, text_of
 from embedcache.lookup import stored_texts, stored_vectors
 from trainers.data.pairs import Pairs
-from trainers.features.vectors import unit
+from trainers.features.vectors import joined_units
 from trainers.models.zero_shot import ZERO_SHOT
 from trainers.runs.held_out import holds, shortened
 from trainers.runs.loading import OpenRun
@@ -95,7 +95,7 @@ class Neighbours:
 
     def _joined(self, tables: list[np.ndarray]) -> np.ndarray:
         """Return (rows, texts of a row, all the spaces' dimensions)."""
-        joined = np.hstack([unit(table) for table in tables]) / np.float32(len(tables) ** 0.5)
+        joined = joined_units(tables)
         return joined.reshape(-1, self._keys.shape[1], joined.shape[1])
 
     def _describe(self, at: int, cosine: float) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +42,11 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     """A zero vector stays zero, so its cosine to anything is 0."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     return vectors / np.maximum(lengths, 1e-12)[:, None]
+
+
+def joined_units(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """Several spaces' vectors side by side, so that a dot product is their mean cosine."""
+    return np.hstack([unit(each) for each in tables]) / np.float32(len(tables) ** 0.5)
 
 
 @dataclass(frozen=True)

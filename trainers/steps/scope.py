@@ -14,7 +14,7 @@ import numpy as np
 from trainers.data.splits import assign_folds
 from trainers.dataset import Dataset
 from trainers.features.extraction import Arrays
-from trainers.features.vectors import unit
+from trainers.features.vectors import joined_units, unit
 from trainers.solvers.links import Sigmoid
 from trainers.steps.names import Names
 from trainers.tasks.other import WithOther
@@ -47,9 +47,9 @@ class Scope:
         if len(train) > MAX_ROWS:
             train = train.take(_sample(task.marks(train.pairs.labels).argmax(axis=1), seed))
         marks = task.marks(train.pairs.labels)
-        x = Scope._joined([train.tables[space][train.sides[:, 0]] for space in spaces])
+        x = joined_units([train.tables[space][train.sides[:, 0]] for space in spaces])
         lacking = ~marks[:, :-1].any(axis=0)
-        named = Scope._joined([names[space][lacking] for space in spaces]) if names else x[:0]
+        named = joined_units([names[space][lacking] for space in spaces]) if names else x[:0]
         named = named[named.any(axis=1)]
 
         def of_rows(rows: np.ndarray) -> Scope:
@@ -85,7 +85,7 @@ class Scope:
         return Sigmoid().probabilities(logits)
 
     def nearness(self, data: Dataset) -> np.ndarray:
-        return self._nearness(self._joined([data.tables[x][data.sides[:, 0]] for x in self.spaces]))
+        return self._nearness(joined_units([data.tables[x][data.sides[:, 0]] for x in self.spaces]))
 
     def _nearness(self, x: np.ndarray) -> np.ndarray:
         row, centre, other = (_nearest(x, each) for each in self._references)
@@ -94,10 +94,6 @@ class Scope:
     @cached_property
     def _references(self) -> list[np.ndarray]:
         return [self.arrays[name].astype(np.float32) for name in ("rows", "centres", "others")]
-
-    @staticmethod
-    def _joined(tables: Sequence[np.ndarray]) -> np.ndarray:
-        return np.hstack([unit(each) for each in tables]) / np.float32(len(tables) ** 0.5)
 
 
 def _sample(classes: np.ndarray, seed: int) -> np.ndarray:
