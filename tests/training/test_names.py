@@ -149,6 +149,7 @@ def test_names_are_put_into_words():
         ({"classes": "a b,A B"}, "entry 2.*name each class once"),
         ({"classes": "0,1"}, "says nothing about the texts"),
         ({"classes": [{"label": "a"}, {"label": "b"}]}, "columns name"),
+        ({"classes": list(TOPICS), "fields": "body"}, "--field needs labelled rows"),
         ({"classes": list(TOPICS), "cv": 3}, "--cv needs labelled rows"),
         ({"classes": list(TOPICS), "settings": {"class_weight": "billing:9"}}, "needs labelled"),
         ({"classes": "billing,spam", "metric": "f1", "test": SPAM}, "--positive"),

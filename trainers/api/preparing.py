@@ -11,6 +11,7 @@ from typing import Any
 from embedcache import InputError, MissingVectors, Space, UsageError
 from embedcache.encoders import model_files
 from embedcache.files import Output
+from embedcache.tables import Reader
 from trainers.api import naming, vectors
 from trainers.api.experiment import Experiment
 from trainers.api.options import Train
@@ -49,7 +50,7 @@ class Training(Experiment):
         if options.coverage is not None and options.other is None:
             raise UsageError("--coverage goes with --other; name the answer for none of these.")
         if not is_given(options.train):
-            _check_zero_shot(options, verb)
+            _check_zero_shot(options, verb, self.reader)
             self.kind, self.trainer = model_class(ZERO_SHOT), ZERO_SHOT
         self.changes = {name.replace("-", "_"): x for name, x in (options.settings or {}).items()}
         self._given = {"train": options.train, "dev": options.dev, "test": options.test}
@@ -176,7 +177,7 @@ class Training(Experiment):
             )
 
 
-def _check_zero_shot(options: Train, verb: str) -> None:
+def _check_zero_shot(options: Train, verb: str, reader: Reader) -> None:
     if options.classes is None or verb != "train":
         alone = ", or --classes for a model of the classes' names alone" * (verb == "train")
         raise UsageError(f"no training rows were given; give --train{alone}.")
@@ -187,12 +188,7 @@ def _check_zero_shot(options: Train, verb: str) -> None:
             "--other needs labelled rows of the classes, to learn how near those lie; give a few "
             "of each as --train, or 20 or more as --dev."
         )
-    unusable = {
-        "--cv": options.cv,
-        "--field": options.flags.get("fields"),
-        "--preset": options.preset,
-    }
-    unusable["--field"] = unusable["--field"] or (options.reader and options.reader.options.fields)
+    unusable = {"--cv": options.cv, "--field": reader.options.fields, "--preset": options.preset}
     settings = {name.replace("_", "-"): x for name, x in (options.settings or {}).items()}
     unusable |= {f"--{name}": settings.get(name) for name in ("min-precision", "class-weight")}
     if flags := [flag for flag, value in unusable.items() if value]:
