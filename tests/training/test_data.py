@@ -169,3 +169,10 @@ def test_true_and_false_are_two_classes_in_every_form():
         assert trainers.read_pairs(data, task="score").labels.tolist() == [1, 0] * 2
     frame.assign(label=["true", "0", "1", "F"]).to_csv("mixed.csv")
     assert trainers.read_pairs("mixed.csv").labels.tolist() == [1, 0] * 2
+
+
+def test_merging_refuses_to_replace_a_field_with_a_column_of_its_own():
+    rows = [{"text": x, "label": x, "origin": "Peru", "year": 2024} for x in "ab"]
+    with pytest.raises(InputError, match="column 'origin' of their own"):
+        trainers.merge({"data": rows}, fields="origin")
+    assert trainers.merge({"data": rows}, fields="year").rows[0].cells["year"] == 2024

@@ -11,7 +11,7 @@ from typing import Any
 
 from embedcache import InputError, Span, UsageError
 from embedcache.keys import text_of
-from embedcache.tables import Reader, Row
+from embedcache.tables import Reader, Row, as_string
 from trainers.data.checks import check_alike
 from trainers.data.classes import majority
 from trainers.data.pairs import Pairs, field_keys
@@ -78,6 +78,11 @@ def merge(
         cells = plain_record(row) | {
             "origin": "; ".join(dict.fromkeys(name for name, *_ in duplicates))
         }
+        if lost := [n for n, x in row.fields.items() if as_string(cells[n]) != as_string(x)]:
+            raise InputError(
+                f"{row.place}: the merged rows have a column {lost[0]!r} of their own, which would "
+                "replace that field; rename its column in the data."
+            )
         rows.append(replace(row, cells=cells))
     if disputed:
         log.warning("%d rows recur with other labels, first %s.", len(disputed), disputed[0])
