@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from helpers import WORDS, related_pairs, true_vectors
 
-from embedcache import CustomEncoder
+from embedcache import CustomEncoder, Span
 from trainers import Pairs
 from trainers.dataset import Dataset
 from trainers.tasks import task_of
@@ -78,3 +78,21 @@ def strays(count, seed, label="none"):
     rng = random.Random(seed)
     words = [word.upper() + "x" for word in WORDS]
     return [{"text": " ".join(rng.sample(words, 5)), "label": label} for _ in range(count)]
+
+
+def uses(count, seed, scale=(0, 1)):
+    """Each text holds both topics, so only the target words tell whether a pair's agree."""
+    rng, pairs, labels = np.random.default_rng(seed), [], []
+    topics = list(TOPICS.values())[:2]
+
+    def use(topic):
+        words = [rng.choice(each) for each in topics] + list(rng.choice(WORDS[9:], 3))
+        target, text = words[topic], " ".join(rng.permutation(words))
+        start = f" {text} ".index(f" {target} ")
+        return Span(text, start, start + len(target))
+
+    for _ in range(count):
+        first, second = rng.integers(2, size=2)
+        pairs.append((use(first), use(second)))
+        labels.append(float(scale[int(first == second)]))
+    return Pairs.of(pairs, labels)

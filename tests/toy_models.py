@@ -35,12 +35,12 @@ def tokenizer(limit):
     return PreTrainedTokenizerFast(tokenizer_object=inner, model_max_length=limit, **special)
 
 
-def save_encoder(folder, kind="bert", seed=0, limit=32, half=False):
+def save_encoder(folder, kind="bert", seed=0, limit=32, half=False, layers=3):
     import torch
     from transformers import AutoConfig, AutoModel
 
     words = tokenizer(limit)
-    sizes = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4}
+    sizes = {"hidden_size": 32, "num_hidden_layers": layers, "num_attention_heads": 4}
     sizes["hidden_dim" if kind == "distilbert" else "intermediate_size"] = 64
     sizes |= EXTRAS.get(kind, {})
     config = AutoConfig.for_model(

@@ -15,6 +15,7 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 LINE_SECONDS = 20.0  # With no terminal, as in a log or a notebook, a line is printed this often.
+_MIN_SHARE = 0.01  # Less of a job says nothing of the time that is left.
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| about {remaining} left"
 _deadline = ContextVar("deadline", default=math.inf)
 
@@ -50,7 +51,7 @@ class _Job:
         self.step, now = (start, length), time.monotonic()
         self._bar.set_description_str(title, refresh=False)
         self._bar.update(start - self._bar.n)
-        if self._bar.disable and start and now - self._printed >= LINE_SECONDS:
+        if self._bar.disable and start >= _MIN_SHARE and now - self._printed >= LINE_SECONDS:
             self._printed, left = now, (now - self._started) * (1 - start) / start
             print(f"{title}: {start:.0%}, about {tqdm.format_interval(left)} left", file=sys.stderr)
 

@@ -1,8 +1,7 @@
-"""`siamese`, alone and in `auto`'s stack."""
+"""`siamese`."""
 
 import json
 import logging
-import pickle
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -13,15 +12,17 @@ import pytest
 import torch
 import toy_models
 from helpers import WORDS, related_pairs
+from labelled import uses
 
 import embedcache
 import trainers
 from embedcache import Cache, InputError, Span, UsageError
 from embedcache.encoders.transformer import cpu, int8
-from embedcache.encoders.transformer.tunable import Tunable
+from embedcache.encoders.transformer.tunable import Tokens, Tunable
 from trainers import Pairs, Scorer
 from trainers.metrics import spearman
 from trainers.models.neural import loop
+from trainers.models.neural.examples import linked_rows
 from trainers.models.neural.heads import Head
 from trainers.models.neural.losses import LOSSES
 from trainers.models.neural.tower import Tower
@@ -108,24 +109,6 @@ def test_fine_tuning_resumes_and_gives_a_model_for_build(corpus, bert, monkeypat
             Cache("shards", model, layer=layer).encode("ban") for model in (bert, "resumed")
         )
         assert np.allclose(before, after, atol=1e-6) == same
-
-
-def uses(count, seed, scale=(0, 1)):
-    """Each text holds both topics, so only the target words tell whether a pair's agree."""
-    rng, pairs, labels = np.random.default_rng(seed), [], []
-    topics = list(labelled.TOPICS.values())[:2]
-
-    def use(topic):
-        words = [rng.choice(each) for each in topics] + list(rng.choice(WORDS[9:], 3))
-        target, text = words[topic], " ".join(rng.permutation(words))
-        start = f" {text} ".index(f" {target} ")
-        return Span(text, start, start + len(target))
-
-    for _ in range(count):
-        first, second = rng.integers(2, size=2)
-        pairs.append((use(first), use(second)))
-        labels.append(float(scale[int(first == second)]))
-    return Pairs.of(pairs, labels)
 
 
 QUICK = {"learning_rate": 5e-3, "dropout": 0, "epochs": 6, "freeze": 1}
@@ -279,30 +262,54 @@ def test_settings_that_do_not_fit_say_so(settings, message, bert):
         tune(bert, uses(20, 1), **settings)
 
 
-def stack(bert, data, out="run", members="epochs=3 learning_rate=3e-3 freeze=1", **settings):
-    settings = {"fine_tune": f"{bert} {members}", "folds": 3, "budget": 0} | settings
-    return trainers.train(
-        "auto", data, out=out, model=labelled.BAG, encode_missing=True, settings=settings
-    )
+def test_a_focus_hides_far_tokens_from_the_trained_layers_alone(bert):
+    model = Tunable(bert, 32, None, "cpu")
+    model.freeze(1)
+    (whole,) = model.windows([" ".join(PAIRS[0] + PAIRS[1])])
+    window, kept = whole._replace(start=6, end=7), [0, 4, 5, 6, 7, 8]
+    with torch.no_grad():
+        states = model.transformer(torch.tensor([whole.ids]), output_hidden_states=True)
+        true = model.transformer.encoder.layer[1:]
+        hidden = states.hidden_states[1][:, kept]
+        for layer in true:
+            hidden = layer(hidden)
+        narrow, wide = (Tower(model, ("fp32",) * 2, focus=n).states([window])[0] for n in (2, 99))
+    assert torch.allclose(narrow, hidden[0, 3:4], atol=1e-4)
+    assert torch.allclose(wide, states.last_hidden_state[0, 6:7], atol=1e-4)
+    assert not torch.allclose(narrow, wide, atol=1e-4)
 
 
-@pytest.mark.parametrize("task", ["score", "class"])
-def test_auto_stacks_a_fine_tuned_model_that_sees_what_the_frozen_vectors_do_not(task, bert):
-    report = stack(
-        bert, trainers.read_pairs(uses(240, 1), task=task), features="cosine", fine_tune_folds=2
-    )
-    frozen, tuned = report["tried"][-2:]
-    assert (frozen["trainer"], tuned["trainer"]) == ("frozen", "siamese") and tuned["weight"] > 0.8
-    assert report["dev"]["n"] == 48 and not list(Path().glob("*checkpoint*"))
-    scorer = pickle.loads(pickle.dumps(Scorer.load("run", model=labelled.BAG)))
-    assert np.corrcoef(scorer.score(uses(60, 2)), uses(60, 2).labels)[0, 1] > 0.9
+@pytest.mark.parametrize("seed", range(5))
+def test_linked_sets_cover_each_text_with_few_texts_for_their_pairs(seed):
+    random = np.random.default_rng(seed)
+    texts = [Tokens((number,), 0, 1) for number in range(40)]
+    dense = [(a, b) for n, a in enumerate(texts[:30]) for b in texts[:n]]
+    pairs = [*dense, *zip(texts[30:38:2], texts[31:38:2], strict=True), (texts[39], texts[39])]
+    sets = linked_rows(pairs, 4, random)
+    members = [{text for row in rows for text in pairs[row]} for rows in sets]
+    assert set().union(*members) == {text for pair in pairs for text in pair}
+    assert all(0 < len(each) <= 4 for each in members)
+    rows = np.concatenate(sets)
+    assert len(set(rows)) == len(rows) and len(rows) >= 45 and sum(map(len, members)) < 55
 
 
-def test_auto_gives_no_credit_to_a_model_that_only_memorises(bert):
-    noise = np.random.default_rng(0).random(150)
-    data = Pairs.of([row[1:3] for row in related_pairs(150, 1)], noise)
-    members = "epochs=30 learning_rate=5e-3 freeze=0"
-    report = stack(bert, data, members=members, fine_tune_folds=1)
-    assert report["tried"][-1]["spearman"] < 0.3 and report["dev"]["spearman"] < 0.35
-    tune(bert, data, "whole", epochs=30, freeze=0, holdout=0, loss="pearson")
-    assert spearman(Scorer.load("whole").score(data), noise) > 0.7
+def test_it_learns_from_linked_sets_with_a_focus_and_is_saved_whole(bert):
+    report = tune(bert, uses(200, 1), test=uses(60, 2), linked=4, focus=1, epochs=12, loss="rank")
+    scores = Scorer.load("run").score(uses(60, 2))
+    assert report["test"]["spearman"] == pytest.approx(spearman(scores, uses(60, 2).labels))
+    assert report["test"]["spearman"] > 0.7
+
+
+def test_auxiliary_sets_that_come_first_are_learned_once_for_all_folds(bert, monkeypatch):
+    counts, run = [], loop.run
+    monkeypatch.setattr(loop, "run", lambda net, n, *rest: counts.append(n) or run(net, n, *rest))
+    few = uses(20, 3, (1, 4))
+    report = tune(bert, [few, uses(200, 1)], auxiliary="first", holdout=0.5)
+    assert counts == [200, 20, 10] and report["dev"]["pearson"] > 0.8
+    assert spearman(Scorer.load("run").score(uses(60, 2)), uses(60, 2).labels) > 0.8
+
+
+@pytest.mark.parametrize("settings", [{"focus": 2}, {"linked": 1}, {"linked": 4, "cross": True}])
+def test_a_focus_and_linked_sets_are_refused_where_they_mean_nothing(settings, bert):
+    with pytest.raises(UsageError, match=f"{next(iter(settings))} .*drop it"):
+        tune(bert, Pairs.of(PAIRS, np.arange(60.0)), **settings)

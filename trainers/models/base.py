@@ -46,6 +46,7 @@ class Resources:
     auxiliary: tuple[Pairs, ...] = ()  # Data sets on other scales, which are only trained on.
     names: Mapping[str, np.ndarray] = field(default_factory=dict)  # The classes', in each space.
     frozen: dict[Any, Any] = field(default_factory=dict)  # Where fits share frozen layers' states.
+    pretrained: dict[Any, Any] = field(default_factory=dict)  # And what the auxiliary sets taught.
 
 
 class Model(ABC):

@@ -24,6 +24,8 @@ from trainers.tasks.base import Settings
 
 log = logging.getLogger(__name__)
 
+Draw = Callable[[np.random.Generator], list[np.ndarray]]
+
 _CHECKPOINT_SECONDS = 120
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
@@ -92,9 +94,11 @@ def run(
     settings: Schedule,
     seed: int,
     checkpoint: Path | None = None,
+    draw: Draw | None = None,
 ) -> dict[str, list[float]]:
     """Train on batches of the positions below `count`, and return the loss curves.
 
+    `draw` gives an epoch's positions in sets that stay together. `count` then only sets the steps.
     With a `checkpoint`, training resumes from it, and it is saved now and then and on Ctrl-C.
     """
     weights: dict[str, Tensor] = {name: w for name, w in net.named_parameters() if w.requires_grad}
@@ -113,8 +117,7 @@ def run(
         for step in pacing.steps(range(now.step, total), "Training"):
             epoch, done = divmod(step, steps)
             if not (done and batches):
-                order = np.random.default_rng([seed, epoch]).permutation(count)
-                batches = np.array_split(order, steps)
+                batches = _batches(count, steps, np.random.default_rng([seed, epoch]), draw)
                 net.train()
             if checkpoint:  # So that dropout goes on as if there had been no break.
                 _seed(seed * 1_000_003 + step, device)
@@ -137,6 +140,16 @@ def run(
     for name, tensor in kept.items():
         tensor.copy_(best[name])
     return {name: curve for name, curve in now.curves.items() if curve}
+
+
+def _batches(
+    count: int, steps: int, random: np.random.Generator, draw: Draw | None
+) -> list[np.ndarray]:
+    if draw is None:
+        return np.array_split(random.permutation(count), steps)
+    sets = draw(random)
+    shares = np.array_split(np.arange(max(steps, len(sets))) % len(sets), steps)
+    return [np.concatenate([sets[at] for at in share]) for share in shares]
 
 
 def _rate(settings: Schedule, now: Progress, total: int) -> float:

@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from embedcache import DEFAULT_MODEL, InputError, Span, UsageError
-from embedcache.encoders.transformer.tunable import Tokens, Tunable
-from embedcache.keys import text_of
+from embedcache import DEFAULT_MODEL, Span, UsageError
+from embedcache.encoders.transformer.tunable import Tunable
 from trainers import pacing
 from trainers.data.pairs import Pairs
 from trainers.dataset import Dataset
 from trainers.features.extraction import Arrays, prefixed, unprefixed
 from trainers.models import base
 from trainers.models.neural import loop
+from trainers.models.neural.examples import (
+    Examples,
+    Windows,
+    joined_windows,
+    linked_rows,
+    separate_windows,
+)
 from trainers.models.neural.frozen import FrozenStates
 from trainers.models.neural.heads import Head, Readout, mean_states
 from trainers.models.neural.losses import loss_for
@@ -31,9 +39,9 @@ from trainers.tasks.base import ClassSettings
 log = logging.getLogger(__name__)
 
 _BLOCK_ROWS = 256
+_SPAN_BLOCK_ROWS = 8192  # Target words have few tokens, and a text is often in several pairs.
 _SAMPLE_ROWS = 500
-
-Windows = list[tuple[Tokens, ...]]  # For each row: one for each text, or one for both.
+_LATER_RATE = 0.25  # At the full rate, the main rows undo what the auxiliary ones taught.
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,12 @@ class SiameseSettings(loop.Schedule, ClassSettings):
     directed: bool = False  # Whether a pair's order matters.
     depth: int | None = None  # The layers above this one are removed.
     freeze: int = 0  # Lower layers that are not trained; below 0, all but that many.
+    # The trained layers see only so many tokens on each side of a target word, which is quicker.
+    focus: int | None = None
+    # Draw pairs in sets among up to so many texts. An epoch then covers each text, not each pair.
+    linked: int | None = None
+    # Whether auxiliary sets are mixed with the main rows, or are learned before them.
+    auxiliary: Literal["mixed", "first"] = "mixed"
     # For scores: squared error, the correlation in each batch, or a pairwise rank loss.
     loss: Literal["mse", "pearson", "rank"] = "mse"
     alignment: float = 0.0  # The share of the score that comes from matching tokens.
@@ -58,19 +72,6 @@ class SiameseSettings(loop.Schedule, ClassSettings):
     learning_rate: float = 5e-5
 
 
-class _Examples(NamedTuple):
-    """Rows as the loss sees them."""
-
-    windows: Windows
-    targets: np.ndarray  # Scores run from 0 to 1 within their data set.
-    weights: np.ndarray
-    sets: np.ndarray  # Each row's data set.
-
-    def take(self, rows: np.ndarray) -> _Examples:
-        windows = [self.windows[row] for row in rows.tolist()]
-        return _Examples(windows, self.targets[rows], self.weights[rows], self.sets[rows])
-
-
 class Siamese(loop.Network):
     defaults = SiameseSettings()
     other_defaults = {base.CLASSED_PAIRS: {"directed": True}}
@@ -81,30 +82,19 @@ class Siamese(loop.Network):
         return [settings.model]
 
     def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
-        sets = [train.pairs, *self.resources.auxiliary]
-        settings, seed = self.settings, self.resources.seed
-        self.facts = {"pool": self._choose_pool(sets), "paired": train.pairs.paired}
-        with loop.seeded(seed):
-            self._open(settings.model, settings.depth)
-        own = self._examples(sets, sets)
-        own.weights[: len(train)] = train.weights
+        settings, sets = self.settings, [train.pairs, *self.resources.auxiliary]
+        own, tower = self.start(train)
         held = self._examples([valid.pairs], sets) if valid else None
-        tower, generator = self._training_tower(), np.random.default_rng(0)
-        # Files are often sorted by label, so the samples are random.
-        self._standardise(tower, own.take(generator.permutation(len(own.sets))[:_SAMPLE_ROWS]))
-        checkpoint = self._checkpoint(train)
-        with pacing.part("Fine-tuning", 1 / 4 if self.encoder.frozen else 0):
-            if not (checkpoint and checkpoint.exists()):  # A resumed run may have few steps left.
-                rows = own.windows + (held.windows if held else [])
-                tower.precompute(window for row in rows for window in row)
-        with loop.seeded(seed, str(self.encoder.device)):
-            self.curves = loop.run(
-                nn.ModuleList([self.encoder.transformer, self.head]),
-                len(own.sets),
-                lambda batch: self._loss(tower, own.take(batch), settings.dropout),
-                (lambda: self._loss(tower, held).item()) if held else None,
-                *(settings, seed, checkpoint),
-            )
+        generator, main = np.random.default_rng(0), own.sets == 0
+        if settings.auxiliary == "first" and not main.all():
+            others = own.take(np.flatnonzero(~main))
+            with pacing.part("Fine-tuning", others.tokens() / own.tokens()):
+                self._learn_auxiliary(tower, others)
+            own = own.take(np.flatnonzero(main))
+            settings = replace(settings, learning_rate=settings.learning_rate * _LATER_RATE)
+        else:
+            self._standardise(tower, own, generator)
+        self.curves = self._learn(tower, own, held, settings, self._checkpoint(sets))
         self.encoder.transformer.requires_grad_(False)
         self.arrays = prefixed("head", loop.to_arrays(self.head))
         if not self.task.classes:
@@ -114,9 +104,65 @@ class Siamese(loop.Network):
         if self.encoder.device.type != "cpu":  # The optimiser's memory goes back to the device.
             torch.get_device_module(self.encoder.device).empty_cache()
 
-    def _checkpoint(self, train: Dataset) -> Path | None:
+    def start(self, train: Dataset) -> tuple[Examples, Tower]:
+        """Load the model, and return these rows, followed by the auxiliary ones, and its tower."""
+        settings, sets = self.settings, [train.pairs, *self.resources.auxiliary]
+        self.facts = {"pool": self._choose_pool(sets), "paired": train.pairs.paired}
+        with loop.seeded(self.resources.seed):
+            self._open(settings.model, settings.depth)
+        if settings.focus and not (self.facts["pool"] == "span" and self.encoder.frozen):
+            raise UsageError("focus needs target words, and layers frozen by freeze; drop it.")
+        if settings.linked and (settings.linked < 2 or not isinstance(self.head, Head)):
+            raise UsageError("linked takes 2 or more, for scores of a bi-encoder's pairs; drop it.")
+        self._net = nn.ModuleList([self.encoder.transformer, self.head])
+        self._trained = [name for name, x in self._net.named_parameters() if x.requires_grad]
+        own = self._examples(sets, sets)
+        # Drawing by text already evens out the blocks and groups that have many pairs a text.
+        own.weights[: len(train)] = train.row_weights if settings.linked else train.weights
+        return own, self._training_tower()
+
+    def _learn_auxiliary(self, tower: Tower, rows: Examples) -> None:
+        """These rows are the same in every fold, so the fits that follow start from the result."""
+        shared = self.resources.pretrained
+        if self.settings not in shared:
+            self._standardise(tower, rows, np.random.default_rng(0))
+            checkpoint = self._checkpoint(self.resources.auxiliary)
+            self._learn(tower, rows, None, self.settings, checkpoint)
+            shared.clear()
+            shared[self.settings] = self.learned()
+        self.adopt(shared[self.settings])
+
+    def _learn(
+        self, tower: Tower, own: Examples, held: Examples | None, schedule: Any, saved: Path | None
+    ) -> dict[str, list[float]]:
+        seed, linked = self.resources.seed, self.settings.linked
+        with pacing.part("Fine-tuning", 1 / 4 if self.encoder.frozen else 0):
+            if not (saved and saved.exists()):  # A resumed run may have few steps left.
+                rows = own.windows + (held.windows if held else [])
+                tower.precompute(window for row in rows for window in row)
+        with loop.seeded(seed, str(self.encoder.device)):
+            return loop.run(
+                self._net,
+                len({x for row in own.windows for x in row}) // 2 if linked else len(own.sets),
+                lambda batch: self.loss(tower, own.take(batch), self.settings.dropout),
+                (lambda: self.loss(tower, held).item()) if held else None,
+                *(schedule, seed, saved),
+                partial(linked_rows, own.windows, linked) if linked else None,
+            )
+
+    def learned(self) -> dict[str, Tensor]:
+        """A copy of all that fitting changes."""
+        state = self._net.state_dict()
+        names = [*self._trained, *(f"1.{name}" for name in self.head.state_dict())]
+        return {name: state[name].to("cpu", copy=True) for name in names}
+
+    def adopt(self, learned: dict[str, Tensor]) -> None:
+        self._net.load_state_dict(learned, strict=False)
+        self.arrays |= prefixed("head", loop.to_arrays(self.head))
+
+    def _checkpoint(self, sets: Sequence[Pairs]) -> Path | None:
         """Its name stands for all that decides this fit, so that no other resumes from it."""
-        digests = [pairs.digest for pairs in (train.pairs, *self.resources.auxiliary)]
+        digests = [pairs.digest for pairs in sets]
         decisive = repr((self.settings, self.task.settings, self.resources.seed, digests))
         folder = self.resources.checkpoints
         return folder and folder / f"{sha256(decisive.encode()).hexdigest()[:16]}.safetensors"
@@ -156,44 +202,21 @@ class Siamese(loop.Network):
             dtype = torch.float32 if precision == "fp32" else torch.bfloat16
             shared.clear()
             shared[key] = FrozenStates(model.width, dtype, self.settings.memory * 1e9)
-        return Tower(model, self.precisions, shared[key])
+        return Tower(model, self.precisions, shared[key], self.settings.focus)
 
-    def _examples(self, sets: list[Pairs], scales: list[Pairs]) -> _Examples:
-        """Each set's scores are brought from the range of its twin among `scales` to 0-1."""
-        targets = [self.task.targets(pairs) for pairs in sets]
-        if not self.task.classes:
-            both = zip(targets, (pairs.labels for pairs in scales), strict=False)
-            targets = [(x - y.min()) / (np.ptp(y) or 1) for x, y in both]
-        return _Examples(
-            [row for pairs in sets for row in self._windows(pairs)],
-            np.concatenate(targets),
-            np.concatenate(list(map(self.task.weights, sets))),
-            np.repeat(np.arange(len(sets)), list(map(len, sets))),
-        )
+    def _examples(self, sets: list[Pairs], scales: list[Pairs]) -> Examples:
+        return Examples.of(sets, scales, self.task, self._windows)
 
     def _windows(self, pairs: Pairs) -> Windows:
         if self.settings.cross:
-            both: list[Any] = [tuple(map(text_of, row.texts)) for row in pairs.rows]
-            if not self.settings.directed:  # One order for both, so that the score is the same.
-                both = [sorted(texts, key=lambda text: (len(text), text)) for texts in both]
-            return [(window,) for window in self.encoder.joined(both)]
-        texts: list[Any] = list(dict.fromkeys(text for row in pairs.rows for text in row.texts))
-        if self.facts.get("pool") == "span":
-            for row in pairs.rows:
-                if not all(isinstance(text, Span) for text in row.texts):
-                    raise InputError(
-                        f"{row.place}: a text has no target word, which this model reads; "
-                        "give its offsets, as with --span."
-                    )
-            windows = self.encoder.targets(texts)
-        else:
-            windows = self.encoder.windows(list(map(text_of, texts)))
-        found = dict(zip(texts, windows, strict=True))
-        return [tuple(found[text] for text in row.texts) for row in pairs.rows]
+            return joined_windows(self.encoder, pairs, self.settings.directed)
+        return separate_windows(self.encoder, pairs, spans=self.facts.get("pool") == "span")
 
     @torch.no_grad()
-    def _standardise(self, tower: Tower, sample: _Examples) -> None:
+    def _standardise(self, tower: Tower, rows: Examples, random: np.random.Generator) -> None:
         """A language model's states all point one way, and undoing that would take many steps."""
+        # Files are often sorted by label, so the sample is random.
+        sample = rows.take(random.permutation(len(rows.sets))[:_SAMPLE_ROWS])
         if isinstance(self.head, Head) and self.facts["pool"] != "span":
             return
         vectors = mean_states(tower.states([window for row in sample.windows for window in row]))
@@ -202,7 +225,7 @@ class Siamese(loop.Network):
         else:
             self.encoder.standardise(vectors)
 
-    def _loss(self, tower: Tower, rows: _Examples, dropout: float = 0) -> Tensor:
+    def loss(self, tower: Tower, rows: Examples, dropout: float = 0) -> Tensor:
         """Scores are compared only within their own data set."""
         outputs = self._outputs(tower, rows.windows, dropout)
         targets, weights = outputs.new_tensor(rows.targets), outputs.new_tensor(rows.weights)
@@ -213,9 +236,12 @@ class Siamese(loop.Network):
         return total
 
     def _outputs(self, tower: Tower, rows: Windows, dropout: float = 0) -> Tensor:
-        blocks = (rows[start : start + _BLOCK_ROWS] for start in range(0, len(rows), _BLOCK_ROWS))
-        flat = ([window for row in block for window in row] for block in blocks)
-        return torch.cat([self.head(tower.states(windows, dropout)) for windows in flat])
+        size = _SPAN_BLOCK_ROWS if self.facts.get("pool") == "span" else _BLOCK_ROWS
+        outputs, step = list[Tensor](), _BLOCK_ROWS * len(rows[0])
+        for start in range(0, len(rows), size):
+            states = tower.states([x for row in rows[start : start + size] for x in row], dropout)
+            outputs += (self.head(states[at : at + step]) for at in range(0, len(states), step))
+        return torch.cat(outputs)
 
     @torch.no_grad()
     def _raw(self, tower: Tower, rows: Windows) -> np.ndarray:
@@ -224,8 +250,17 @@ class Siamese(loop.Network):
     def decision_function(self, data: Dataset) -> np.ndarray:
         """Not in bf16, in which a score would depend on the other rows of its batch."""
         frozen_in = "int8" if self.precisions[0] == "int8" else "fp32"
-        scores = self._raw(Tower(self.encoder, (frozen_in, "fp32")), self._windows(data.pairs))
-        return scores if self.task.classes else np.polyval(self.arrays["line"], scores)
+        return self._scores(
+            Tower(self.encoder, (frozen_in, "fp32"), None, self.settings.focus), data
+        )
+
+    def quick_scores(self, data: Dataset) -> np.ndarray:
+        """As in training: in its precision, and from the frozen states that the folds share."""
+        return self._scores(self._training_tower(), data)
+
+    def _scores(self, tower: Tower, data: Dataset) -> np.ndarray:
+        raw = self._raw(tower, self._windows(data.pairs))
+        return np.polyval(self.arrays.get("line", (1, 0)), raw)
 
     def state(self, folder: Path) -> tuple[Arrays, dict[str, Any]]:
         """The run's folder is itself a sentence-transformers model."""

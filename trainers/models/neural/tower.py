@@ -19,9 +19,14 @@ class Tower:
     """A model in the precisions of its frozen and trained layers, with any states that are kept."""
 
     def __init__(
-        self, model: Tunable, precisions: tuple[str, str], kept: FrozenStates | None = None
+        self,
+        model: Tunable,
+        precisions: tuple[str, str],
+        kept: FrozenStates | None = None,
+        focus: int | None = None,
     ) -> None:
-        self._model, self._kept = model, kept
+        """With `focus`, the trained layers see only so many tokens on each side of those wanted."""
+        self._model, self._kept, self._focus = model, kept, focus
         self._frozen_in, self._trained_in = precisions
 
     def precompute(self, windows: Iterable[Tokens]) -> None:
@@ -43,9 +48,24 @@ class Tower:
         """Each window's last states, as (wanted tokens, width)."""
         found: dict[Tokens, Tensor] = {}
         for batch in self._batches(windows):
-            states = self._model.upper(batch, self._lower(batch), self._trained_in, dropout)
+            seen, lower = self._focused(batch, self._lower(batch))
+            states = self._model.upper(seen, lower, self._trained_in, dropout)
             found.update(zip(batch, states, strict=True))
         return [found[window] for window in windows]
+
+    def _focused(
+        self, batch: list[Tokens], lower: Tensor | None
+    ) -> tuple[list[Tokens], Tensor | None]:
+        """The first token stays, since attention rests on it."""
+        if self._focus is None or lower is None:
+            return batch, lower
+        narrowed, rows, offset = [], list[int](), 0
+        for ids, start, end in batch:
+            first, last = max(1, start - self._focus), min(len(ids), end + self._focus)
+            narrowed.append(Tokens(ids[:1] + ids[first:last], start - first + 1, end - first + 1))
+            rows += [offset, *range(offset + first, offset + last)]
+            offset += len(ids)
+        return narrowed, lower[rows]
 
     def _lower(self, batch: list[Tokens]) -> Tensor | None:
         if not self._model.frozen:
