@@ -58,5 +58,11 @@ def tf_idf(bags: Any, rarities: np.ndarray) -> Any:
     return bags
 
 
+def side_by_side(bags: Any, sides: np.ndarray) -> Any:
+    from scipy.sparse import hstack
+
+    return hstack([bags[sides[:, 0]], bags[sides[:, 1]]], "csr")
+
+
 def squared_lengths(rows: Any) -> np.ndarray:
     return np.asarray(rows.multiply(rows).sum(axis=1), np.float32).ravel()

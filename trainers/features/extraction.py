@@ -30,7 +30,7 @@ _WIDE: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "vector": JOINS["topic"],
 }
 WIDE = (*_WIDE, "concat")
-SPARSE = ("words", "characters", "opening", "word_delta")
+SPARSE = ("words", "characters", "opening", "word_delta", "sides")
 OF_TEXTS = ("overlap", "ngrams", "spelling", "alignment", "codes", "length", *SPARSE)
 _OF_SINGLE_TEXTS = ("vector", "concat", "topic", "length", "words", "characters", "opening")
 # What `directed` adds, each where the undirected feature beside it is in use.
@@ -197,13 +197,21 @@ class Features:
     def _bags(
         self, data: Dataset, numbers: np.ndarray, sides: np.ndarray, fitting: bool
     ) -> Iterator[tuple[str, Any]]:
-        """For a single text its TF-IDF; for a pair, what only one of its texts holds."""
+        """For a single text its TF-IDF; for a pair, what only one of its texts holds.
+
+        `sides` is the TF-IDF of a pair's first text, beside that of its second.
+        """
         for name in [name for name in SPARSE if name in self.names]:
-            counts = bags.counts(data, numbers, name)
+            counts = bags.counts(data, numbers, "characters" if name == "sides" else name)
             if fitting:
                 self.arrays[f"{name}.kept"], self.arrays[f"{name}.idf"] = bags.vocabulary(counts)
             counts = counts[:, self.arrays[f"{name}.kept"]]
-            if data.paired:
+            if name == "sides":
+                yield (
+                    name,
+                    bags.side_by_side(bags.tf_idf(counts, self.arrays[f"{name}.idf"]), sides),
+                )
+            elif data.paired:
                 change = counts[sides[:, 0]].sign() - counts[sides[:, 1]].sign()
                 yield name, change if name in DIRECTED else abs(change)
             else:

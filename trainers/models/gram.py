@@ -43,6 +43,23 @@ class Term:
         return dots
 
 
+class PairTerm(Term):
+    """Two pairs are alike if each text of one is like a text of the other, in either order."""
+
+    def __init__(self, landmarks: Any, weight: float, linear: bool) -> None:
+        self.linear, self.dtype, self.weight = linear, landmarks.dtype, weight
+        self._sides = [Term(each, 1.0, True) for each in _halves(landmarks)]
+
+    def against(self, rows: Any) -> np.ndarray:
+        (first, second), (one, other) = self._sides, _halves(rows)
+        straight = first.against(one) * second.against(other)
+        return self.weight * (straight + first.against(other) * second.against(one))
+
+
+def _halves(block: Any) -> tuple[Any, Any]:
+    return block[:, : block.shape[1] // 2], block[:, block.shape[1] // 2 :]
+
+
 def blocks(
     terms: list[tuple[Term, Any]], groups: np.ndarray, owners: np.ndarray, group_distance: float
 ) -> Iterator[tuple[slice, np.ndarray]]:

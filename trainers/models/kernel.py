@@ -19,6 +19,7 @@ from trainers.tasks import Classes
 EXACT_ROWS = 16_000
 _MIN_PENALTY = 1e-3  # An exact fit is in float32, and repeated rows would make it singular.
 _SUMMARIES = "summaries"
+_SIDES, _SIDES_WEIGHT = "sides", 0.5
 _CSR = ("data", "indices", "indptr")
 
 
@@ -180,6 +181,8 @@ class Kernel(base.Model):
         landmarks = replace(like, x=x, sparse=sparse)
         blocks, linear = self._blocks(landmarks), [] if like.paired else list(sparse)
         weights = dict.fromkeys(linear, settings.bag_weight)
+        if _SIDES in blocks:
+            linear, weights[_SIDES] = [_SIDES], _SIDES_WEIGHT
         radial = [name for name in blocks if name not in linear and variances[name]]
         wide_gamma = 1.0 if settings.wide_gamma is None else settings.wide_gamma
         spaces = Counter(name.split()[0] for name in radial)
@@ -191,6 +194,8 @@ class Kernel(base.Model):
             weights[_SUMMARIES] = settings.gamma / width
         dtype = np.float64 if settings.wide_gamma is None else np.float32
         return {
-            name: gram.Term(blocks[name].astype(dtype, copy=False), weight, name in linear)
+            name: (gram.PairTerm if name == _SIDES else gram.Term)(
+                blocks[name].astype(dtype, copy=False), weight, name in linear
+            )
             for name, weight in weights.items()
         }
