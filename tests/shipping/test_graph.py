@@ -101,7 +101,7 @@ def test_a_stack_with_a_fine_tuned_member(bert):
     tuned = f"{bert} freeze=0 max_tokens=12 learning_rate=3e-3 epochs=4"
     settings = {"features": "vector", "fine_tune": [tuned], "fine_tune_folds": 2}
     graph = assert_twin_agrees(trained("auto", labelled.texts(90, 1), bert, **settings))
-    assert len(graph.fine_tuned) == 2 and len(graph.encoders) == 1
+    assert len(graph.fine_tuned) == 1 and len(graph.encoders) == 1
 
 
 NAMES = {name: " ".join(words) for name, words in labelled.TOPICS.items()}

@@ -11,10 +11,16 @@ from trainers.tasks import Task
 
 Encoder = tuple[str, dict[str, Any]]  # A model, and `build`'s keywords.
 
-_SPAN_LAYERS = {
-    "FacebookAI/xlm-roberta-base": [0, 2, 4, 6, 8, 10, 11, 12],
-    "FacebookAI/xlm-roberta-large": [4, 8, 10, 12, 14, 16, 18],
-}
+_BASE, _LARGE = "FacebookAI/xlm-roberta-base", "FacebookAI/xlm-roberta-large"
+_SPAN_LAYERS = {_BASE: [0, 2, 4, 6, 8, 10, 11, 12], _LARGE: [4, 8, 10, 12, 14, 16, 18]}
+# Beside a fine-tuned model, the large one's higher layers add little, and they need fp32.
+_LOW_SPAN_LAYERS = _SPAN_LAYERS | {_LARGE: [4, 8, 10]}
+_AMPLE_BUDGET = 1200
+_MORE_FOR_ENGLISH = (
+    *("all-MiniLM-L12-v2", "intfloat/e5-small-v2", "paraphrase-multilingual-MiniLM-L12-v2"),
+    *("sentence-transformers/all-roberta-large-v1", "intfloat/e5-base-v2"),
+    "sentence-transformers/paraphrase-mpnet-base-v2",
+)
 _E5: Encoder = "intfloat/e5-base-v2", {"prompt": "query: "}  # Its authors' prompt for features.
 _FEW_CHARS = 500_000  # Up to so much text, a large encoder takes minutes on a laptop.
 # Words that are common in English, and rare in the other languages of its alphabet.
@@ -24,10 +30,14 @@ _ENGLISH_SHARE = 0.06
 _GROUP_ROWS = 20  # A group of so many may be a language of its own.
 
 
-def default_encoders(pairs: Pairs, task: Task) -> list[Encoder]:
+def default_encoders(
+    pairs: Pairs, task: Task, budget: float = 0, fine_tunes: bool = False
+) -> list[Encoder]:
+    ample = budget >= _AMPLE_BUDGET
     if all_spans(pairs):
         window = {"pool": "span", "max_tokens": 64}
-        return [(model, window | {"layer": layers}) for model, layers in _SPAN_LAYERS.items()]
+        models = _LOW_SPAN_LAYERS if ample and fine_tunes else _SPAN_LAYERS
+        return [(model, window | {"layer": layers}) for model, layers in models.items()]
     texts = _texts(pairs, task)
     groups = [
         pairs.take(rows) for rows in rows_by_group(pairs).values() if len(rows) >= _GROUP_ROWS
@@ -39,7 +49,8 @@ def default_encoders(pairs: Pairs, task: Task) -> list[Encoder]:
         few = sum(map(len, texts)) <= _FEW_CHARS
         return [("mixedbread-ai/mxbai-embed-large-v1" if few else "all-mpnet-base-v2", {}), _E5]
     if english:
-        return [("all-mpnet-base-v2", {}), ("all-MiniLM-L6-v2", {})]
+        more = _MORE_FOR_ENGLISH if ample and task.name == "score" and pairs.paired else ()
+        return [(model, {}) for model in ("all-mpnet-base-v2", "all-MiniLM-L6-v2", *more)]
     layers = {"pool": "mean", "layer": [0, 4, 8, 12]}
     return [("paraphrase-multilingual-MiniLM-L12-v2", {}), ("LaBSE", {}), ("LaBSE", layers)]
 

@@ -12,9 +12,9 @@ from embedcache import InputError, MissingVectors, Space, UsageError
 from embedcache.encoders import model_files
 from embedcache.files import Output
 from embedcache.tables import Reader
-from trainers.api import naming, vectors
+from trainers.api import budgeting, naming, vectors
 from trainers.api.experiment import Experiment
-from trainers.api.options import Train
+from trainers.api.options import Train, Tune
 from trainers.data.class_names import read_classes
 from trainers.data.pairs import Pairs
 from trainers.data.reading import (
@@ -81,7 +81,8 @@ class Training(Experiment):
         if self.trainer == ZERO_SHOT:
             self._read_without_training_rows()
         else:
-            self.read(self._given, [options.trainer], all(map(kind.fine_tunes, asked)))
+            tunes = all(kind.fine_tunes(each) or self._may_fine_tune(each) for each in asked)
+            self.read(self._given, [options.trainer], tunes)
         pipelines = list(map(self.pipeline_with, variants))
         needs, choice = {pipeline.needs for pipeline in pipelines}, vectors.Choice.of(options)
         spaces = []
@@ -91,7 +92,8 @@ class Training(Experiment):
                 "--other need; drop them, or use auto or linear."
             )
         if "vectors" in needs:
-            spaces = self._choose(choice)
+            budget, tunes = getattr(asked[0], "budget", 0), self._may_fine_tune(asked[0])
+            spaces = self._choose(replace(choice, budget=budget, fine_tunes=tunes))
         else:
             self._refuse_unused(needs)
         self.gather(choice, spaces, [name for each in asked for name in kind.fine_tunes(each)])
@@ -100,6 +102,10 @@ class Training(Experiment):
         if "words" in needs:
             self.spaces = [vectors.word_space(choice)]
             self.words = model_files.load_words(self.spaces[0].origin, options.model)
+
+    def _may_fine_tune(self, settings: Any) -> bool:
+        """`tune` has a budget of its own, and fine-tunes only the models that are listed."""
+        return not isinstance(self.options, Tune) and budgeting.may_fine_tune(settings)
 
     @property
     def wants_classes(self) -> bool:

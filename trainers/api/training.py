@@ -16,6 +16,7 @@ from typing import Any
 from embedcache import UsageError
 from embedcache.files import Output
 from trainers import pacing
+from trainers.api import budgeting
 from trainers.api.experiment import Experiment
 from trainers.api.options import Train, verb
 from trainers.api.preparing import Training
@@ -57,7 +58,8 @@ def train(options: Train) -> dict[str, Any]:
         pipeline = experiment.pipeline_with()
         split = dev_split(experiment, pipeline, options.cv)
         if isinstance(pipeline, Stack):
-            pipeline.budget_share = 1 / (1 + cost_of(split))
+            pipeline = budgeting.plan(pipeline, experiment.data["train"], 1 + cost_of(split))
+            pipeline.budget_share /= 1 + cost_of(split)
         validated = validate(pipeline, experiment.data, split, not options.drop_leaks)
         return save(experiment, validated, experiment.output, about(experiment))
 

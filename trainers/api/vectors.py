@@ -46,6 +46,8 @@ class Choice:
     encode_missing: bool = False
     device: str = "auto"
     progress: bool = False
+    budget: float = 0  # `auto`'s, and whether it may fine-tune, which decide its default encoders.
+    fine_tunes: bool = False
 
     @staticmethod
     def of(options: Any) -> Choice:
@@ -86,9 +88,12 @@ def choose(
             raise
         if not choice.encode_missing:
             raise MissingVectors(f"{error} Or pass --encode-missing.") from None
-        if many and choice.model is None and not choice.flags:
-            encoders = default_encoders(train or pairs, task)
-            found = [s for m, how in encoders for s in choice.build(task.entries(pairs), m, **how)]
+        if many and choice.model is None and {*choice.flags} <= {"precision"}:
+            found = []
+            for model, how in default_encoders(
+                train or pairs, task, choice.budget, choice.fine_tunes
+            ):
+                found += choice.build(task.entries(pairs), model, **how, **choice.flags)
             return _in_order(found)
         return choice.build(task.entries(pairs), choice.model, **choice.flags)
     if many and len(found) > 1 and not names:

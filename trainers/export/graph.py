@@ -20,7 +20,7 @@ from trainers.export import models, steps, tokens
 from trainers.export.features import OF_VECTORS, Features
 from trainers.export.fine_tuned import FineTuned
 from trainers.matrix import Matrix
-from trainers.models.auto import Auto
+from trainers.models.auto import FINE_TUNED, Auto
 from trainers.models.base import Model
 from trainers.models.neural.siamese import Siamese
 from trainers.models.zero_shot import ZeroShot
@@ -111,6 +111,10 @@ def _members(model: Model, data: Dataset) -> Iterator[_Member]:
     if not isinstance(model, Auto):
         yield _Member(model, data.features, 1.0)
         return
+    if FINE_TUNED in model.arrays:
+        raise NotPortable("its models read the scores of fine-tuned ones")
+    if any(member.by_group for member in model.frozen):
+        raise NotPortable("it weighs its models by each row's group")
     for member in model.frozen + model.fine_tuned:
         for each in member.models:
             yield _Member(each, member.view(data).features, member.weight / len(member.models))

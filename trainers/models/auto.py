@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainers.data.pairs import Pairs, all_spans
+from trainers.data.pairs import Pairs, all_spans, number_groups
 from trainers.dataset import Dataset
 from trainers.features.bags import OPENING
 from trainers.features.extraction import Arrays, prefixed, unprefixed
@@ -23,7 +23,7 @@ from trainers.models.settings import make_settings, model_class
 from trainers.models.tfidf import Words
 
 # For scores of pairs, an exact kernel alone sees these. It learns from rows on the same subject.
-_OF_SUBJECTS = ("vector", "characters")
+_OF_SUBJECTS = ("vector", "characters", "sides")
 _OVER_SUBJECTS = {"wide_gamma": 0.3, "penalty": 0.3, "exact_rows": EXACT_ROWS, "landmarks": 3000}
 _OF_SENTENCES = ("ngrams", "spelling", "alignment")
 _MAX_BOOSTED_CLASSES = 10  # A tree is grown for each class in each round.
@@ -32,6 +32,7 @@ _ROWS_FOR_RBF = 200
 FEW_ROWS = 64  # Of each class, on average.
 _FINE_TUNING = {"freeze": -4, "epochs": 1, "learning_rate": 3e-4, "dropout": 0, "loss": "pearson"}
 _FOR_SENTENCES, _FOR_SPANS = {"alignment": 0.5}, {"max_tokens": 64, "loss": "rank"}
+FINE_TUNED = "fine_tuned"  # The feature that holds the fine-tuned members' scores.
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,18 @@ class AutoSettings(base.FeatureSettings):
         *(*_OF_SENTENCES, *_OF_SUBJECTS),
     )
     folds: int = 5  # The folds in which the candidates are scored and stacked.
-    # Seconds for fitting and validation. The first candidate is finished, however long it takes.
+    # Seconds for fitting, fine-tuning and validation. The first candidate is always finished.
     budget: float = 300.0
-    # Models to fine-tune and stack, outside the budget. `siamese` settings may follow each name.
-    fine_tune: tuple[str, ...] = ()
-    fine_tune_folds: int = 1  # How many of the folds get a fine-tuned model of each.
+    # `auto` fine-tunes what a budget above 300 allows, and `none` nothing. Or list models, each
+    # with any `siamese` settings; those are outside the budget.
+    fine_tune: tuple[str, ...] = ("auto",)
+    # The folds to fine-tune in. 1, the default for listed models, holds out one of `folds`.
+    fine_tune_folds: int | None = None
+
+    @property
+    def listed(self) -> list[str]:
+        """The entries of `fine_tune` that name a model."""
+        return [each for each in self.fine_tune if each.lower() not in ("auto", "none")]
 
 
 class Candidate(NamedTuple):
@@ -56,6 +64,12 @@ class Candidate(NamedTuple):
     without: tuple[str, ...] = ()  # The features that it does not see.
     space: int | None = None  # The one space whose per-dimension features it sees.
 
+    @property
+    def entry(self) -> str:
+        """As the setting `fine_tune` lists it."""
+        rest = (f"{name}={value}" for name, value in self.changes.items() if name != "model")
+        return " ".join([self.changes["model"], *rest])
+
     def described(self, features: Matrix) -> dict[str, Any]:
         found = dict(self.changes)
         if self.without not in ((), _OF_SUBJECTS):
@@ -65,11 +79,20 @@ class Candidate(NamedTuple):
 
 @dataclass
 class Member:
-    """A fine-tuned one has a model for each of some folds, and gives their mean."""
+    """It gives the mean of its models. Only 0.1.0's fine-tuned ones have several."""
 
     candidate: Candidate
     models: list[Model] = field(default_factory=list)
     weight: float = 1.0
+    by_group: list[float] | None = None  # Its weight in each group, and last in any other.
+
+    def weights(self, data: Dataset) -> np.ndarray | float:
+        if self.by_group is None:
+            return self.weight
+        return np.array(self.by_group)[number_groups(data.pairs, data.task.groups)]
+
+    def scores(self, data: Dataset) -> np.ndarray:
+        return np.mean([model.decision_function(self.view(data)) for model in self.models], 0)
 
     def view(self, data: Dataset) -> Dataset:
         return data.without(self.candidate.without, self.candidate.space)
@@ -107,7 +130,7 @@ class Auto(Model):
 
     @classmethod
     def fine_tunes(cls, settings: Any) -> list[str]:
-        return [make_settings("siamese", None, _changes(x)).model for x in settings.fine_tune]
+        return [make_settings("siamese", None, _changes(x)).model for x in settings.listed]
 
     def candidates(self, train: Dataset) -> list[Candidate]:
         """As they are tried, for as long as the budget lasts."""
@@ -118,7 +141,7 @@ class Auto(Model):
         return list(_for_other_cases(train.features, len(self.task.classes)))
 
     def to_fine_tune(self) -> list[Candidate]:
-        return [Candidate("siamese", _changes(each)) for each in self.settings.fine_tune]
+        return [Candidate("siamese", _changes(each)) for each in self.settings.listed]
 
     def model_for(self, candidate: Candidate, pairs: Pairs) -> Model:
         usual: dict[str, Any] = {"directed": False}  # The stack's features have any direction.
@@ -131,18 +154,29 @@ class Auto(Model):
             settings = replace(defaults, **usual | candidate.changes)
         return _class_of(candidate.trainer)(settings, self.task, self.resources)
 
+    def with_scores(self, data: Dataset, raws: Sequence[np.ndarray]) -> Dataset:
+        """With the fine-tuned members' scores among the features, if the others read them."""
+        if FINE_TUNED not in self.arrays:
+            return data
+        centre, spread = self.arrays[FINE_TUNED]
+        x = ((np.column_stack(raws) - centre) / spread).astype(np.float32)
+        more = Matrix(x, (FINE_TUNED,) * len(raws), data.features.groups)
+        return data.with_features(data.features.beside(more, ""))
+
     def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
-        """A fine-tuned member keeps its folds' models: one of all the rows would cost as much."""
+        """The fine-tuned members were fitted in their folds."""
         for member in self.frozen:
             member.models[0].fit(member.view(train))
 
     def decision_function(self, data: Dataset) -> np.ndarray:
+        tuned = [member.scores(data) for member in self.fine_tuned]
+        data = self.with_scores(data, tuned)
+        raws = [member.scores(data) for member in self.frozen] + tuned
         members = self.frozen + self.fine_tuned
-        raws = [[x.decision_function(each.view(data)) for x in each.models] for each in members]
-        return np.tensordot([each.weight for each in members], [np.mean(x, 0) for x in raws], 1)
+        return np.sum([x.weights(data) * raw for x, raw in zip(members, raws, strict=True)], 0)
 
     def state(self, folder: Path) -> tuple[Arrays, dict[str, Any]]:
-        arrays, members, fine_tuned = dict[str, Any](), [], []
+        arrays, members, fine_tuned = dict(self.arrays), [], []
         for number, member in enumerate(self.frozen):
             own, facts = member.models[0].state(folder)
             arrays |= prefixed(f"member{number}", own)
@@ -164,17 +198,19 @@ class Auto(Model):
             return restored
 
         self.frozen, self.fine_tuned = [], []
+        self.arrays = {name: x for name, x in arrays.items() if name == FINE_TUNED}
         for number, about in enumerate(facts["members"]):
             state = folder, unprefixed(f"member{number}", arrays), about["facts"]
             candidate = Candidate(
                 about["trainer"], {}, about.get("without", ()), about.get("space")
             )
             models = [model(candidate.trainer, about["settings"], *state)]
-            self.frozen.append(Member(candidate, models, about["weight"]))
+            self.frozen.append(Member(candidate, models, about["weight"], about.get("by_group")))
         for about in facts.get("fine_tuned", ()):
             places = [_place(folder, about["number"], fold) for fold in range(about["folds"])]
             models = [model("siamese", about["settings"], x, *base.read_state(x)) for x in places]
-            self.fine_tuned.append(Member(Candidate("siamese", {}), models, about["weight"]))
+            weights = about["weight"], about.get("by_group")
+            self.fine_tuned.append(Member(Candidate("siamese", {}), models, *weights))
 
 
 def _class_of(trainer: str) -> type[Model]:
@@ -183,7 +219,8 @@ def _class_of(trainer: str) -> type[Model]:
 
 
 def _about(member: Member) -> dict[str, Any]:
-    return {"weight": member.weight, "settings": asdict(member.models[0].settings)}
+    weights = {"weight": member.weight, "by_group": member.by_group}
+    return weights | {"settings": asdict(member.models[0].settings)}
 
 
 def _place(folder: Path, number: int, fold: int) -> Path:

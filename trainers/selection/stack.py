@@ -6,6 +6,8 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,16 +16,19 @@ from trainers import pacing
 from trainers.data.splits import Split, assign_folds
 from trainers.dataset import Dataset
 from trainers.metrics import METRICS
-from trainers.models.auto import Auto, Candidate, Member, has_few_labels
-from trainers.models.base import Model
+from trainers.models.auto import FINE_TUNED, Auto, Candidate, Member, has_few_labels
+from trainers.models.base import SCORED_PAIRS, Model, case_of
 from trainers.pipeline import Pipeline
 from trainers.predictions import Predictions
+from trainers.selection import fine_tuning
 from trainers.selection.search import Tried, search
 from trainers.settling import OutOfFold, few_folds, held_out_scores, open_settings, settle
+from trainers.tasks import Scores
 
 log = logging.getLogger(__name__)
 
 _MIN_WEIGHT = 0.02
+_FINE_TUNING = 0.9  # Its share of the progress bar.
 _REFIT = 0.5  # The time that a candidate's fit to all the rows takes, as a share of its trial's.
 # What settles direction. The kernel gains most from that.
 _PROBE = Candidate(
@@ -33,7 +38,7 @@ _PROBE = Candidate(
 
 class Stack(Pipeline):
     model: Auto
-    budget_share = 1.0  # The rest of the budget is left for validation.
+    budget_share = 1.0  # The rest of the budget is left for validation and fine-tuning.
     _limit: int | None = None  # How many candidates to try, whatever the time.
     _deadline = math.inf
 
@@ -53,6 +58,14 @@ class Stack(Pipeline):
         auto, pairs, seed = self.model, train.pairs, self.resources.seed
         split = assign_folds(pairs, max(2, self.settings.folds), seed)
         few = few_folds(pairs, seed, max(2, self.settings.folds))
+        tuned, count = [], self.settings.fine_tune_folds or 1
+        if self.settings.listed:
+            started = time.monotonic()
+            tuning_split = split.first(1) if count == 1 else assign_folds(pairs, count, seed)
+            with pacing.part("Fine-tuning", _FINE_TUNING):
+                tuned = self._fine_tune(train, tuning_split)
+            self._deadline += time.monotonic() - started
+            train = auto.with_scores(train, [each.result[2] for each in tuned])
         if self.settings.directed is None:
             self.chosen = settle(auto.model_for(_PROBE, pairs), train.without(()), few)[1]
             train = self.as_chosen(train)
@@ -67,40 +80,60 @@ class Stack(Pipeline):
             return Member(candidate, [model]), candidate.described(view.features) | chosen, raw
 
         candidates = auto.candidates(train)
-        with pacing.part("Stacking", 1 / (1 + 10 * len(self.settings.fine_tune))):
-            finished, _ = search(candidates[: self._limit], attempt, self._deadline)
+        finished, _ = search(candidates[: self._limit], attempt, self._deadline)
         self._limit, self.untried = len(finished), len(candidates) - len(finished)
         auto.frozen, raw = self._stack(finished, train, split)
         auto.fine_tuned = []
         auto.fit(train)
-        if self.settings.fine_tune:
-            raw = raw[split.parts < self.settings.fine_tune_folds]
-            split = split.first(self.settings.fine_tune_folds)
-            raw = self._add_fine_tuned(raw, train, split)
+        if tuned:
+            split = tuning_split
+            raw = self._add_fine_tuned(raw[split.held], tuned, train, split)
         needed = self.task.calibrated or pairs.target in auto.cuts_targets
         return OutOfFold.of(raw, train, split) if needed else None
 
-    def _add_fine_tuned(self, frozen: np.ndarray, train: Dataset, split: Split) -> np.ndarray:
-        """Stack them with the frozen stack, on the rows that all of them have held out."""
+    def _fine_tune(self, train: Dataset, split: Split) -> list[Tried[Candidate, Any]]:
+        """Where each pair gets a held-out score, the other candidates read it as a feature."""
+        auto = self.model
+        as_features = split.held.all() and case_of(train.pairs) == SCORED_PAIRS
+        rows = fine_tuning.by_mean_vote(train) if as_features else train
 
         def attempt(candidate: Candidate) -> tuple[Member, dict[str, Any], np.ndarray]:
-            member, raws = Member(candidate), list[np.ndarray]()
-            for inside, held in split.folds("Fine-tuning"):
-                model: Model = self.model.model_for(candidate, train.pairs)
-                log.info("Fine-tuning %s, fold %d.", model.settings.model, len(raws) + 1)
-                model.fit(train.take(inside))
-                member.models.append(model)
-                raws.append(model.decision_function(train.take(held)))
-            return member, candidate.changes, split.in_order(raws)
+            make: Any = partial(auto.model_for, candidate, train.pairs)
+            model, raw = fine_tuning.in_folds(make, replace(rows, features=None), split)
+            return Member(candidate, [model]), candidate.changes, raw
 
-        finished, refused = search(self.model.to_fine_tune(), attempt)
+        finished, refused = search(auto.to_fine_tune(), attempt)
         if refused:
             raise refused[0][1]
-        whole, seconds = Member(Candidate("frozen", {})), sum(x["seconds"] for x in self.tried)
+        if as_features:
+            raws = np.column_stack([each.result[2] for each in finished])
+            spread = raws.std(axis=0)
+            auto.arrays[FINE_TUNED] = np.array([raws.mean(axis=0), np.where(spread, spread, 1)])
+        return finished
+
+    def _add_fine_tuned(
+        self, frozen: np.ndarray, tuned: list[Tried[Candidate, Any]], train: Dataset, split: Split
+    ) -> np.ndarray:
+        """Stack them with the frozen stack, on the rows that all of them have held out."""
+        auto, task = self.model, self.task
+        read, seconds = FINE_TUNED in auto.arrays, sum(x["seconds"] for x in self.tried)
+        whole = Member(Candidate("all of the above" if read else "frozen", {}))
         first = Tried(whole.candidate, (whole, dict[str, Any](), frozen), round(seconds, 2))
-        kept, raw = self._stack([first, *finished], train, split, fine_tuned=True)
-        self.model.fine_tuned = [member for member in kept if member is not whole]
-        for member in self.model.frozen:
+        _, raw = self._stack([first, *tuned], train, split, fine_tuned=True)
+        members, _, raws = zip(*(each.result for each in [first, *tuned]), strict=True)
+        if (
+            isinstance(task, Scores)
+            and len(task.groups) > 1
+            and not METRICS[task.metric].within_queries
+        ):
+            held, shared = train.take(split.held), np.array([each.weight for each in members])
+            table = task.stack_by_group(raws, held.pairs, held.weights, shared)
+            for member, column in zip(members, table.T, strict=True):
+                member.by_group = column.tolist()
+            raw = np.sum([x.weights(held) * own for x, own in zip(members, raws, strict=True)], 0)
+        auto.fine_tuned = [x for x in members[1:] if read or x.weight or any(x.by_group or ())]
+        for member in auto.frozen:
+            member.by_group = whole.by_group and [member.weight * x for x in whole.by_group]
             member.weight *= whole.weight
         return raw
 

@@ -15,6 +15,8 @@ from trainers.metrics import Outcome
 from trainers.solvers import thresholds
 from trainers.tasks.base import ClassSettings, Settings, Task
 
+_GROUP_SPREAD = 0.1  # How far a model's weight in one group is expected to lie from its shared one.
+
 
 @dataclass(frozen=True, eq=False)
 class Scores(Task):
@@ -69,16 +71,21 @@ class Scores(Task):
         self, raws: Sequence[np.ndarray], pairs: Pairs, weights: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Weights that add up to 1, by non-negative least squares within the groups."""
-        from scipy.optimize import nnls
-
-        both = np.column_stack([*raws, pairs.labels])
-        for rows in rows_by_group(pairs).values():
-            both[rows] -= both[rows].mean(axis=0)
-        both *= np.sqrt(weights)[:, None]
-        heavy = np.full(both.shape[1], 100 * np.linalg.norm(both))  # The row that holds their sum.
-        both = np.vstack([both, heavy])
-        found = nnls(both[:, :-1], both[:, -1])[0]
+        found = _blend(_centred(raws, pairs, weights))
         return found, found
+
+    def stack_by_group(
+        self, raws: Sequence[np.ndarray], pairs: Pairs, weights: np.ndarray, shared: np.ndarray
+    ) -> np.ndarray:
+        """Return (groups + 1, models): each group's weights, shrunk toward the last, `shared`."""
+        table, found = _centred(raws, pairs, weights), np.tile(shared, (len(self.groups) + 1, 1))
+        groups = number_groups(pairs, self.groups)
+        for number in np.unique(groups):
+            own = table[groups == number]
+            if noise := np.square(own[:, :-1] @ shared - own[:, -1]).mean() ** 0.5:
+                prior = np.c_[np.eye(len(shared)), shared] * noise / _GROUP_SPREAD
+                found[number] = _blend(np.vstack([own, prior]))
+        return found
 
     def fit_output(self, raw: np.ndarray, pairs: Pairs, weights: np.ndarray) -> Self:
         """Fit the cuts that give each row one of the scale's levels, if it has levels."""
@@ -115,3 +122,20 @@ class Scores(Task):
     def constant(self, pairs: Pairs) -> tuple[str, np.ndarray, list[Any]]:
         outputs = np.full(len(pairs), pairs.labels.mean())
         return "mean label", outputs, self.decide(outputs)
+
+
+def _centred(raws: Sequence[np.ndarray], pairs: Pairs, weights: np.ndarray) -> np.ndarray:
+    """The models' scores and then the labels, centred in each group and weighted."""
+    table = np.column_stack([*raws, pairs.labels])
+    for rows in rows_by_group(pairs).values():
+        table[rows] -= table[rows].mean(axis=0)
+    return table * np.sqrt(weights)[:, None]
+
+
+def _blend(table: np.ndarray) -> np.ndarray:
+    """The non-negative weights, with a sum of 1, under which the columns best give the last."""
+    from scipy.optimize import nnls
+
+    heavy = np.full(table.shape[1], 100 * np.linalg.norm(table))  # The row that holds their sum.
+    table = np.vstack([table, heavy])
+    return np.asarray(nnls(table[:, :-1], table[:, -1])[0])

@@ -1,0 +1,184 @@
+"""What `auto` fine-tunes within its budget."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import time
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from embedcache import Space, UsageError
+from embedcache.keys import text_of
+from trainers import pacing
+from trainers.data.pairs import Pairs, all_spans
+from trainers.dataset import Dataset
+from trainers.models.auto import AutoSettings, Candidate
+from trainers.selection.stack import Stack
+from trainers.tasks.other import WithOther
+
+if TYPE_CHECKING:
+    from trainers.models.neural.costs import Cost
+
+log = logging.getLogger(__name__)
+
+MIN_ROWS = 1000  # Auxiliary ones included. Fewer make only a few dozen steps.
+_FROZEN_SHARE = 0.1  # Of the budget, but at least the default one, is kept for the frozen models.
+_FOLDS = range(2, 6)
+_GOOD_FOLDS = 3  # A further model is added only if all can have so many.
+_LARGE = 1024  # The width from which a model needs a lower rate, and is slow as a cross-encoder.
+_CROSS = {"cross": True, "alignment": 0, "freeze": -6, "learning_rate": 1e-4}
+# A cross-encoder starts from nothing, so with few rows it needs more layers and epochs.
+_DEEP_CROSS, _CROSS_ROWS = _CROSS | {"freeze": -10, "epochs": 2, "learning_rate": 7e-5}, 8000
+_CORE_FLOPS, _TOKEN_CHARS = 1e11, 4  # For a rough time, which needs neither torch nor the model.
+
+
+def may_fine_tune(settings: Any) -> bool:
+    """Whether this is `auto`, with the choice left to it and more than its default budget."""
+    return _is_open(settings) and bool(settings.budget > AutoSettings.budget)
+
+
+def _is_open(settings: Any) -> bool:
+    return isinstance(settings, AutoSettings) and [*map(str.lower, settings.fine_tune)] == ["auto"]
+
+
+def plan(stack: Stack, train: Dataset, fits: float) -> Stack:
+    """The stack with the models that it has time to fine-tune. `fits` counts validation's too."""
+    settings, auxiliary = stack.settings, stack.resources.auxiliary
+    if not _is_open(settings):
+        return stack
+    enough = len(train) + sum(map(len, auxiliary)) >= MIN_ROWS
+    spaces, members, folds = _by_size(stack.spaces) if enough else [], list[Candidate](), 0
+    frozen = max(AutoSettings.budget, _FROZEN_SHARE * settings.budget)
+    if spaces and may_fine_tune(settings):
+        wanted = _wanted(spaces, train.pairs)
+        members, folds = _affordable(stack, train, wanted, settings.budget - frozen, fits)
+    elif spaces:
+        _offer(spaces[0].origin.source, frozen + fits * _rough_seconds(spaces[0], train.pairs))
+    elif may_fine_tune(settings):
+        why = "none of the encoders is a transformer" if enough else f"that takes {MIN_ROWS:,} rows"
+        log.info("Nothing is fine-tuned, since %s.", why)
+    if not members:
+        if auxiliary:
+            log.warning("Nothing is fine-tuned, so the sets on other scales are not used.")
+        return stack
+    planned = stack.again()
+    entries = tuple(each.entry for each in members)
+    planned.settings = replace(settings, fine_tune=entries, fine_tune_folds=folds)
+    planned.budget_share = frozen / settings.budget
+    return planned
+
+
+def _by_size(spaces: list[Space]) -> list[Space]:
+    """One for each transformer, the largest first. Of equals, the one with more spaces leads."""
+    tunable = [x for x in spaces if x.origin.kind == "transformer" and x.origin.layers]
+    counts = Counter(space.spec.model for space in tunable)
+
+    def rank(space: Space) -> tuple[Any, ...]:
+        size = (space.origin.layers or 0) * (space.origin.hidden or 0) ** 2
+        return size, counts[space.spec.model], space.origin.name
+
+    return sorted({x.spec.model: x for x in tunable}.values(), key=rank, reverse=True)
+
+
+def _wanted(spaces: list[Space], pairs: Pairs) -> list[list[Candidate]]:
+    """The most useful model first. Each is followed by any cheaper form of itself."""
+
+    def is_large(space: Space) -> bool:
+        return (space.origin.hidden or 0) >= _LARGE
+
+    def tuned(space: Space, **changes: Any) -> Candidate:
+        usual: dict[str, Any] = {"model": space.origin.source, "auxiliary": "first"}
+        usual |= {"learning_rate": 1.5e-4} if is_large(space) else {}
+        usual |= {"precision": "int8"} if space.spec.precision.startswith("int8") else {}
+        return Candidate("siamese", usual | changes)
+
+    first, *others = spaces
+    if all_spans(pairs):  # The top layers say little of a word's sense.
+        own: dict[str, Any] = {"depth": math.ceil(0.75 * (first.origin.layers or 0))}
+        own |= {"linked": 4} if pairs.paired and pairs.task == "score" else {}
+        return [[tuned(first, **own), tuned(first, **own, focus=4)]]
+    if not pairs.paired:
+        return [[tuned(each)] for each in spaces[:2]]
+    smaller = next((each for each in spaces if not is_large(each)), spaces[-1])
+    crossed = [tuned(smaller, **x) for x in (_DEEP_CROSS, _CROSS)[len(pairs) > _CROSS_ROWS :]]
+    rest = [[tuned(each)] for each in others if each is not smaller][:1]
+    # Classes of pairs, such as entailment, turn on details that two separate vectors lose.
+    both = [[tuned(first)], crossed]
+    return [*(both if pairs.task == "score" else both[::-1]), *rest]
+
+
+def _affordable(
+    stack: Stack, train: Dataset, wanted: list[list[Candidate]], seconds: float, fits: float
+) -> tuple[list[Candidate], int]:
+    """The models that fit in the time, and then the most folds that do."""
+    deadline, given = time.monotonic() + seconds, stack.settings.fine_tune_folds
+    chosen, costs = list[Candidate](), list["Cost"]()
+
+    def needed(folds: int, *more: Cost) -> float:
+        """One fold takes a little less than two."""
+        return fits * sum(cost.of(max(folds, 2)) for cost in (*costs, *more))
+
+    def lacking(folds: int, *more: Cost) -> float:
+        return time.monotonic() + needed(folds, *more) - deadline
+
+    for forms in wanted:
+        folds = given or (_GOOD_FOLDS if chosen else _FOLDS[0])
+        for candidate in forms:
+            if (cost := _measured(stack, train, candidate)) is None:
+                break
+            if (short := lacking(folds, cost)) <= 0:
+                chosen.append(candidate)
+                costs.append(cost)
+                break
+        else:
+            _offer(_title(candidate), stack.settings.budget + short)
+            break
+    folds = given or max((n for n in _FOLDS if lacking(n) <= 0), default=_FOLDS[0])
+    if chosen:
+        log.info(
+            "The budget allows fine-tuning %s in %d folds, which takes about %d min.",
+            *(" and ".join(map(_title, chosen)), folds, math.ceil(needed(folds) / 60)),
+        )
+    return chosen, folds
+
+
+def _measured(stack: Stack, train: Dataset, candidate: Candidate) -> Cost | None:
+    from trainers.models.neural.costs import measure
+
+    model: Any = stack.model.model_for(candidate, train.pairs)
+    if isinstance(stack.task, WithOther):
+        train = replace(train.take(stack.task.has_class(train.pairs)), task=model.task)
+    try:
+        with pacing.progress(False):
+            return measure(model, train)
+    except UsageError as error:
+        log.info("%s is not fine-tuned: %s", _title(candidate), error)
+        return None
+
+
+def _title(candidate: Candidate) -> str:
+    changes = candidate.changes
+    return str(changes["model"]) + " as a cross-encoder" * ("cross" in changes)
+
+
+def _rough_seconds(space: Space, pairs: Pairs) -> float:
+    """In two folds on this CPU: once through the frozen layers, and four times through the rest."""
+    limit = 64 if space.spec.spans else 128
+    texts = [text for row in pairs.rows for text in row.texts]
+    counted = set(texts) if space.spec.spans else texts
+    tokens = sum(min(limit, 2 + len(text_of(text)) / _TOKEN_CHARS) for text in counted)
+    passes = (space.origin.layers or 0) + 4 * 4
+    flops = 24 * (space.origin.hidden or 0) ** 2 * passes * tokens
+    return 60 + flops / (_CORE_FLOPS * min(os.cpu_count() or 1, 4))
+
+
+def _offer(title: str, budget: float) -> None:
+    minutes = math.ceil(1.25 * budget / 60)  # The next timing will differ a little.
+    log.info(
+        "With about %d minutes (--set budget=%d), auto would also fine-tune %s, and keep it if "
+        "it helps.",
+        *(minutes, 60 * minutes, title),
+    )
