@@ -6,6 +6,7 @@ import os
 import random
 import statistics
 import time
+from hashlib import sha256
 from pathlib import Path
 
 import embedcache
@@ -14,6 +15,8 @@ from embedcache.commands.flags import table
 
 # No library reports on its use from here.
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "NNCF_CI": "1", "CI": "true"}
+
+USES = {"train": 1600, "dev": 400}  # CoMeDi's sample, of each language
 
 
 def parser(doc, data=True, work=True):
@@ -82,10 +85,16 @@ def without_leaks(train, test):
 
 
 def finished(out, *arguments, **keywords):
-    """A run's metrics. It is trained only if it is not there yet."""
-    if not out.exists():
-        trainers.train(*arguments, out=out, progress=True, **keywords)
-    return json.loads((out / "run.json").read_text())["metrics"]
+    """A run's metrics. It is trained unless this very call, on the same rows, has made it."""
+
+    def named(value):
+        return value.digest if isinstance(value, trainers.Pairs) else value
+
+    call = repr([*map(named, arguments), *((name, named(x)) for name, x in keywords.items())])
+    command, record = sha256(call.encode()).hexdigest(), out / "run.json"
+    if not record.exists() or json.loads(record.read_text())["command"] != command:
+        trainers.train(*arguments, out=out, overwrite=True, command=command, **keywords)
+    return json.loads(record.read_text())["metrics"]
 
 
 def encode(texts, encoders, arguments):
@@ -96,11 +105,3 @@ def encode(texts, encoders, arguments):
         for model, flags in encoders
     ]
     return [space for report in reports for space in report.spaces]
-
-
-def fit(trainer, pairs, spaces, shards, out, **settings):
-    settings = {"holdout": 0, **settings}
-    trainers.train(
-        trainer, pairs, out=out, shards=shards, space=spaces, settings=settings, overwrite=True
-    )
-    return trainers.Scorer.load(out, shards)

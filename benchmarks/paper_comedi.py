@@ -1,7 +1,6 @@
 """Chu's MLP for CoMeDi's disagreement ranking, beside its published test scores. It resumes."""
 
-from best_comedi import USES
-from common import finished, parser, sample_uses, show, texts_of
+from common import USES, finished, parser, sample_uses, show, texts_of
 
 import embedcache
 from embedcache import DEFAULT_MODEL
