@@ -24,16 +24,18 @@ def scores(name, sets, asked, out, arguments):
     """Train on the sets, less any row that is asked about, and score those."""
     leaked = {at for at, _ in trainers.leaks(sets[0], asked)}
     train = sets[0].take([at not in leaked for at in range(len(sets[0]))])
-    # `auto` reads every space of a cache, so each kind of text has its own.
+    # `auto` reads every space of a cache, so each choice of encoders has a cache of its own.
     kind = "eng" if arguments.language == "eng" else "multilingual"
-    shards = arguments.shards / ("comedi" if arguments.task == "comedi" else kind)
+    parts = ["comedi" if arguments.task == "comedi" else kind, arguments.precision]
+    parts += [f"{arguments.budget:g}s"] if arguments.budget else []
+    shards = arguments.shards / "-".join(parts + ["frozen"] * (not arguments.fine_tune))
     settings = {"budget": arguments.budget or BUDGETS[name], "holdout": 0}
     report = trainers.train(
         "auto",
         [train, *sets[1:]],
         out=out,
         overwrite=True,
-        shards=shards / arguments.precision,
+        shards=shards,
         encode_missing=True,
         precision=arguments.precision,
         settings=settings | ({} if arguments.fine_tune else {"fine_tune": "none"}),

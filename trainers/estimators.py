@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, column
 from embedcache import InputError, UsageError
 from embedcache.files import PathLike
 from embedcache.tables import Name
+from trainers.api.budgeting import plan
 from trainers.api.options import Train, make_options
 from trainers.api.preparing import Training
 from trainers.api.training import about, describe
@@ -82,8 +83,9 @@ class _Estimator(BaseEstimator):
                 "rows of it, or use trainers.train."
             )
         train = replace(experiment.data["train"], row_weights=weights[weights > 0].astype(float))
-        pipeline = fit(experiment.pipeline_with(), train)
+        pipeline = fit(plan(experiment.pipeline_with(), train), train)
         experiment.frozen.clear()
+        pipeline.resources.pretrained.clear()
         run, model = (
             describe(experiment, pipeline, **about(experiment)),
             pipeline.spaces and self.model,

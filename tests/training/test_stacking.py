@@ -4,6 +4,7 @@ import json
 import logging
 import pickle
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -82,20 +83,24 @@ def test_the_shipped_model_has_the_mean_of_the_folds_weights_on_their_scale(bert
 
 
 def test_disagreement_is_read_from_a_model_of_the_mean_vote(bert):
-    """Raters agree that two targets differ, and are divided where they match."""
+    """Raters agree that two targets differ, and are mostly divided where they match."""
+    random = np.random.default_rng(0)
 
     def rated(pairs):
-        votes = [(2.0, 4.0) if label else (1.0, 1.0) for label in pairs.labels]
+        matches = [(2.0, 4.0), (2.0, 4.0), (2.0, 4.0), (4.0, 4.0)]
+        votes = [matches[random.integers(4)] if label else (1.0, 1.0) for label in pairs.labels]
         rows = zip(pairs.rows, votes, strict=True)
         return Pairs([replace(x, ratings=v, label=v[1] - v[0]) for x, v in rows], "disagreement")
 
     stack(bert, rated(uses(240, 1)), features="cosine", fine_tune_folds=3, holdout=0)
     scorer, new = Scorer.load("run", model=labelled.BAG), rated(uses(60, 2))
-    assert np.corrcoef(scorer.score(new), new.labels)[0, 1] > 0.9
+    matched, scores = uses(60, 2).labels == 1, scorer.score(new)
+    assert [scores[matched].mean(), scores[~matched].mean()] == pytest.approx([1.5, 0], abs=0.3)
     pipeline = scorer.opened.pipeline
+    assert pipeline.model.fine_tuned[0].weight == 0
     (model,) = pipeline.model.fine_tuned[0].models
     means = model.decision_function(Dataset.of(new, pipeline.task))
-    assert means[new.labels == 0].mean() == pytest.approx(1, abs=0.4)
+    assert means[~matched].mean() == pytest.approx(1, abs=0.4)
 
 
 def test_each_group_has_its_own_weights_as_far_as_its_rows_can_tell():
@@ -212,3 +217,77 @@ def test_a_precision_alone_keeps_the_default_encoders(bert, monkeypatch):
     given = {"precision": "bf16", "encode_missing": True, "settings": {"budget": 0}}
     assert len(trainers.train("auto", sentences(30), **given)["spaces"]) == 2
     assert {space.spec.precision for space in embedcache.spaces()} == {"bf16"}
+
+
+def test_models_too_far_apart_are_not_averaged(bert, monkeypatch, caplog):
+    """The second fold's states are the negative of what it learned, which changes no cosine."""
+    fits, fit = [], Siamese.fit
+
+    def mirrored(model, train):
+        fit(model, train)
+        if fits:
+            norm = model.encoder.transformer.encoder.layer[-1].output.LayerNorm
+            norm.weight.neg_(), norm.bias.neg_()
+        fits.append(model)
+
+    monkeypatch.setattr(Siamese, "fit", mirrored)
+    caplog.set_level(logging.INFO)
+    stack(bert, uses(400, 1), features="cosine", fine_tune_folds=2, holdout=0)
+    assert "too far apart" in caplog.text
+    scores = Scorer.load("run", model=labelled.BAG).score(uses(60, 2))
+    assert np.corrcoef(scores, uses(60, 2).labels)[0, 1] > 0.9
+
+
+def test_a_resumed_run_keeps_its_plan(budgeted, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(costs, "measure", lambda *_: costs.Cost(0, 0, 200))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Siamese, "fit", interrupt)
+        budgeted(sentences(), budget=900)
+    monkeypatch.setattr(costs, "measure", lambda *_: costs.Cost(0, 0, 400))
+    assert budgeted(sentences(), budget=900)["fine_tune_folds"] == 3
+    assert budgeted(sentences(), budget=900)["fine_tune_folds"] == 2
+
+
+def test_a_cache_whose_model_is_gone_is_trained_on_as_it_is(budgeted, caplog):
+    budgeted(sentences(), toy_models.save_encoder("gone"))
+    shutil.rmtree("gone")
+    assert budgeted(sentences(), None, {"encode_missing": False}, budget=900)["fine_tune"] == [
+        "auto"
+    ]
+    assert "gone is not fine-tuned" in caplog.text
+
+
+def test_an_estimator_fine_tunes_within_its_budget(budgeted, bert):
+    pairs, settings = sentences(), {"budget": 900, "fine_tune_folds": 2, "features": "cosine"}
+    estimator = trainers.Regressor("auto", model=bert, settings=settings)
+    estimator.fit([row.texts for row in pairs.rows], pairs.labels)
+    assert len(estimator.scorer_.opened.pipeline.model.fine_tuned) == 2
+
+
+def test_an_interrupted_encoding_goes_on_with_all_the_default_encoders(bert, monkeypatch):
+    other, build = toy_models.save_encoder("other", seed=1), vectors.Choice.build
+
+    def interrupted(choice, entries, model, **flags):
+        if len(entries := list(entries)) > 2:
+            raise KeyboardInterrupt
+        return build(choice, entries, model, **flags)
+
+    monkeypatch.setattr(vectors, "default_encoders", lambda *_: [(bert, {}), (other, {})])
+    monkeypatch.setattr(vectors, "_MANY_ROWS", 20)
+    given = {"encode_missing": True, "settings": {"budget": 0}}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(vectors.Choice, "build", interrupted)
+        trainers.train("auto", sentences(30), **given)
+    assert (
+        len(embedcache.spaces())
+        == len(trainers.train("auto", sentences(30), **given)["spaces"])
+        == 2
+    )
+
+
+def test_auto_and_a_list_of_models_do_not_mix(bert):
+    with pytest.raises(embedcache.UsageError, match="auto, none or a list"):
+        trainers.train("auto", sentences(), settings={"fine_tune": f"auto,{bert}"})

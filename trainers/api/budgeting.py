@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import math
 import os
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from embedcache import Space, UsageError
+from embedcache import ModelError, Space, UsageError
+from embedcache.files import Output
 from embedcache.keys import text_of
 from trainers import pacing
 from trainers.data.pairs import Pairs, all_spans
 from trainers.dataset import Dataset
 from trainers.models.auto import AutoSettings, Candidate
+from trainers.pipeline import Pipeline
 from trainers.selection.stack import Stack
 from trainers.tasks.other import WithOther
 
@@ -24,6 +28,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Changes = dict[str, Any]  # To `auto`'s settings.
+
+_PLAN = "plan.json"
 MIN_ROWS = 1000  # Auxiliary ones included. Fewer make only a few dozen steps.
 _FROZEN_SHARE = 0.1  # Of the budget, but at least the default one, is kept for the frozen models.
 _FOLDS = range(2, 6)
@@ -44,31 +51,51 @@ def _is_open(settings: Any) -> bool:
     return isinstance(settings, AutoSettings) and [*map(str.lower, settings.fine_tune)] == ["auto"]
 
 
-def plan(stack: Stack, train: Dataset, fits: float) -> Stack:
-    """The stack with the models that it has time to fine-tune. `fits` counts validation's too."""
-    settings, auxiliary = stack.settings, stack.resources.auxiliary
+def has_enough_rows(*sets: Pairs) -> bool:
+    return sum(map(len, sets)) >= MIN_ROWS
+
+
+def plan(pipeline: Pipeline, train: Dataset, fits: float = 1) -> Pipeline:
+    """Divide `auto`'s budget among so many fits, and list the models that it can fine-tune."""
+    if not isinstance(pipeline, Stack):
+        return pipeline
+    stack, settings = pipeline.again(), pipeline.settings
+    stack.budget_share = 1 / fits
     if not _is_open(settings):
         return stack
-    enough = len(train) + sum(map(len, auxiliary)) >= MIN_ROWS
-    spaces, members, folds = _by_size(stack.spaces) if enough else [], list[Candidate](), 0
     frozen = max(AutoSettings.budget, _FROZEN_SHARE * settings.budget)
+    if chosen := _remembered(stack, lambda: _choose(stack, train, frozen, fits)):
+        stack.settings = replace(settings, **chosen | {"fine_tune": tuple(chosen["fine_tune"])})
+        stack.budget_share *= frozen / settings.budget
+    elif stack.resources.auxiliary:
+        log.warning("Nothing is fine-tuned, so the sets on other scales are not used.")
+    return stack
+
+
+def _remembered(stack: Stack, choose: Callable[[], Changes]) -> Changes:
+    """A run that is resumed keeps its plan, since another timing could divide it otherwise."""
+    folder = stack.resources.checkpoints
+    if folder and (folder / _PLAN).exists():
+        return dict(json.loads((folder / _PLAN).read_text("utf-8")))
+    if (chosen := choose()) and folder:
+        with Output(folder / _PLAN, disposable=True).writing() as draft:
+            draft.write_text(json.dumps(chosen), "utf-8")
+    return chosen
+
+
+def _choose(stack: Stack, train: Dataset, frozen: float, fits: float) -> Changes:
+    """`frozen` is the seconds that are kept for the other models."""
+    settings, enough = stack.settings, has_enough_rows(train.pairs, *stack.resources.auxiliary)
+    spaces = _by_size(stack.spaces) if enough else []
     if spaces and may_fine_tune(settings):
         wanted = _wanted(spaces, train.pairs)
-        members, folds = _affordable(stack, train, wanted, settings.budget - frozen, fits)
-    elif spaces:
+        return _affordable(stack, train, wanted, settings.budget - frozen, fits)
+    if spaces:
         _offer(spaces[0].origin.source, frozen + fits * _rough_seconds(spaces[0], train.pairs))
     elif may_fine_tune(settings):
         why = "none of the encoders is a transformer" if enough else f"that takes {MIN_ROWS:,} rows"
         log.info("Nothing is fine-tuned, since %s.", why)
-    if not members:
-        if auxiliary:
-            log.warning("Nothing is fine-tuned, so the sets on other scales are not used.")
-        return stack
-    planned = stack.again()
-    entries = tuple(each.entry for each in members)
-    planned.settings = replace(settings, fine_tune=entries, fine_tune_folds=folds)
-    planned.budget_share = frozen / settings.budget
-    return planned
+    return {}
 
 
 def _by_size(spaces: list[Space]) -> list[Space]:
@@ -112,7 +139,7 @@ def _wanted(spaces: list[Space], pairs: Pairs) -> list[list[Candidate]]:
 
 def _affordable(
     stack: Stack, train: Dataset, wanted: list[list[Candidate]], seconds: float, fits: float
-) -> tuple[list[Candidate], int]:
+) -> Changes:
     """The models that fit in the time, and then the most folds that do."""
     deadline, given = time.monotonic() + seconds, stack.settings.fine_tune_folds
     chosen, costs = list[Candidate](), list["Cost"]()
@@ -124,6 +151,7 @@ def _affordable(
     def lacking(folds: int, *more: Cost) -> float:
         return time.monotonic() + needed(folds, *more) - deadline
 
+    offered = None
     for forms in wanted:
         folds = given or (_GOOD_FOLDS if chosen else _FOLDS[0])
         for candidate in forms:
@@ -134,7 +162,7 @@ def _affordable(
                 costs.append(cost)
                 break
         else:
-            _offer(_title(candidate), stack.settings.budget + short)
+            offered = _title(candidate), stack.settings.budget + short
             break
     folds = given or max((n for n in _FOLDS if lacking(n) <= 0), default=_FOLDS[0])
     if chosen:
@@ -142,7 +170,9 @@ def _affordable(
             "The budget allows fine-tuning %s in %d folds, which takes about %d min.",
             *(" and ".join(map(_title, chosen)), folds, math.ceil(needed(folds) / 60)),
         )
-    return chosen, folds
+    if offered:
+        _offer(*offered)
+    return {"fine_tune": [x.entry for x in chosen], "fine_tune_folds": folds} if chosen else {}
 
 
 def _measured(stack: Stack, train: Dataset, candidate: Candidate) -> Cost | None:
@@ -154,7 +184,7 @@ def _measured(stack: Stack, train: Dataset, candidate: Candidate) -> Cost | None
     try:
         with pacing.progress(False):
             return measure(model, train)
-    except UsageError as error:
+    except (UsageError, ModelError) as error:
         log.info("%s is not fine-tuned: %s", _title(candidate), error)
         return None
 
@@ -178,7 +208,6 @@ def _rough_seconds(space: Space, pairs: Pairs) -> float:
 def _offer(title: str, budget: float) -> None:
     minutes = math.ceil(1.25 * budget / 60)  # The next timing will differ a little.
     log.info(
-        "With about %d minutes (--set budget=%d), auto would also fine-tune %s, and keep it if "
-        "it helps.",
+        "With about %d minutes (--set budget=%d), auto would also fine-tune %s on these labels.",
         *(minutes, 60 * minutes, title),
     )

@@ -100,6 +100,11 @@ class Experiment:
         """Whether the options say that whole numbers are classes."""
         return False
 
+    @property
+    def plans_fine_tuning(self) -> bool:
+        """Whether `auto` has the budget and the rows to choose models to fine-tune."""
+        return False
+
     def task_for(self, train: Pairs) -> Task:
         return task_of(train)
 

@@ -92,7 +92,7 @@ class Training(Experiment):
                 "--other need; drop them, or use auto or linear."
             )
         if "vectors" in needs:
-            budget, tunes = getattr(asked[0], "budget", 0), self._may_fine_tune(asked[0])
+            budget, tunes = getattr(asked[0], "budget", 0), self.plans_fine_tuning
             spaces = self._choose(replace(choice, budget=budget, fine_tunes=tunes))
         else:
             self._refuse_unused(needs)
@@ -106,6 +106,11 @@ class Training(Experiment):
     def _may_fine_tune(self, settings: Any) -> bool:
         """`tune` has a budget of its own, and fine-tunes only the models that are listed."""
         return not isinstance(self.options, Tune) and budgeting.may_fine_tune(settings)
+
+    @property
+    def plans_fine_tuning(self) -> bool:
+        sets = self.rows["train"], *self.auxiliary
+        return budgeting.has_enough_rows(*sets) and self._may_fine_tune(self.settings())
 
     @property
     def wants_classes(self) -> bool:

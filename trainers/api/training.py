@@ -29,7 +29,6 @@ from trainers.pipeline import Pipeline
 from trainers.runs.held_out import HeldOut, write_baseline
 from trainers.runs.record import Run
 from trainers.selection.cross_fit import FOLDS, cost_of, given_folds, usual_split
-from trainers.selection.stack import Stack
 from trainers.selection.validation import Validated, validate
 
 log = logging.getLogger(__name__)
@@ -57,9 +56,7 @@ def train(options: Train) -> dict[str, Any]:
     with checkpoints(experiment), pacing.progress(options.progress):
         pipeline = experiment.pipeline_with()
         split = dev_split(experiment, pipeline, options.cv)
-        if isinstance(pipeline, Stack):
-            pipeline = budgeting.plan(pipeline, experiment.data["train"], 1 + cost_of(split))
-            pipeline.budget_share /= 1 + cost_of(split)
+        pipeline = budgeting.plan(pipeline, experiment.data["train"], 1 + cost_of(split))
         validated = validate(pipeline, experiment.data, split, not options.drop_leaks)
         return save(experiment, validated, experiment.output, about(experiment))
 
@@ -78,7 +75,7 @@ def dev_split(
         split = (
             holdout(pairs, share, seed, scored=True)
             if share
-            else usual_split(pairs, seed, pipeline.slow, folds)
+            else usual_split(pairs, seed, pipeline.slow or experiment.plans_fine_tuning, folds)
         )
     if among(pairs, experiment.encoders_seen)[split.held].all():
         return None

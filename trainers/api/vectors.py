@@ -22,6 +22,7 @@ from trainers.tasks import Task
 
 log = logging.getLogger(__name__)
 
+_MANY_ROWS = 1000
 _ABOUT_LABELS = (
     "label",
     "group",
@@ -89,16 +90,19 @@ def choose(
         if not choice.encode_missing:
             raise MissingVectors(f"{error} Or pass --encode-missing.") from None
         if many and choice.model is None and {*choice.flags} <= {"precision"}:
-            found = []
-            for model, how in default_encoders(
-                train or pairs, task, choice.budget, choice.fine_tunes
-            ):
-                found += choice.build(task.entries(pairs), model, **how, **choice.flags)
-            return _in_order(found)
+            return _start_defaults(choice, pairs, task, train or pairs)
         return choice.build(task.entries(pairs), choice.model, **choice.flags)
     if many and len(found) > 1 and not names:
         found = _usable(choice, task.texts(pairs), all_spans(pairs), found)
     return chosen + _in_order(found)
+
+
+def _start_defaults(choice: Choice, pairs: Pairs, task: Task, train: Pairs) -> list[Space]:
+    """A long encoding only begins each space here, so that none is lost if it is interrupted."""
+    rows, found = pairs.take([0]) if len(pairs) > _MANY_ROWS else pairs, []
+    for model, how in default_encoders(train, task, choice.budget, choice.fine_tunes):
+        found += choice.build(task.entries(rows), model, **how, **choice.flags)
+    return _in_order(found)
 
 
 def _in_order(spaces: list[Space]) -> list[Space]:

@@ -41,7 +41,9 @@ class FineTuned(nn.Module):
             raw = self.head.of_padded(states * mask[:, :, None], mask.bool())
         else:
             raw = self.head.of_means(masked_mean(states, mask))
-        return (raw if self._line is None else line(raw, self._line)) * self._weight
+        if self._line is not None:
+            raw = line(raw.flatten(), self._line).view_as(raw)
+        return raw * self._weight
 
     def _joined(self, joints: list[list[int]], ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """One window for each pair, under the tokenizer's rule that cuts the longer text first."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from embedcache import UsageError
 from trainers.data.pairs import Pairs, all_spans, number_groups
 from trainers.dataset import Dataset
 from trainers.features.bags import OPENING
@@ -49,6 +50,10 @@ class AutoSettings(base.FeatureSettings):
     fine_tune: tuple[str, ...] = ("auto",)
     # The folds to fine-tune in. 1, the default for listed models, holds out one of `folds`.
     fine_tune_folds: int | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.fine_tune) > max(1, len(self.listed)):
+            raise UsageError("fine_tune takes auto, none or a list of models; give one of those.")
 
     @property
     def listed(self) -> list[str]:

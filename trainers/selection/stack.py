@@ -117,6 +117,14 @@ class Stack(Pipeline):
         """Stack them with the frozen stack, on the rows that all of them have held out."""
         auto, task = self.model, self.task
         read, seconds = FINE_TUNED in auto.arrays, sum(x["seconds"] for x in self.tried)
+        if read and train.pairs.target == "disagreement":  # They give the mean vote, not that.
+            for each in tuned:
+                member, changes, _ = each.result
+                member.weight = 0.0
+                auto.fine_tuned.append(member)
+                row = {"trainer": each.trial.trainer, "set": changes, task.metric: None}
+                self.tried.append(row | {"seconds": each.seconds, "weight": None})
+            return frozen
         whole = Member(Candidate("all of the above" if read else "frozen", {}))
         first = Tried(whole.candidate, (whole, dict[str, Any](), frozen), round(seconds, 2))
         _, raw = self._stack([first, *tuned], train, split, fine_tuned=True)
