@@ -12,8 +12,8 @@ from common import USES, among, parser, sample_uses, semrel, show, texts_of
 import trainers
 from trainers import Pairs, Scorer, evaluate, read_pairs, write_predictions
 
-# Seconds. With encoding, each task then takes at most 75 minutes on two cores with bf16.
-BUDGETS = {"subtask1": 2500, "subtask2": 1600, "semrel": 3300, "stsb": 3300}
+# Seconds, for two cores with bf16. Encoding, and scoring the test set, come on top.
+BUDGETS = {"subtask1": 3000, "subtask2": 2300, "semrel": 3300, "stsb": 3300}
 WIC = ("training.en-en", "dev.ar-ar", "dev.en-en", "dev.fr-fr", "dev.ru-ru", "dev.zh-zh")
 LANGUAGES = ("amh", "arq", "ary", "eng", "esp", "hau", "kin", "mar", "tel")
 ENGLISH_AMONG_OTHERS = 1000  # pairs, which is about as many as each other language has

@@ -118,7 +118,7 @@ def _wanted(spaces: list[Space], pairs: Pairs) -> list[list[Candidate]]:
 
     def tuned(space: Space, **changes: Any) -> Candidate:
         usual: dict[str, Any] = {"model": space.origin.source, "auxiliary": "first"}
-        usual |= {"learning_rate": 1.5e-4} if is_large(space) else {}
+        usual |= {"learning_rate": 1.5e-4, "memory": 0.25} if is_large(space) else {}
         usual |= {"precision": "int8"} if space.spec.precision.startswith("int8") else {}
         return Candidate("siamese", usual | changes)
 
@@ -126,7 +126,7 @@ def _wanted(spaces: list[Space], pairs: Pairs) -> list[list[Candidate]]:
     if all_spans(pairs):  # The top layers say little of a word's sense.
         own: dict[str, Any] = {"depth": math.ceil(0.75 * (first.origin.layers or 0))}
         own |= {"linked": 4} if pairs.paired and pairs.task == "score" else {}
-        return [[tuned(first, **own), tuned(first, **own, focus=4)]]
+        return [[tuned(first, **own), *(tuned(first, **own, focus=n) for n in (10, 4))]]
     if not pairs.paired:
         return [[tuned(each)] for each in spaces[:2]]
     smaller = next((each for each in spaces if not is_large(each)), spaces[-1])
