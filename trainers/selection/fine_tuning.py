@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -36,6 +37,7 @@ def in_folds(
     raws, samples, learned = [], [], []
     for number, (inside, held) in enumerate(split.folds("Fine-tuning"), 1):
         model = make()
+        gc.collect()  # The last fold's transformer has cycles, and may hold gigabytes.
         log.info("Fine-tuning %s, fold %d of %d.", model.settings.model, number, len(split))
         model.fit(train.take(inside))
         raws.append(model.quick_scores(train.take(held)))

@@ -6,9 +6,12 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import dropout, linear
+from torch.nn.functional import dropout, linear, pad
 
 from embedcache.encoders.transformer.weights import Affine
+
+# oneDNN keeps kernels for each number of rows, and those pin gigabytes of freed memory in the heap.
+_ROWS = 64
 
 
 class Linear(Protocol):
@@ -62,7 +65,10 @@ class Differentiable:
     def __call__(self, inputs: Tensor, gelu: bool = False) -> Tensor:
         weight, bias = (None if each is None else each.to(self._dtype) for each in self._part)
         assert weight is not None
-        outputs = linear(inputs.to(self._dtype), weight, bias)
+        count, inputs = len(inputs), inputs.to(self._dtype)
+        if inputs.is_cpu and self._dtype == torch.bfloat16:
+            inputs = pad(inputs, (0, 0, 0, -count % _ROWS))
+        outputs = linear(inputs, weight, bias)[:count]
         return torch.ops.aten.gelu(outputs) if gelu else outputs
 
     def add_to(self, residual: Tensor, inputs: Tensor) -> Tensor:
