@@ -317,7 +317,7 @@ def test_auto_leaves_out_the_features_that_do_not_suit_its_rows():
         return {*make_settings("auto", None, changes, pairs).features}
 
     sentences, uses = ("a b", "a c"), (Span("a b", 0, 1), Span("a c", 0, 1))
-    assert features(sentences, 9) - features(sentences, 16_001) == {"vector", "characters"}
+    assert features(sentences, 9) - features(sentences, 16_001) == {"vector", "characters", "sides"}
     assert {"spelling", "vector"} < features(sentences, 9) - features(uses, 9)
     assert "projected" in features(uses, 9)
     assert features(uses, 9, features="vector") == {"vector"}
