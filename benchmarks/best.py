@@ -7,7 +7,7 @@ from operator import add
 from pathlib import Path
 
 import numpy as np
-from common import USES, among, parser, sample_uses, semrel, show, texts_of
+from common import USES, among, parser, sample_uses, semrel, show, texts_of, without_leaks
 
 import trainers
 from trainers import Pairs, Scorer, evaluate, read_pairs, write_predictions
@@ -22,8 +22,7 @@ FOLDS = 5
 
 def scores(name, sets, asked, out, arguments):
     """Train on the sets, less any row that is asked about, and score those."""
-    leaked = {at for at, _ in trainers.leaks(sets[0], asked)}
-    train = sets[0].take([at not in leaked for at in range(len(sets[0]))])
+    train = without_leaks(sets[0], asked)
     # `auto` reads every space of a cache, so each choice of encoders has a cache of its own.
     kind = "eng" if arguments.language == "eng" else "multilingual"
     parts = ["comedi" if arguments.task == "comedi" else kind, arguments.precision]

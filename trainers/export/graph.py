@@ -113,8 +113,6 @@ def _members(model: Model, data: Dataset) -> Iterator[_Member]:
         return
     if FINE_TUNED in model.arrays:
         raise NotPortable("its models read the scores of fine-tuned ones")
-    if any(member.by_group for member in model.frozen):
-        raise NotPortable("it weighs its models by each row's group")
     for member in model.frozen + model.fine_tuned:
         for each in member.models:
             yield _Member(each, member.view(data).features, member.weight / len(member.models))

@@ -155,7 +155,7 @@ class Tunable:
     ) -> Tensor:
         make_linear: Any = partial(linear.Differentiable, dtype=DTYPES[precision], dropout=dropout)
         scoring = lower is not None and precision == "fp32" and not torch.is_grad_enabled()
-        if scoring and self.device == CPU and cpu.has_onednn():  # Twice as fast on AMD's CPUs.
+        if scoring and self.device == CPU and cpu.has_onednn():  # MKL is slow on AMD's CPUs.
             make_linear = partial(linear.Prepacked, dtype=torch.float32)
         weights = self._weights()
         # A CPU's attention is no faster in bf16, once it has dropout.
