@@ -74,6 +74,27 @@ def test_trainings_that_end_together_get_a_run_each(monkeypatch):
     assert len(list(Path("runs").iterdir())) == 3
 
 
+@pytest.mark.parametrize(
+    "command",
+    [("train", "overlap"), ("tune", "overlap"), ("train", "auto", "--set", "fine_tune=none")],
+)
+def test_training_sets_on_different_scales_are_refused_and_the_remedies_work(command):
+    low, high = ROWS[:60], [(*row[:3], 1 + 4 * row[3]) for row in ROWS[60:]]
+    for name, rows in (("low.csv", low), ("high.csv", high), ("both.csv", low + high)):
+        write_csv(name, rows)
+    refused = cli(*command, "--train", "low.csv", "--train", "high.csv", code=1)
+    assert "the labels of high.csv run from 1" in refused.err and not Path("runs").exists()
+    cli("data", "merge", "low.csv", "high.csv", "--out", "merged.csv")
+    for name in ("merged.csv", "both.csv"):
+        assert trainers.train("overlap", name)["pairs"] == len(ROWS)
+
+
+def test_a_few_rows_with_a_narrow_range_are_joined_with_more_of_their_kind():
+    write_csv("few.csv", [(*row[:3], 0.2 + n / 12) for n, row in enumerate(ROWS[:8])])
+    write_csv("more.csv", [(*row[:3], n % 11 / 10) for n, row in enumerate(ROWS[8:])])
+    assert trainers.train("overlap", ["few.csv", "more.csv"])["pairs"] == len(ROWS)
+
+
 def test_a_test_set_on_another_scale_is_warned_of():
     write_csv("train.csv", [(*row[:3], row[3] * 0.4) for row in ROWS[:60]])
     write_csv("test.csv", [(*row[:3], 1 + row[3] * 0.8) for row in ROWS[60:]])

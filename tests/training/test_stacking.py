@@ -198,6 +198,15 @@ def test_the_budget_decides_the_form_and_the_folds(
         assert 1450 < int(offered) < 2000 and "other scales are not used" in caplog.text
 
 
+def test_at_its_default_budget_auto_leaves_a_set_on_another_scale_out(budgeted, caplog):
+    main = uses(40, 1, (1, 4))
+    budgeted(main, flags={"pool": "span"}, budget=300)
+    alone = Scorer.load("run").score(main)
+    budgeted([main, uses(80, 2)], flags={"pool": "span"}, budget=300)
+    assert "other scales are not used" in caplog.text and "would also fine-tune" in caplog.text
+    assert np.allclose(Scorer.load("run").score(main), alone)
+
+
 def test_nothing_is_fine_tuned_where_it_cannot_be_or_is_not_wanted(budgeted, caplog):
     albert = toy_models.save_encoder("albert", "albert")
     for data, given, said in (
@@ -210,6 +219,25 @@ def test_nothing_is_fine_tuned_where_it_cannot_be_or_is_not_wanted(budgeted, cap
         budgeted(data, budget=900, **given)
         assert said in caplog.text and "budget=" not in caplog.text
         assert not list(Path("run").glob("fine*"))
+
+
+def test_the_higher_layers_are_left_out_only_if_the_budget_should_pay_for_fine_tuning(monkeypatch):
+    def stop(choice, entries, model, layer, **flags):
+        if "large" in model:
+            raise InterruptedError(layer)
+        return []
+
+    def layers(budget):
+        with pytest.raises(InterruptedError) as stopped:
+            trainers.train("auto", rows, encode_missing=True, settings={"budget": budget})
+        return stopped.value.args[0]
+
+    monkeypatch.setattr(vectors.Choice, "build", stop)
+    monkeypatch.setattr(budgeting, "MIN_ROWS", 100)
+    rows = uses(100, 1)
+    texts = {text for row in rows.rows for text in row.texts}
+    monkeypatch.setattr(budgeting, "_SECONDS_A_TEXT", 2000 / len(texts))
+    assert max(layers(300)) == max(layers(2000)) == 18 and max(layers(2400)) == 10
 
 
 def test_a_precision_alone_keeps_the_default_encoders(bert, monkeypatch):

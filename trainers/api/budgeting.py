@@ -39,20 +39,28 @@ _LARGE = 1024  # The width from which a model needs a lower rate, and is slow as
 _CROSS = {"cross": True, "alignment": 0, "freeze": -6, "learning_rate": 1e-4}
 # A cross-encoder starts from nothing, so with few rows it needs more layers and epochs.
 _DEEP_CROSS, _CROSS_ROWS = _CROSS | {"freeze": -10, "epochs": 2, "learning_rate": 7e-5}, 8000
+_SECONDS_A_TEXT = 0.05  # For the cheapest form of a large model, on two cores.
 _CORE_FLOPS, _TOKEN_CHARS = 1e11, 4  # For a rough time, which needs neither torch nor the model.
 
 
-def may_fine_tune(settings: Any) -> bool:
-    """Whether this is `auto`, with the choice left to it and more than its default budget."""
-    return _is_open(settings) and bool(settings.budget > AutoSettings.budget)
-
-
-def _is_open(settings: Any) -> bool:
+def is_open(settings: Any) -> bool:
+    """Whether this is `auto`, with the choice of what to fine-tune left to it."""
     return isinstance(settings, AutoSettings) and [*map(str.lower, settings.fine_tune)] == ["auto"]
+
+
+def may_fine_tune(settings: Any) -> bool:
+    """Whether `auto` has that choice, and more than its default budget."""
+    return is_open(settings) and bool(settings.budget > AutoSettings.budget)
 
 
 def has_enough_rows(*sets: Pairs) -> bool:
     return sum(map(len, sets)) >= MIN_ROWS
+
+
+def is_ample(budget: float, *sets: Pairs) -> bool:
+    """Whether the budget should pay for a large model on these sets, before any is timed."""
+    texts = {text for pairs in sets for row in pairs.rows for text in row.texts}
+    return budget - AutoSettings.budget >= _SECONDS_A_TEXT * len(texts)
 
 
 def plan(pipeline: Pipeline, train: Dataset, fits: float = 1) -> Pipeline:
@@ -61,14 +69,17 @@ def plan(pipeline: Pipeline, train: Dataset, fits: float = 1) -> Pipeline:
         return pipeline
     stack, settings = pipeline.again(), pipeline.settings
     stack.budget_share = 1 / fits
-    if not _is_open(settings):
+    if not is_open(settings):
         return stack
     frozen = max(AutoSettings.budget, _FROZEN_SHARE * settings.budget)
     if chosen := _remembered(stack, lambda: _choose(stack, train, frozen, fits)):
         stack.settings = replace(settings, **chosen | {"fine_tune": tuple(chosen["fine_tune"])})
         stack.budget_share *= frozen / settings.budget
     elif stack.resources.auxiliary:
-        log.warning("Nothing is fine-tuned, so the sets on other scales are not used.")
+        log.warning(
+            "Nothing is fine-tuned, so the sets on other scales are not used. `embedcache data "
+            "merge` brings sets to one scale."
+        )
     return stack
 
 

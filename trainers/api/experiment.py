@@ -24,7 +24,6 @@ from trainers.data.reading import (
     Data,
     by_scale,
     is_given,
-    join,
     read_pairs,
     read_sets,
     sources_of,
@@ -66,7 +65,7 @@ class Experiment:
         self.reader = take_reader(self.options.reader, self.options.flags)
 
     def read(self, given: Mapping[str, Data], trainers: Sequence[str], scales: bool) -> None:
-        """With `scales`, training sets on other scales than the first are kept apart."""
+        """Training sets on other scales than the first are auxiliary with `scales`, or refused."""
         options, self._given = self.options, given
         metric = METRICS.get(options.metric or "")
 
@@ -77,7 +76,7 @@ class Experiment:
 
         task = options.task or ("class" if metric and metric.kinds == {"two classes"} else None)
         sets = read_sets(given["train"], self.reader, options.target, True, task, takes)
-        first, *others = by_scale(sets) if scales else [join(sets, True)]
+        first, *others = by_scale(sets, several=scales)
         self.rows = {"train": first}
         for name in [name for name in ("dev", "test") if is_given(given.get(name))]:
             self.rows[name] = read_pairs(given[name], self.reader, options.target, task=first.task)

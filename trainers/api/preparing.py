@@ -81,7 +81,7 @@ class Training(Experiment):
         if self.trainer == ZERO_SHOT:
             self._read_without_training_rows()
         else:
-            tunes = all(kind.fine_tunes(each) or self._may_fine_tune(each) for each in asked)
+            tunes = all(kind.fine_tunes(each) or self._is_planned(each) for each in asked)
             self.read(self._given, [options.trainer], tunes)
         pipelines = list(map(self.pipeline_with, variants))
         needs, choice = {pipeline.needs for pipeline in pipelines}, vectors.Choice.of(options)
@@ -92,7 +92,8 @@ class Training(Experiment):
                 "--other need; drop them, or use auto or linear."
             )
         if "vectors" in needs:
-            budget, tunes = getattr(asked[0], "budget", 0), self.plans_fine_tuning
+            budget, sets = getattr(asked[0], "budget", 0), (self.rows["train"], *self.auxiliary)
+            tunes = self.plans_fine_tuning and budgeting.is_ample(budget, *sets)
             spaces = self._choose(replace(choice, budget=budget, fine_tunes=tunes))
         else:
             self._refuse_unused(needs)
@@ -103,14 +104,15 @@ class Training(Experiment):
             self.spaces = [vectors.word_space(choice)]
             self.words = model_files.load_words(self.spaces[0].origin, options.model)
 
-    def _may_fine_tune(self, settings: Any) -> bool:
+    def _is_planned(self, settings: Any) -> bool:
         """`tune` has a budget of its own, and fine-tunes only the models that are listed."""
-        return not isinstance(self.options, Tune) and budgeting.may_fine_tune(settings)
+        return not isinstance(self.options, Tune) and budgeting.is_open(settings)
 
     @property
     def plans_fine_tuning(self) -> bool:
-        sets = self.rows["train"], *self.auxiliary
-        return budgeting.has_enough_rows(*sets) and self._may_fine_tune(self.settings())
+        settings = self.settings()
+        enough = budgeting.has_enough_rows(self.rows["train"], *self.auxiliary)
+        return enough and self._is_planned(settings) and budgeting.may_fine_tune(settings)
 
     @property
     def wants_classes(self) -> bool:

@@ -47,7 +47,7 @@ class Choice:
     encode_missing: bool = False
     device: str = "auto"
     progress: bool = False
-    budget: float = 0  # `auto`'s, and whether it may fine-tune, which decide its default encoders.
+    budget: float = 0  # `auto`'s, and whether it should fine-tune, which decide its encoders.
     fine_tunes: bool = False
 
     @staticmethod

@@ -54,7 +54,8 @@ def is_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
         return False
     labels, low, high = pairs.labels, reference.labels.min(), reference.labels.max()
     margin = (high - low) / 10
-    outside = np.mean((labels < low - margin) | (labels > high + margin)) > 0.05
+    by_chance = 4 / (len(reference) + 1)  # Twice the share that a sample of their kind leaves out.
+    outside = np.mean((labels < low - margin) | (labels > high + margin)) > 0.05 + by_chance
     return bool(outside or (len(labels) >= 30 and np.ptp(labels) < (high - low) / 4))
 
 

@@ -103,16 +103,26 @@ def read_pairs(
     return join(read_sets(data, reader, target, labels, task), labels)
 
 
-def by_scale(sets: list[tuple[str, Pairs]]) -> list[Pairs]:
-    """Labelled data sets, of which those on one scale are joined. The first one's come first."""
+def by_scale(sets: list[tuple[str, Pairs]], several: bool) -> list[Pairs]:
+    """Labelled data sets, of which those on one scale are joined. The first one's come first.
+
+    Without `several`, a second scale is refused.
+    """
     scales: list[list[tuple[str, Pairs]]] = []
     for name, part in sets:
         check_alike(part, name, sets[0][1], "the first data set", labels=False)
         if own := next((each for each in scales if _share_a_scale(part, each[0][1])), None):
             own.append((name, part))
             continue
+        if scales and not several:
+            raise InputError(
+                f"the labels of {name} run from {part.labels.min():g} to {part.labels.max():g}, "
+                f"and those of {sets[0][0]} from {sets[0][1].labels.min():g} to "
+                f"{sets[0][1].labels.max():g}. Bring them to one scale with `embedcache data "
+                "merge`, or put them in one file if they share a scale."
+            )
         if scales:
-            log.info("%s is on another scale than %s, so it is only trained on.", name, sets[0][0])
+            log.info("%s is on another scale than %s, so it is auxiliary.", name, sets[0][0])
         scales.append([(name, part)])
     return [join(each, True) for each in scales]
 
