@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -12,8 +13,9 @@ import pytest
 from helpers import cli, hasher, related_pairs, write_csv
 from labelled import BAG
 
+import embedcache
 import trainers
-from embedcache import UsageError
+from embedcache import UsageError, lookup
 from trainers import Scorer, pacing
 from trainers.api.tuning import grid
 from trainers.features.extraction import Features
@@ -113,6 +115,17 @@ def test_compare_saves_its_winner(make, task):
         "penalty": 0.5
     }
     assert trainers.evaluate(report["run"], make(60, 2, task), model=BAG)[metric] > 0.7
+
+
+def test_timing_a_cached_encoder_writes_no_text_to_disk(bert, monkeypatch):
+    rows, left = related_pairs(41, seed=1), []
+    embedcache.build([x for row in rows for x in row[1:3]], "shards", bert, keep_texts=False)
+    monkeypatch.setattr(tempfile, "tempdir", str(Path("scratch").resolve()))
+    monkeypatch.setattr(tempfile.TemporaryDirectory, "cleanup", lambda self: left.append(self))
+    Path("scratch").mkdir()
+    trainers.compare([bert], ["cosine"], write_csv("a.csv", rows), out="out", shards="shards")
+    (cache,) = {each.parents[1] for each in Path("scratch").rglob("*.h5")}
+    assert not any(lookup.keeps_texts(cache, space) for space in embedcache.spaces(cache))
 
 
 def test_compare_takes_features_and_prompts_and_times_a_cached_encoder(bert, corpus):

@@ -67,9 +67,8 @@ class Encoder:
         log.info("Timing %s on %d texts, since its vectors were cached.", self.name, len(texts))
         try:
             with tempfile.TemporaryDirectory() as folder:
-                return _speed(
-                    embedcache.build(texts, folder, self.model, space=[space], device=device)
-                )
+                how: dict[str, Any] = {"space": [space], "device": device, "keep_texts": False}
+                return _speed(embedcache.build(texts, folder, self.model, **how))
         except EmbedcacheError as error:
             log.warning("%s is scored, but could not be timed: %s", self.name, error)
             return None

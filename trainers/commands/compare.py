@@ -37,7 +37,12 @@ from trainers.models import TRAINERS
         "--out", required=True, metavar="DIR", help="The folder for the report and the best run."
     ),
     cv=own.number(
-        Compare, "cv", click.IntRange(2), "K", "The folds that choose the winner.  [default: 5]"
+        Compare,
+        "cv",
+        click.IntRange(2),
+        "K",
+        "The folds that choose the winner.  [default: 5; with --test and over 1,000 rows, one "
+        "held-out fifth]",
     ),
     features=own.features,
     prompts=Heading.ENCODER.option(
