@@ -16,6 +16,7 @@ import numpy as np
 from trainers.data.pairs import Pairs
 from trainers.data.splits import Split
 from trainers.dataset import Dataset
+from trainers.solvers.ridge import apply_line
 
 if TYPE_CHECKING:
     from trainers.models.neural.siamese import Siamese
@@ -52,8 +53,8 @@ def in_folds(
         return np.array([slope, centre - slope * scores.mean()])
 
     def distance(scores: np.ndarray) -> float:
-        together = np.mean([np.polyval(line_for(each), each) for each in samples], axis=0)
-        return float(np.square(np.polyval(line_for(scores), scores) - together).mean())
+        together = np.mean([apply_line(line_for(each), each) for each in samples], axis=0)
+        return float(np.square(apply_line(line_for(scores), scores) - together).mean())
 
     model.adopt({name: reduce(add, (x[name] for x in learned)) / len(split) for name in learned[0]})
     scores = model.quick_scores(sample)
@@ -64,7 +65,7 @@ def in_folds(
     slope, offset = line_for(scores)
     model.arrays["line"] = slope * model.arrays.get("line", np.array([1.0, 0])) + [0, offset]
     return model, split.in_order(
-        [np.polyval(line_for(s), x) for s, x in zip(samples, raws, strict=True)]
+        [apply_line(line_for(s), x) for s, x in zip(samples, raws, strict=True)]
     )
 
 

@@ -175,7 +175,8 @@ class Stack(Pipeline):
             member.weight = float(weights[at])
             row = {"trainer": tried.trial.trainer, "set": changes[at]}
             row |= {self.task.metric: self._score(held, alone[at])} if held else {}
-            self.tried.append(row | {"seconds": tried.seconds, "weight": shares[at] / shares.sum()})
+            share = float(shares[at] / shares.sum())
+            self.tried.append(row | {"seconds": tried.seconds, "weight": share})
         return [member for member in members if member.weight], np.tensordot(weights, raws, 1)
 
     def _score(self, held: OutOfFold, weights: np.ndarray) -> float:

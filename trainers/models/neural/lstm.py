@@ -15,6 +15,7 @@ from trainers.features.extraction import prefixed, unprefixed
 from trainers.models.base import Needs
 from trainers.models.neural import loop
 from trainers.models.neural.losses import squared_error
+from trainers.solvers.ridge import apply_line
 
 _PREDICTION_BATCH = 256
 
@@ -133,7 +134,7 @@ class LSTM(loop.Network):
         assert self._net is not None
         blocks = np.split(sides, range(_PREDICTION_BATCH, len(sides), _PREDICTION_BATCH))
         values = torch.cat([self._net(*self._batch(words, block)) for block in blocks])
-        return np.polyval(self.arrays["line"], values.numpy().astype(float))
+        return apply_line(self.arrays["line"], values.numpy().astype(float))
 
 
 class BiLSTM(LSTM):

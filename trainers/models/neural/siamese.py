@@ -33,7 +33,7 @@ from trainers.models.neural.frozen import FrozenStates
 from trainers.models.neural.heads import Head, Readout, mean_states
 from trainers.models.neural.losses import loss_for
 from trainers.models.neural.tower import Tower
-from trainers.solvers.ridge import fit_line
+from trainers.solvers.ridge import apply_line, fit_line
 from trainers.tasks.base import ClassSettings
 
 log = logging.getLogger(__name__)
@@ -260,7 +260,7 @@ class Siamese(loop.Network):
 
     def _scores(self, tower: Tower, data: Dataset) -> np.ndarray:
         raw = self._raw(tower, self._windows(data.pairs))
-        return np.polyval(self.arrays.get("line", (1, 0)), raw)
+        return apply_line(self.arrays["line"], raw) if "line" in self.arrays else raw
 
     def state(self, folder: Path) -> tuple[Arrays, dict[str, Any]]:
         """The run's folder is itself a sentence-transformers model."""
