@@ -10,25 +10,34 @@ import numpy as np
 from common import USES, among, parser, sample_uses, semrel, show, texts_of, without_leaks
 
 import trainers
+from embedcache.encoders.devices import pick_device
+from embedcache.encoders.transformer import cpu
 from trainers import Pairs, Scorer, evaluate, read_pairs, write_predictions
 
 # Seconds, for two cores with bf16. Encoding, and scoring the test set, come on top.
-BUDGETS = {"subtask1": 3000, "subtask2": 2300, "semrel": 3300, "stsb": 3300}
+BUDGETS = {"subtask1": 3000, "subtask2": 2300, "multilingual": 3000, "eng": 1800}
+WITHOUT_BF16 = 3  # Such a CPU needs so many times as long for the same models.
 WIC = ("training.en-en", "dev.ar-ar", "dev.en-en", "dev.fr-fr", "dev.ru-ru", "dev.zh-zh")
 LANGUAGES = ("amh", "arq", "ary", "eng", "esp", "hau", "kin", "mar", "tel")
 ENGLISH_AMONG_OTHERS = 1000  # pairs, which is about as many as each other language has
 FOLDS = 5
 
 
+def budget_for(name):
+    slow = pick_device() == "cpu" and not cpu.has_bf16()
+    return BUDGETS[name] * (WITHOUT_BF16 if slow else 1)
+
+
 def scores(name, sets, asked, out, arguments):
     """Train on the sets, less any row that is asked about, and score those."""
     train = without_leaks(sets[0], asked)
     # `auto` reads every space of a cache, so each choice of encoders has a cache of its own.
-    kind = "eng" if arguments.language == "eng" else "multilingual"
-    parts = ["comedi" if arguments.task == "comedi" else kind, arguments.precision]
+    parts = ["comedi" if arguments.task == "comedi" else name, arguments.precision]
     parts += [f"{arguments.budget:g}s"] if arguments.budget else []
     shards = arguments.shards / "-".join(parts + ["frozen"] * (not arguments.fine_tune))
-    settings = {"budget": arguments.budget or BUDGETS[name], "holdout": 0}
+    settings = {"budget": arguments.budget or budget_for(name), "holdout": 0}
+    if arguments.task == "comedi":  # More folds of both subtasks would take over 75 minutes.
+        settings["fine_tune_folds"] = 2
     report = trainers.train(
         "auto",
         [train, *sets[1:]],
@@ -122,15 +131,16 @@ def sentence_pairs(arguments, splits):
 def sentences(arguments):
     task, language, split = arguments.task, arguments.language, arguments.split
     train = sentence_pairs(arguments, ["train"] if split == "dev" else ["train", "dev"])
+    name = "eng" if language == "eng" else "multilingual"
     if split == "cv":  # Pairs are drawn singly, since the task's own splits share sentences too.
         fold = np.random.default_rng(1).permutation(len(train)) % FOLDS
         fold[(train.groups == "eng") & (language != "eng")] = -1
-        return cross_validate(task, [train], fold, "spearman", arguments.out, arguments)
+        return cross_validate(name, [train], fold, "spearman", arguments.out, arguments)
     unlabelled = arguments.data / f"semrel/{language}/{language}_{split}.csv"
     asked = in_language(
         [sentence_files(arguments, language).get(split, unlabelled)], language, None
     )
-    values = scores(task, [train], asked, arguments.out / "runs" / f"{task}-{language}", arguments)
+    values = scores(name, [train], asked, arguments.out / "runs" / f"{task}-{language}", arguments)
     if task == "semrel":
         write_predictions(arguments.out / f"pred_{language}_a.csv", asked, values, "semrel")
     if asked.rows[0].label is not None:
