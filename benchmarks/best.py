@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from common import USES, among, parser, sample_uses, semrel, show, texts_of, without_leaks
 
+import embedcache
 import trainers
 from embedcache.encoders.devices import pick_device
 from embedcache.encoders.transformer import cpu
@@ -16,7 +17,7 @@ from trainers import Pairs, Scorer, evaluate, read_pairs, write_predictions
 
 # Seconds, for two cores with bf16. Encoding, and scoring the test set, come on top.
 BUDGETS = {"subtask1": 3000, "subtask2": 2300, "multilingual": 3000, "eng": 1800}
-WITHOUT_BF16 = 3  # Such a CPU needs so many times as long for the same models.
+WITHOUT_BF16 = 3  # Such a CPU needs this many times as long for the same models.
 WIC = ("training.en-en", "dev.ar-ar", "dev.en-en", "dev.fr-fr", "dev.ru-ru", "dev.zh-zh")
 LANGUAGES = ("amh", "arq", "ary", "eng", "esp", "hau", "kin", "mar", "tel")
 ENGLISH_AMONG_OTHERS = 1000  # pairs, which is about as many as each other language has
@@ -36,7 +37,7 @@ def scores(name, sets, asked, out, arguments):
     parts += [f"{arguments.budget:g}s"] if arguments.budget else []
     shards = arguments.shards / "-".join(parts + ["frozen"] * (not arguments.fine_tune))
     settings = {"budget": arguments.budget or budget_for(name), "holdout": 0}
-    if arguments.task == "comedi":  # More folds of both subtasks would take over 75 minutes.
+    if arguments.task == "comedi":  # Each further fold would add some minutes to both subtasks.
         settings["fine_tune_folds"] = 2
     report = trainers.train(
         "auto",
@@ -49,6 +50,11 @@ def scores(name, sets, asked, out, arguments):
         settings=settings | ({} if arguments.fine_tune else {"fine_tune": "none"}),
     )
     print(*report["tried"], sep="\n", flush=True)
+    # One encoder at a time, since the scorer would hold them all beside the fine-tuned models.
+    spaces = embedcache.spaces(shards, space=report["spaces"])
+    for model in dict.fromkeys(space.spec.model for space in spaces):
+        own = [space for space in spaces if space.spec.model == model]
+        embedcache.build(texts_of(asked), shards, space=own, progress=True)
     return Scorer.load(out, progress=True).score(asked)
 
 

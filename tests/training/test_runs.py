@@ -76,17 +76,50 @@ def test_trainings_that_end_together_get_a_run_each(monkeypatch):
 
 @pytest.mark.parametrize(
     "command",
-    [("train", "overlap"), ("tune", "overlap"), ("train", "auto", "--set", "fine_tune=none")],
+    [
+        ("train", "overlap"),
+        ("tune", "overlap"),
+        ("train", "auto", "--set", "fine_tune=none"),
+        ("train", "auto", "--set", "features=overlap"),
+    ],
 )
 def test_training_sets_on_different_scales_are_refused_and_the_remedies_work(command):
     low, high = ROWS[:60], [(*row[:3], 1 + 4 * row[3]) for row in ROWS[60:]]
     for name, rows in (("low.csv", low), ("high.csv", high), ("both.csv", low + high)):
         write_csv(name, rows)
     refused = cli(*command, "--train", "low.csv", "--train", "high.csv", code=1)
-    assert "the labels of high.csv run from 1" in refused.err and not Path("runs").exists()
+    assert (
+        "high.csv line 2: this set's labels run from 1" in refused.err and not Path("runs").exists()
+    )
     cli("data", "merge", "low.csv", "high.csv", "--out", "merged.csv")
     for name in ("merged.csv", "both.csv"):
         assert trainers.train("overlap", name)["pairs"] == len(ROWS)
+
+
+def scored(*labels, start=0, scale=None):
+    made = Pairs.of(TEXTS[start : start + 40], np.resize(np.array(labels, float), 40))
+    return Pairs([replace(row, scale=scale) for row in made.rows])
+
+
+@pytest.mark.parametrize(
+    "sets",
+    [
+        [(0, 1, 2, 3, 4), (0, 1)],
+        [(0, 1), (0, 1, 2, 3, 4)],
+        [(0, 1.5, 3), (0, 0.3, 1)],
+        [(1,), (0, 0.5, 1), (0, 50, 100)],
+    ],
+)
+def test_other_scales_are_found_in_any_order(sets):
+    with pytest.raises(InputError, match="If they share a scale"):
+        trainers.train("overlap", [scored(*x, start=40 * n) for n, x in enumerate(sets)])
+
+
+def test_a_scale_that_the_layout_states_outweighs_the_labels():
+    high, low = scored(3, 3.5, 4, scale=(1, 4)), scored(1, 1.5, 2, start=40, scale=(1, 4))
+    assert trainers.train("overlap", [high, low])["pairs"] == 80
+    with pytest.raises(InputError, match="If they share a scale"):
+        trainers.train("overlap", [high, scored(3, 3.5, 4, start=40, scale=(0, 5))])
 
 
 def test_a_few_rows_with_a_narrow_range_are_joined_with_more_of_their_kind():

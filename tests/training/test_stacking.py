@@ -17,7 +17,7 @@ from labelled import uses
 
 import embedcache
 import trainers
-from trainers import Pairs, Scorer
+from trainers import Pairs, Scorer, pacing
 from trainers.api import budgeting, vectors
 from trainers.dataset import Dataset
 from trainers.metrics import spearman
@@ -179,20 +179,21 @@ def test_the_default_budget_offers_fine_tuning_and_that_offer_buys_it(budgeted, 
 
 @pytest.mark.parametrize(
     ("budget", "focus", "folds"),
-    [(1000, None, 0), (2000, True, 2), (3000, True, 3), (5000, False, 2)],
+    [(1000, None, 0), (2000, "4", 2), (2700, "4", 3), (3500, "10", 2), (5000, None, 2)],
 )
 def test_the_budget_decides_the_form_and_the_folds(
     budget, focus, folds, budgeted, monkeypatch, caplog
 ):
     def measure(model, train):
-        return costs.Cost(0, 0, 1000 if model.settings.focus else 3000)
+        return costs.Cost(0, 0, {4: 1000, 10: 2200, None: 3000}[model.settings.focus])
 
     monkeypatch.setattr(costs, "measure", measure)
     deep = toy_models.save_encoder("deep", "bert", layers=8)
     settings = budgeted([uses(40, 1, (1, 4)), uses(80, 2)], deep, {"pool": "span"}, budget=budget)
     if folds:
         (entry,) = settings["fine_tune"]
-        assert ("focus" in entry, settings["fine_tune_folds"]) == (focus, folds)
+        chosen = dict(each.split("=") for each in entry.split()[1:])
+        assert (chosen.get("focus"), settings["fine_tune_folds"]) == (focus, folds)
     else:
         (offered,) = re.findall(r"--set budget=(\d+)", caplog.text)
         assert 1450 < int(offered) < 2000 and "other scales are not used" in caplog.text
@@ -205,6 +206,7 @@ def test_at_its_default_budget_auto_leaves_a_set_on_another_scale_out(budgeted, 
     budgeted([main, uses(80, 2)], flags={"pool": "span"}, budget=300)
     assert "other scales are not used" in caplog.text and "would also fine-tune" in caplog.text
     assert np.allclose(Scorer.load("run").score(main), alone)
+    assert "auxiliary" not in json.loads(Path("run/run.json").read_text("utf-8"))["data"]
 
 
 def test_nothing_is_fine_tuned_where_it_cannot_be_or_is_not_wanted(budgeted, caplog):
@@ -247,6 +249,20 @@ def test_a_precision_alone_keeps_the_default_encoders(bert, monkeypatch):
     assert {space.spec.precision for space in embedcache.spaces()} == {"bf16"}
 
 
+def test_the_progress_counts_auxiliary_sets_once(bert, monkeypatch):
+    starts, fit = [], Siamese.fit
+
+    def noted(model, train):
+        starts.append(pacing._job.get().step[0])
+        fit(model, train)
+
+    monkeypatch.setattr(Siamese, "fit", noted)
+    settings = {"fine_tune": f"{bert} auxiliary=first", "fine_tune_folds": 2, "holdout": 0}
+    data, settings["features"] = [uses(40, 1, (1, 4)), uses(160, 2)], "overlap"
+    trainers.train("auto", data, settings=settings)
+    assert starts == pytest.approx([0, 0.9 * (160 + 20) / (160 + 40)], abs=0.03)
+
+
 def test_models_too_far_apart_are_not_averaged(bert, monkeypatch, caplog):
     """The second fold's states are the negative of what it learned, which changes no cosine."""
     fits, fit = [], Siamese.fit
@@ -266,7 +282,7 @@ def test_models_too_far_apart_are_not_averaged(bert, monkeypatch, caplog):
     assert np.corrcoef(scores, uses(60, 2).labels)[0, 1] > 0.9
 
 
-def test_a_resumed_run_keeps_its_plan(budgeted, monkeypatch):
+def test_a_resumed_run_keeps_its_plan_unless_its_encoder_differs(budgeted, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
@@ -277,6 +293,11 @@ def test_a_resumed_run_keeps_its_plan(budgeted, monkeypatch):
     monkeypatch.setattr(costs, "measure", lambda *_: costs.Cost(0, 0, 400))
     assert budgeted(sentences(), budget=900)["fine_tune_folds"] == 3
     assert budgeted(sentences(), budget=900)["fine_tune_folds"] == 2
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Siamese, "fit", interrupt)
+        budgeted(sentences(), budget=900)
+    other = toy_models.save_encoder("other", "bert", layers=5)
+    assert "other" in budgeted(sentences(), other, budget=900)["fine_tune"][0]
 
 
 def test_a_cache_whose_model_is_gone_is_trained_on_as_it_is(budgeted, caplog):

@@ -10,12 +10,13 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from embedcache import ModelError, Space, UsageError
 from embedcache.files import Output
 from embedcache.keys import text_of
-from trainers import pacing
+from trainers.data.checks import is_surely_on_other_scale, scales_differ
 from trainers.data.pairs import Pairs, all_spans
 from trainers.dataset import Dataset
 from trainers.models.auto import AutoSettings, Candidate
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 
 Changes = dict[str, Any]  # To `auto`'s settings.
 
-_PLAN = "plan.json"
 MIN_ROWS = 1000  # Auxiliary ones included. Fewer make only a few dozen steps.
 _FROZEN_SHARE = 0.1  # Of the budget, but at least the default one, is kept for the frozen models.
 _FOLDS = range(2, 6)
@@ -72,24 +72,36 @@ def plan(pipeline: Pipeline, train: Dataset, fits: float = 1) -> Pipeline:
     if not is_open(settings):
         return stack
     frozen = max(AutoSettings.budget, _FROZEN_SHARE * settings.budget)
-    if chosen := _remembered(stack, lambda: _choose(stack, train, frozen, fits)):
+    if chosen := _remembered(stack, fits, lambda: _choose(stack, train, frozen, fits)):
         stack.settings = replace(settings, **chosen | {"fine_tune": tuple(chosen["fine_tune"])})
         stack.budget_share *= frozen / settings.budget
     elif stack.resources.auxiliary:
-        log.warning(
-            "Nothing is fine-tuned, so the sets on other scales are not used. `embedcache data "
-            "merge` brings sets to one scale."
-        )
+        _leave_out_auxiliary(stack, train.pairs)
     return stack
 
 
-def _remembered(stack: Stack, choose: Callable[[], Changes]) -> Changes:
+def _leave_out_auxiliary(stack: Stack, main: Pairs) -> None:
+    for each in stack.resources.auxiliary:
+        if not is_surely_on_other_scale(each, main):
+            raise scales_differ(each, main)
+    rows = sum(map(len, stack.resources.auxiliary))
+    log.warning("Nothing is fine-tuned, so the %d rows on other scales are not used.", rows)
+    stack.resources = replace(stack.resources, auxiliary=())
+
+
+def _remembered(stack: Stack, fits: float, choose: Callable[[], Changes]) -> Changes:
     """A run that is resumed keeps its plan, since another timing could divide it otherwise."""
-    folder = stack.resources.checkpoints
-    if folder and (folder / _PLAN).exists():
-        return dict(json.loads((folder / _PLAN).read_text("utf-8")))
-    if (chosen := choose()) and folder:
-        with Output(folder / _PLAN, disposable=True).writing() as draft:
+    resources = stack.resources
+    if resources.checkpoints is None:
+        return choose()
+    given = [x.id for x in stack.spaces], [x.digest for x in resources.auxiliary], resources.device
+    path = (
+        resources.checkpoints / f"plan-{sha256(repr((given, fits)).encode()).hexdigest()[:8]}.json"
+    )
+    if path.exists():
+        return dict(json.loads(path.read_text("utf-8")))
+    if chosen := choose():
+        with Output(path, disposable=True).writing() as draft:
             draft.write_text(json.dumps(chosen), "utf-8")
     return chosen
 
@@ -129,7 +141,8 @@ def _wanted(spaces: list[Space], pairs: Pairs) -> list[list[Candidate]]:
 
     def tuned(space: Space, **changes: Any) -> Candidate:
         usual: dict[str, Any] = {"model": space.origin.source, "auxiliary": "first"}
-        usual |= {"learning_rate": 1.5e-4, "memory": 0.25} if is_large(space) else {}
+        usual |= {"memory": 0.25}  # The other models need the room.
+        usual |= {"learning_rate": 1.5e-4} if is_large(space) else {}
         usual |= {"precision": "int8"} if space.spec.precision.startswith("int8") else {}
         return Candidate("siamese", usual | changes)
 
@@ -193,8 +206,7 @@ def _measured(stack: Stack, train: Dataset, candidate: Candidate) -> Cost | None
     if isinstance(stack.task, WithOther):
         train = replace(train.take(stack.task.has_class(train.pairs)), task=model.task)
     try:
-        with pacing.progress(False):
-            return measure(model, train)
+        return measure(model, train)
     except (UsageError, ModelError) as error:
         log.info("%s is not fine-tuned: %s", _title(candidate), error)
         return None

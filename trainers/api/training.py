@@ -53,11 +53,13 @@ def train(options: Train) -> dict[str, Any]:
     if options.cv is not None and is_given(options.dev):
         raise UsageError("give --dev or --cv, not both.")
     experiment = Training.of(options, "train")
-    with checkpoints(experiment), pacing.progress(options.progress):
+    with checkpoints(experiment):
         pipeline = experiment.pipeline_with()
         split = dev_split(experiment, pipeline, options.cv)
         pipeline = budgeting.plan(pipeline, experiment.data["train"], 1 + cost_of(split))
-        validated = validate(pipeline, experiment.data, split, not options.drop_leaks)
+        experiment.auxiliary = pipeline.resources.auxiliary
+        with pacing.progress(options.progress):
+            validated = validate(pipeline, experiment.data, split, not options.drop_leaks)
         return save(experiment, validated, experiment.output, about(experiment))
 
 
@@ -122,6 +124,7 @@ def save(
     from trainers.reports.plots import save_plots
 
     pipeline, parts = validated.pipeline, validated.parts
+    experiment.frozen.clear()
     if pipeline.untried:
         log.info("The budget left no time for %d of the candidates.", pipeline.untried)
     held = {

@@ -49,14 +49,38 @@ def check_positive(pairs: Pairs, positive: str | None) -> None:
 
 
 def is_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
-    """Whether many scores lie well outside the reference's range, or all in a small part of it."""
+    """Whether many scores lie well outside the reference's range, or all in a small part of it.
+
+    Where both layouts state a scale, that decides, unless the votes give other kinds of label.
+    """
     if not pairs.task == reference.task == "score":
         return False
+    own, other = pairs.rows[0].scale, reference.rows[0].scale
+    if own and other and (own != other or pairs.target == reference.target):
+        return own != other
     labels, low, high = pairs.labels, reference.labels.min(), reference.labels.max()
     margin = (high - low) / 10
     by_chance = 4 / (len(reference) + 1)  # Twice the share that a sample of their kind leaves out.
     outside = np.mean((labels < low - margin) | (labels > high + margin)) > 0.05 + by_chance
-    return bool(outside or (len(labels) >= 30 and np.ptp(labels) < (high - low) / 4))
+    narrow = np.ptp(labels) < (high - low) / 4 or (
+        labels.min() == 0 and labels.max() <= 1 < high / 2
+    )
+    return bool(outside or (len(labels) >= 30 and narrow))
+
+
+def is_surely_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
+    """For a set that seems to be. Otherwise it may only cover another part of the same scale."""
+    stated = pairs.rows[0].scale and reference.rows[0].scale
+    return bool(stated) or len(np.unique(pairs.labels)) == 2
+
+
+def scales_differ(pairs: Pairs, first: Pairs) -> InputError:
+    return InputError(
+        f"{pairs.rows[0].place}: this set's labels run from {pairs.labels.min():g} to "
+        f"{pairs.labels.max():g}, and the first set's from {first.labels.min():g} to "
+        f"{first.labels.max():g}. If they share a scale, put them in one file. If not, join them "
+        "with `embedcache data merge`, and give each one's --scale."
+    )
 
 
 def warn_of_tiny_groups(pairs: Pairs, source: str) -> None:

@@ -18,6 +18,7 @@ from trainers.data import classes
 from trainers.data.checks import (
     check_alike,
     is_on_other_scale,
+    scales_differ,
     warn_of_outliers,
     warn_of_tiny_groups,
 )
@@ -111,30 +112,25 @@ def by_scale(sets: list[tuple[str, Pairs]], several: bool) -> list[Pairs]:
     scales: list[list[tuple[str, Pairs]]] = []
     for name, part in sets:
         check_alike(part, name, sets[0][1], "the first data set", labels=False)
-        if own := next((each for each in scales if _share_a_scale(part, each[0][1])), None):
+        if own := next((each for each in scales if _fits_scale(part, each)), None):
             own.append((name, part))
             continue
         if scales and not several:
-            raise InputError(
-                f"the labels of {name} run from {part.labels.min():g} to {part.labels.max():g}, "
-                f"and those of {sets[0][0]} from {sets[0][1].labels.min():g} to "
-                f"{sets[0][1].labels.max():g}. Bring them to one scale with `embedcache data "
-                "merge`, or put them in one file if they share a scale."
-            )
+            raise scales_differ(part, sets[0][1])
         if scales:
-            log.info("%s is on another scale than %s, so it is auxiliary.", name, sets[0][0])
+            log.info("%s is on another scale than the first set, so it is auxiliary.", name)
         scales.append([(name, part)])
     return [join(each, True) for each in scales]
 
 
-def _share_a_scale(pairs: Pairs, other: Pairs) -> bool:
+def _fits_scale(pairs: Pairs, sets: list[tuple[str, Pairs]]) -> bool:
     """A data set with one label has no scale of its own, as when a file holds only the matches."""
-    if pairs.task != "score" or not (
-        pairs and other and np.ptp(pairs.labels) * np.ptp(other.labels)
-    ):
-        return True
-    known = {pairs.rows[0].scale, other.rows[0].scale} - {None}
-    return len(known) < 2 and not is_on_other_scale(pairs, other)
+
+    def width(each: Pairs) -> float:
+        return float(np.ptp(each.labels)) if each and each.task == "score" else 0
+
+    widest = max((each for _, each in sets), key=width)
+    return not (width(pairs) and width(widest) and is_on_other_scale(pairs, widest))
 
 
 def read_sets(

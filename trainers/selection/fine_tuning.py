@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from trainers import pacing
 from trainers.data.pairs import Pairs
 from trainers.data.splits import Split
 from trainers.dataset import Dataset
@@ -36,11 +36,12 @@ def in_folds(
     """
     sample = train.take(np.random.default_rng(0).permutation(len(train))[:_SAMPLE_ROWS])
     raws, samples, learned = [], [], []
-    for number, (inside, held) in enumerate(split.folds("Fine-tuning"), 1):
-        model = make()
-        gc.collect()  # The last fold's transformer has cycles, and may hold gigabytes.
+    for number, (inside, held) in enumerate(split.folds(), 1):
+        model, rows = make(), train.take(inside)
         log.info("Fine-tuning %s, fold %d of %d.", model.settings.model, number, len(split))
-        model.fit(train.take(inside))
+        later = (len(split) - number) * (1 - model.first_share(rows.pairs))  # Against this fit.
+        with pacing.part("Fine-tuning", 1 / (1 + later)):
+            model.fit(rows)
         raws.append(model.quick_scores(train.take(held)))
         if len(split) == 1:
             return model, raws[0]

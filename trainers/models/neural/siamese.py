@@ -21,7 +21,7 @@ from trainers.data.pairs import Pairs
 from trainers.dataset import Dataset
 from trainers.features.extraction import Arrays, prefixed, unprefixed
 from trainers.models import base
-from trainers.models.neural import loop
+from trainers.models.neural import loop, memory
 from trainers.models.neural.examples import (
     Examples,
     Windows,
@@ -88,7 +88,7 @@ class Siamese(loop.Network):
         generator, main = np.random.default_rng(0), own.sets == 0
         if settings.auxiliary == "first" and not main.all():
             others = own.take(np.flatnonzero(~main))
-            with pacing.part("Fine-tuning", others.tokens() / own.tokens()):
+            with pacing.part("Fine-tuning", self.first_share(train.pairs)):
                 self._learn_auxiliary(tower, others)
             own = own.take(np.flatnonzero(main))
             settings = replace(settings, learning_rate=settings.learning_rate * _LATER_RATE)
@@ -120,6 +120,14 @@ class Siamese(loop.Network):
         # Drawing by text already evens out the blocks and groups that have many pairs a text.
         own.weights[: len(train)] = train.row_weights if settings.linked else train.weights
         return own, self._training_tower()
+
+    def first_share(self, main: Pairs) -> float:
+        """Roughly the share of the work that goes to auxiliary sets that are yet to be learned."""
+        if self.settings.auxiliary != "first" or self.settings in self.resources.pretrained:
+            return 0
+        sets = main, *self.resources.auxiliary
+        counts = [len({text for row in each.rows for text in row.texts}) for each in sets]
+        return 1 - counts[0] / sum(counts)
 
     def _learn_auxiliary(self, tower: Tower, rows: Examples) -> None:
         """These rows are the same in every fold, so the fits that follow start from the result."""
@@ -183,6 +191,7 @@ class Siamese(loop.Network):
 
     def _open(self, name: str, depth: int | None) -> None:
         settings = self.settings
+        memory.release()
         self.encoder = model = Tunable(name, settings.max_tokens, depth, self.resources.device)
         if settings.freeze:
             model.freeze(settings.freeze)
@@ -264,6 +273,7 @@ class Siamese(loop.Network):
 
     def state(self, folder: Path) -> tuple[Arrays, dict[str, Any]]:
         """The run's folder is itself a sentence-transformers model."""
+        memory.release()  # Saving reads all the weights, of which many were only mapped.
         self.encoder.save(folder)
         return super().state(folder)
 
