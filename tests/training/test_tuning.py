@@ -118,7 +118,7 @@ def test_compare_saves_its_winner(make, task):
 
 
 def test_timing_a_cached_encoder_writes_no_text_to_disk(bert, monkeypatch):
-    rows, left = related_pairs(41, seed=1), []
+    rows, left = related_pairs(43, seed=7), []
     embedcache.build([x for row in rows for x in row[1:3]], "shards", bert, keep_texts=False)
     monkeypatch.setattr(tempfile, "tempdir", str(Path("scratch").resolve()))
     monkeypatch.setattr(tempfile.TemporaryDirectory, "cleanup", lambda self: left.append(self))
