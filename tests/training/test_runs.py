@@ -105,14 +105,20 @@ def scored(*labels, start=0, scale=None):
     "sets",
     [
         [(0, 1, 2, 3, 4), (0, 1)],
-        [(0, 1), (0, 1, 2, 3, 4)],
         [(0, 1.5, 3), (0, 0.3, 1)],
+        [(0, 1, 2), (0, 0.5, 1)],
+        [(0, 2.5, 5, 7.5, 10), (1, 2, 3, 4, 5)],
         [(1,), (0, 0.5, 1), (0, 50, 100)],
     ],
 )
-def test_other_scales_are_found_in_any_order(sets):
-    with pytest.raises(InputError, match="If they share a scale"):
-        trainers.train("overlap", [scored(*x, start=40 * n) for n, x in enumerate(sets)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_other_scales_are_found_in_any_order(sets, order):
+    sets = [scored(*x, start=40 * n) for n, x in enumerate(sets[::order])]
+    for join in (partial(trainers.train, "overlap"), trainers.read_pairs, trainers.split):
+        with pytest.raises(InputError, match="If they share a scale"):
+            join(sets)
+    assert trainers.stats(sets)["pairs"] == sum(map(len, sets))
+    assert len(trainers.leaks(sets, sets[0])) == 40
 
 
 def test_a_scale_that_the_layout_states_outweighs_the_labels():

@@ -17,6 +17,7 @@ from labelled import uses
 
 import embedcache
 import trainers
+from embedcache import InputError
 from trainers import Pairs, Scorer, pacing
 from trainers.api import budgeting, vectors
 from trainers.dataset import Dataset
@@ -207,6 +208,11 @@ def test_at_its_default_budget_auto_leaves_a_set_on_another_scale_out(budgeted, 
     assert "other scales are not used" in caplog.text and "would also fine-tune" in caplog.text
     assert np.allclose(Scorer.load("run").score(main), alone)
     assert "auxiliary" not in json.loads(Path("run/run.json").read_text("utf-8"))["data"]
+
+
+def test_a_set_with_two_levels_of_the_main_scale_is_not_left_out(budgeted):
+    with pytest.raises(InputError, match="If they share a scale"):
+        budgeted([uses(40, 1, (1, 5)), uses(80, 2, (4, 5))], flags={"pool": "span"}, budget=300)
 
 
 def test_nothing_is_fine_tuned_where_it_cannot_be_or_is_not_wanted(budgeted, caplog):

@@ -13,7 +13,7 @@ from embedcache.tables import Reader
 from trainers.auditing.agreement import alpha_of
 from trainers.data.classes import names_in
 from trainers.data.pairs import Pairs
-from trainers.data.reading import Data, read_pairs
+from trainers.data.reading import Data, read_any_scales
 from trainers.metrics import spearman
 
 # Chinese and Japanese put no spaces between words, so each character counts as one.
@@ -25,7 +25,7 @@ _BINS = 10
 
 def stats(data: Data, *, reader: Reader | None = None, **reading: Any) -> dict[str, Any]:
     """Sizes, text lengths, labels and the raters' agreement, overall and in each group."""
-    pairs = read_pairs(data, reader, labels=None, **reading)
+    pairs = read_any_scales(data, reader, **reading)
     groups = sorted(set(pairs.groups.tolist()) - {""})
     by_group = {group: _describe(pairs.take(pairs.groups == group)) for group in groups}
     return _describe(pairs) | ({"groups": by_group} if groups else {})

@@ -33,7 +33,7 @@ def data() -> None:
 @shared.as_json
 def stats(as_json: bool, **given: Any) -> None:
     """Show sizes, lengths, labels and the raters' agreement."""
-    report = trainers.stats(trainers.read_pairs(labels=None, **given))
+    report = trainers.stats(**given)
     parts = {**report.get("groups", {}), "all": report}
     header = ["", "rows", "texts", "median words", "most words"]
     rows = [

@@ -49,7 +49,7 @@ def check_positive(pairs: Pairs, positive: str | None) -> None:
 
 
 def is_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
-    """Whether many scores lie well outside the reference's range, or all in a small part of it.
+    """Whether many scores of either lie well outside the other's range, or these fill little of it.
 
     Where both layouts state a scale, that decides, unless the votes give other kinds of label.
     """
@@ -59,19 +59,24 @@ def is_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
     if own and other and (own != other or pairs.target == reference.target):
         return own != other
     labels, low, high = pairs.labels, reference.labels.min(), reference.labels.max()
-    margin = (high - low) / 10
-    by_chance = 4 / (len(reference) + 1)  # Twice the share that a sample of their kind leaves out.
-    outside = np.mean((labels < low - margin) | (labels > high + margin)) > 0.05 + by_chance
+    outside = _lie_outside(labels, reference.labels) or _lie_outside(reference.labels, labels)
     narrow = np.ptp(labels) < (high - low) / 4 or (
         labels.min() == 0 and labels.max() <= 1 < high / 2
     )
     return bool(outside or (len(labels) >= 30 and narrow))
 
 
+def _lie_outside(labels: np.ndarray, reference: np.ndarray) -> bool:
+    low, high = reference.min(), reference.max()
+    margin = (high - low) / 10
+    by_chance = 4 / (len(reference) + 1)  # Twice the share that a sample of their kind leaves out.
+    return bool(np.mean((labels < low - margin) | (labels > high + margin)) > 0.05 + by_chance)
+
+
 def is_surely_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
     """For a set that seems to be. Otherwise it may only cover another part of the same scale."""
     stated = pairs.rows[0].scale and reference.rows[0].scale
-    return bool(stated) or len(np.unique(pairs.labels)) == 2
+    return bool(stated) or {*pairs.labels.tolist()} == {0, 1}
 
 
 def scales_differ(pairs: Pairs, first: Pairs) -> InputError:

@@ -99,13 +99,28 @@ def read_pairs(
     Without `task`, words are classes, lists are multi-label, and numbers are scores. But unless
     their column has a score's name, two whole numbers are classes, and more need a `task`.
     `columns` are `ReadOptions`' keywords, such as `label="intent"`.
+    Sets whose scores are on different scales are refused; `merge` brings them to one.
     """
     reader = take_reader(reader, columns, only=True)
-    return join(read_sets(data, reader, target, labels, task), labels)
+    return by_scale(read_sets(data, reader, target, labels, task))[0]
 
 
-def by_scale(sets: list[tuple[str, Pairs]], several: bool) -> list[Pairs]:
-    """Labelled data sets, of which those on one scale are joined. The first one's come first.
+def read_any_scales(
+    data: Data,
+    reader: Reader | None = None,
+    target: str | None = None,
+    task: str | None = None,
+    **columns: Any,
+) -> Pairs:
+    """As `read_pairs`, for rows that are only counted or compared."""
+    sets = read_sets(data, take_reader(reader, columns, only=True), target, None, task)
+    for name, part in sets:
+        check_alike(part, name, sets[0][1], "the first data set", labels=False)
+    return _join(sets)
+
+
+def by_scale(sets: list[tuple[str, Pairs]], several: bool = False) -> list[Pairs]:
+    """Data sets, of which those on one scale are joined. The first one's come first.
 
     Without `several`, a second scale is refused.
     """
@@ -120,14 +135,17 @@ def by_scale(sets: list[tuple[str, Pairs]], several: bool) -> list[Pairs]:
         if scales:
             log.info("%s is on another scale than the first set, so it is auxiliary.", name)
         scales.append([(name, part)])
-    return [join(each, True) for each in scales]
+    for (_, first), *rest in scales:
+        if any(part.target != first.target for _, part in rest):
+            log.warning("These sets' labels do not follow from votes alike, so no votes are used.")
+    return list(map(_join, scales))
 
 
 def _fits_scale(pairs: Pairs, sets: list[tuple[str, Pairs]]) -> bool:
     """A data set with one label has no scale of its own, as when a file holds only the matches."""
 
     def width(each: Pairs) -> float:
-        return float(np.ptp(each.labels)) if each and each.task == "score" else 0
+        return float(np.nan_to_num(np.ptp(each.labels))) if each and each.task == "score" else 0
 
     widest = max((each for _, each in sets), key=width)
     return not (width(pairs) and width(widest) and is_on_other_scale(pairs, widest))
@@ -200,12 +218,8 @@ def _decoded(pairs: Pairs, reader: Reader, name: str, task: str | None) -> Pairs
     return Pairs(*label_rows(rows, reader, None, name, task))
 
 
-def join(sets: list[tuple[str, Pairs]], labels: bool | None) -> Pairs:
+def _join(sets: list[tuple[str, Pairs]]) -> Pairs:
     first, *rest = (part for _, part in sets)
-    for name, part in sets[1:]:
-        check_alike(part, name, first, "the first data set", bool(labels))
-    if labels and any(part.target != first.target for part in rest):
-        log.warning("These data sets' labels do not follow from votes alike, so no votes are used.")
     joined = sum(rest, first)
     spellings = classes.usual_spellings(joined.rows) if rest else {}
     return Pairs(classes.respelt(joined.rows, spellings), joined.target) if spellings else joined

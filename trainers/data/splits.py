@@ -20,7 +20,7 @@ from embedcache.tables import Reader
 from trainers import pacing
 from trainers.data.classes import names_in
 from trainers.data.pairs import Pairs
-from trainers.data.reading import Data, read_pairs
+from trainers.data.reading import Data, read_any_scales, read_pairs
 
 log = logging.getLogger(__name__)
 
@@ -261,8 +261,7 @@ def leaks(
     Every such row is listed, with its first duplicate on the other side.
     """
     ours, theirs = (
-        read_pairs(each, reader, labels=None, **reading).hashes[:, 0].tolist()
-        for each in (train, test)
+        read_any_scales(each, reader, **reading).hashes[:, 0].tolist() for each in (train, test)
     )
     first_ours, first_theirs = (
         {key: index for index, key in reversed(list(enumerate(keys)))} for keys in (ours, theirs)
