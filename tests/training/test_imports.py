@@ -3,6 +3,8 @@
 import ast
 import importlib
 import inspect
+import subprocess
+import sys
 
 from helpers import ROOT
 
@@ -43,6 +45,13 @@ def test_the_check_finds_private_names():
 def test_the_best_recipes_use_only_the_trainers_public_names():
     sources = [path.read_text("utf-8") for path in (ROOT / "benchmarks").glob("best*.py")]
     assert sources and not [source for source in sources if private_names(source, "trainers")]
+
+
+def test_every_benchmark_can_be_imported():
+    names = sorted(path.stem for path in (ROOT / "benchmarks").glob("*.py"))
+    command = [sys.executable, "-c", f"import {', '.join(names)}"]
+    done = subprocess.run(command, cwd=ROOT / "benchmarks", capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_every_public_name_has_a_docstring():
