@@ -12,7 +12,7 @@ import numpy as np
 from trainers.data.classes import listed
 from trainers.data.pairs import Pairs, queries_of, rows_by_group
 from trainers.metrics import METRICS, Metric, Outcome, metrics_for
-from trainers.tasks import Task
+from trainers.tasks import Classes, Task
 
 
 class SeenRows(AssertionError):
@@ -58,6 +58,15 @@ class Predictions:
             return outcome
         labels = outcome.is_positive if self.task.classes else outcome.truth
         return replace(outcome, queries=queries_of(self.pairs), gains=labels.astype(float).clip(0))
+
+    @cached_property
+    def wrong(self) -> np.ndarray:
+        """Return bool (rows,): where the decision is not the label, as the scores count it."""
+        labels = self.pairs.labels
+        if not isinstance(self.task, Classes):
+            return np.asarray(labels != np.asarray(self.decided))
+        task = self.task.with_unseen(labels)
+        return np.asarray((task.marks(labels) != task.marks(self.decided)).any(axis=1))
 
     @property
     def metrics(self) -> list[Metric]:

@@ -1,6 +1,7 @@
 """The answer for rows that fit no class."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from labelled import NAMED, TOPICS, dataset, pairs, strays, texts
 import trainers
 from embedcache import InputError, UsageError
 from trainers import Scorer
+from trainers.runs.held_out import HeldOut
+from trainers.runs.record import Run
 from trainers.steps import scope
 from trainers.tasks.other import WithOther
 
@@ -27,6 +30,16 @@ def test_strays_are_turned_away_with_no_example_at_the_asked_coverage(trainer, c
     assert found["other"]["coverage"] == pytest.approx(coverage or 0.95, abs=0.03)
     assert found["other"]["recall"] > 0.9 and found["other"]["auc"] > 0.97
     assert found["accuracy"] > found["baseline"]
+
+
+def test_a_row_of_an_unknown_class_that_is_turned_away_is_no_error():
+    test = texts(30, 2) + [row | {"label": "off topic"} for row in strays(30, 3)]
+    report = train(test=test)
+    folder = Path(report["run"])
+    held = HeldOut.read(folder, Run.read(folder), "test")
+    assert held.predictions.wrong.mean() == pytest.approx(1 - report["test"]["accuracy"])
+    listed = {(x["label"], x["prediction"]) for x in held.worst(only_errors=True).values()}
+    assert "none" in held.predictions.decided[30:] and ("off topic", "none") not in listed
 
 
 def test_examples_of_none_of_these_are_used():

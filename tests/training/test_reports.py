@@ -114,6 +114,27 @@ def test_runs_and_reports_name_the_data_and_the_vectors_that_differ(bert):
     assert "train=b.csv pool=cls" in Path("page.html").read_text()
 
 
+def test_a_score_with_kept_leaks_is_marked_wherever_it_is_shown():
+    given = "--features", "overlap", "--test", write_csv("test.csv", ROWS[45:65])
+    given += "--dev", write_csv("dev.csv", ROWS[65:])
+    write_csv("a.csv", ROWS[:50])
+    train("runs/honest", *given), train("runs/leaky", *given, "--keep-leaks")
+    honest, leaky = cli("runs", "--sort", "name").out.splitlines()[2:]
+    assert "with 5 leaked rows" in leaky and "leaked" not in honest
+    said = [line for line in trainers.report("runs", "page.html")["conclusion"] if "inflat" in line]
+    assert said == ["leaky was trained on 5 of these rows, which inflates its score."]
+
+
+def test_f1_of_different_positive_classes_is_not_ranked_and_a_page_names_what_differs():
+    rows = [{"a": x[1], "b": x[2], "label": "near" if x[3] > 2.5 else "far"} for x in ROWS]
+    how = {"metric": "f1", "text_a": "a", "text_b": "b"} | CACHED
+    for trainer, name in (("linear", "near"), ("forest", "far")):
+        trainers.train(trainer, rows, out=f"runs/{name}", settings={"positive": name}, cv=2, **how)
+    assert "differ in their positive" in cli("report", "runs", "--out", "a.html", code=2).err
+    trainers.report("runs", "a.html", metric="accuracy")
+    assert re.search(r">forest [^<]*positive=far", Path("a.html").read_text("utf-8"))
+
+
 def test_train_ends_with_commands_that_run_and_a_report_opens_with_the_errors():
     rows = [list(row.values()) for row in labelled.texts(60, 1)]
     write_csv("a.csv", rows[:48], ("text", "label"))

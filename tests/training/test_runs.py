@@ -107,6 +107,7 @@ def scored(*labels, start=0, scale=None):
         [(0, 1, 2, 3, 4), (0, 1)],
         [(0, 1.5, 3), (0, 0.3, 1)],
         [(0, 1, 2), (0, 0.5, 1)],
+        [(0, 1), (0, 0.5, 1) * 6 + (0, 5)],
         [(0, 2.5, 5, 7.5, 10), (1, 2, 3, 4, 5)],
         [(1,), (0, 0.5, 1), (0, 50, 100)],
     ],
@@ -119,6 +120,18 @@ def test_other_scales_are_found_in_any_order(sets, order):
             join(sets)
     assert trainers.stats(sets)["pairs"] == sum(map(len, sets))
     assert len(trainers.leaks(sets, sets[0])) == 40
+
+
+def test_a_batch_that_covers_the_middle_or_the_top_of_the_scale_is_joined():
+    for batch in ((2, 3, 4), (3, 4, 5)):
+        assert len(trainers.read_pairs([scored(1, 2, 3, 4, 5), scored(*batch, start=40)])) == 80
+
+
+def test_leaks_are_found_in_files_on_several_scales():
+    wide = write_csv("wide.csv", [(*row[:3], 100 * row[3]) for row in ROWS[40:]])
+    files = "--train", write_csv("a.csv", ROWS[:40]), "--train", wide
+    found = cli("data", "leaks", *files, "--test", write_csv("test.csv", ROWS[35:45]), "--json")
+    assert found.json["leaks"] == 10
 
 
 def test_a_scale_that_the_layout_states_outweighs_the_labels():

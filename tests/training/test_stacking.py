@@ -211,8 +211,11 @@ def test_at_its_default_budget_auto_leaves_a_set_on_another_scale_out(budgeted, 
 
 
 def test_a_set_with_two_levels_of_the_main_scale_is_not_left_out(budgeted):
+    sets = [uses(40, 1, (1, 10)), uses(80, 2, (9, 10))]
     with pytest.raises(InputError, match="If they share a scale"):
-        budgeted([uses(40, 1, (1, 5)), uses(80, 2, (4, 5))], flags={"pool": "span"}, budget=300)
+        trainers.train("auto", sets, shards="empty")  # Before any vector is missed.
+    with pytest.raises(InputError, match="If they share a scale"):
+        budgeted(sets, flags={"pool": "span"}, budget=300.001)
 
 
 def test_nothing_is_fine_tuned_where_it_cannot_be_or_is_not_wanted(budgeted, caplog):

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from embedcache import ModelError, Space, UsageError
 from embedcache.files import Output
 from embedcache.keys import text_of
-from trainers.data.checks import is_surely_on_other_scale, scales_differ
+from trainers.data.checks import check_can_leave_out
 from trainers.data.pairs import Pairs, all_spans
 from trainers.dataset import Dataset
 from trainers.models.auto import AutoSettings, Candidate
@@ -81,9 +81,7 @@ def plan(pipeline: Pipeline, train: Dataset, fits: float = 1) -> Pipeline:
 
 
 def _leave_out_auxiliary(stack: Stack, main: Pairs) -> None:
-    for each in stack.resources.auxiliary:
-        if not is_surely_on_other_scale(each, main):
-            raise scales_differ(each, main)
+    check_can_leave_out(stack.resources.auxiliary, main)
     rows = sum(map(len, stack.resources.auxiliary))
     log.warning("Nothing is fine-tuned, so the %d rows on other scales are not used.", rows)
     stack.resources = replace(stack.resources, auxiliary=())

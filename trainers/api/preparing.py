@@ -15,6 +15,7 @@ from embedcache.tables import Reader
 from trainers.api import budgeting, naming, vectors
 from trainers.api.experiment import Experiment
 from trainers.api.options import Train, Tune
+from trainers.data.checks import check_can_leave_out
 from trainers.data.class_names import read_classes
 from trainers.data.pairs import Pairs
 from trainers.data.reading import (
@@ -83,6 +84,8 @@ class Training(Experiment):
         else:
             tunes = all(kind.fine_tunes(each) or self._is_planned(each) for each in asked)
             self.read(self._given, [options.trainer], tunes)
+            if not (any(map(kind.fine_tunes, asked)) or self.plans_fine_tuning):
+                check_can_leave_out(self.auxiliary, self.rows["train"])  # Before any encoding.
         pipelines = list(map(self.pipeline_with, variants))
         needs, choice = {pipeline.needs for pipeline in pipelines}, vectors.Choice.of(options)
         spaces = []

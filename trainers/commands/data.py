@@ -172,7 +172,9 @@ def merge(
 @shared.as_json
 def leaks(train: tuple[str, ...], test: str, reader: Any, as_json: bool) -> None:
     """Find test rows in training data, whatever their case, punctuation or order."""
-    ours, held = (trainers.read_pairs(each, reader, labels=None) for each in (train, test))
+    from trainers.data.reading import read_any_scales
+
+    ours, held = (read_any_scales(each, reader) for each in (train, test))
     found = trainers.leaks(ours, held)
     rows = [
         {"test": held.rows[twin].place, "train": ours.rows[index].place} for index, twin in found

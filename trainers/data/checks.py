@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def check_positive(pairs: Pairs, positive: str | None) -> None:
 
 
 def is_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
-    """Whether many scores of either lie well outside the other's range, or these fill little of it.
+    """Whether many scores of one lie well outside the other's range, or all fill little of it.
 
     Where both layouts state a scale, that decides, unless the votes give other kinds of label.
     """
@@ -58,12 +59,11 @@ def is_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
     own, other = pairs.rows[0].scale, reference.rows[0].scale
     if own and other and (own != other or pairs.target == reference.target):
         return own != other
-    labels, low, high = pairs.labels, reference.labels.min(), reference.labels.max()
-    outside = _lie_outside(labels, reference.labels) or _lie_outside(reference.labels, labels)
-    narrow = np.ptp(labels) < (high - low) / 4 or (
-        labels.min() == 0 and labels.max() <= 1 < high / 2
-    )
-    return bool(outside or (len(labels) >= 30 and narrow))
+    labels, first = pairs.labels, reference.labels
+    # Scales start at 0 or 1. A batch that runs from 2 to 4 only covers a part of one.
+    may_be_whole = min(abs(labels.min()), abs(labels.min() - 1)) <= np.ptp(labels) / 10
+    outside = _lie_outside(labels, first) or (may_be_whole and _lie_outside(first, labels))
+    return bool(outside or _fill_little(labels, first) or _fill_little(first, labels))
 
 
 def _lie_outside(labels: np.ndarray, reference: np.ndarray) -> bool:
@@ -73,18 +73,25 @@ def _lie_outside(labels: np.ndarray, reference: np.ndarray) -> bool:
     return bool(np.mean((labels < low - margin) | (labels > high + margin)) > 0.05 + by_chance)
 
 
-def is_surely_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
-    """For a set that seems to be. Otherwise it may only cover another part of the same scale."""
-    stated = pairs.rows[0].scale and reference.rows[0].scale
-    return bool(stated) or {*pairs.labels.tolist()} == {0, 1}
+def _fill_little(labels: np.ndarray, reference: np.ndarray) -> bool:
+    shares = labels.min() == 0 and labels.max() <= 1 < reference.max() / 2
+    return bool(len(labels) >= 30 and (shares or np.ptp(labels) < np.ptp(reference) / 4))
+
+
+def check_can_leave_out(auxiliary: Sequence[Pairs], main: Pairs) -> None:
+    """Refuse a set that seems to be on another scale, but may only cover a part of the main one."""
+    for pairs in auxiliary:
+        stated = pairs.rows[0].scale and main.rows[0].scale
+        if not (stated or {*pairs.labels.tolist()} == {0, 1}):
+            raise scales_differ(pairs, main)
 
 
 def scales_differ(pairs: Pairs, first: Pairs) -> InputError:
     return InputError(
         f"{pairs.rows[0].place}: this set's labels run from {pairs.labels.min():g} to "
         f"{pairs.labels.max():g}, and the first set's from {first.labels.min():g} to "
-        f"{first.labels.max():g}. If they share a scale, put them in one file. If not, join them "
-        "with `embedcache data merge`, and give each one's --scale."
+        f"{first.labels.max():g}. If they share a scale, put them in one file. If not, take them "
+        "one at a time, or join them with `embedcache data merge` and each one's --scale."
     )
 
 

@@ -29,6 +29,7 @@ def details(
         "Trainer": run.trainer + (f", with the preset {run.preset}" if run.preset else ""),
         "Encoder": "; ".join(map(str, run.spaces)) or run.encoder,
         "Trained on": f"{count:,} rows of {sources}" if count else "no rows",
+        "Auxiliary rows": "auxiliary" in run.data and f"{run.data['auxiliary']['pairs']:,} more",
         "Classes' names": "classes" in run.data and "used as evidence",
         "Made": run.created and f"{run.created.replace('T', ' ')}, in {run.seconds:.1f} s",
         "Command": run.command,

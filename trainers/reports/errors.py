@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ def confusions(held: Predictions) -> list[list[Any]]:
     if task.name != "class" or len(task.classes) <= _SHOWN_CLASSES + 1:
         return []
     couples = zip(held.pairs.labels, held.decided, strict=True)
-    wrong = Counter(each for each in couples if each[0].casefold() != each[1].casefold())
+    wrong = Counter(compress(couples, held.wrong))
     return [[*couple, count] for couple, count in wrong.most_common(_SHOWN_CLASSES)]
 
 

@@ -109,13 +109,13 @@ def differences(runs: Sequence[Run]) -> list[dict[str, Any]]:
             "seed": run.seed,
             "target": run.target,
             "train": run.data["train"]["sha256"][:4],
+            "auxiliary_data": run.data.get("auxiliary", {}).get("sha256", "")[:4] or None,
             "space": "+".join(space.id[:4] for space in run.spaces) or None,
         }
         for run in runs
     ]
-    shown = {
-        name for name in ("preset", "seed", "target", "train") if varies(x[name] for x in others)
-    }
+    facts = "preset", "seed", "target", "train", "auxiliary_data"
+    shown = {name for name in facts if varies(x[name] for x in others)}
     spaces = {(run.encoder, x["space"]) for run, x in zip(runs, others, strict=True) if run.spaces}
     if len(spaces) > len(dict(spaces)):  # One encoder with several poolings, layers or prompts.
         shown.add("space")

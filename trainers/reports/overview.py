@@ -59,6 +59,8 @@ def named_differences(runs: Sequence[Run], names: DataNames) -> list[str]:
         differs.pop("space", None)
         if "train" in differs:
             differs["train"] = names.of(run, "train")
+        if "auxiliary_data" in differs:
+            differs["auxiliary_data"] = f"{run.data['auxiliary']['pairs']:,} rows"
         found.append(" ".join(filter(None, [wording.settings(differs), *vectors])))
     return found
 
@@ -101,4 +103,5 @@ def _score(run: Run, part: str) -> str | None:
         return None
     scores, metric = run.metrics[part], run.metric(part)
     interval = f" ({wording.span(ends)})" if (ends := wording.bounds(scores)) else ""
-    return f"{METRICS[metric].title} {wording.figure(scores.get(metric))}{interval}"
+    leaks = f", with {count:,} leaked rows" if (count := run.leaks(part)) else ""
+    return f"{METRICS[metric].title} {wording.figure(scores.get(metric))}{interval}{leaks}"

@@ -44,4 +44,6 @@ def _add_reasons(folder: Path, rows: dict[int, Any], worst: dict[int, dict[str, 
         worst[at]["words"] = [] if away else decisive_words(opened, row, worst[at]["prediction"])
     if away:
         return f"The words that count are left out, since {away[0]} is not on this machine."
+    if not opened.pipeline.task.classes:
+        return "The words are those that change the saved model's score most, up or down."
     return "The words are those that move the saved model towards the prediction."

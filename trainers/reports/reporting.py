@@ -111,6 +111,11 @@ def _rank(part: str, entries: list[_Entry], metric: str) -> dict[str, Any]:
         has = [name for name in TITLES if name in entry.about[part] and METRICS[name].ranks]
         if metric not in has:
             raise UsageError(f"{entry.name} has no {metric!r}; pass --metric {' or '.join(has)}.")
+    if METRICS[metric].of_positive and len({x.run.make_task().positive for x in entries}) > 1:
+        raise UsageError(
+            f"the runs differ in their positive class, so their {TITLES[metric]} does not compare; "
+            "pass --metric accuracy, or report on them apart."
+        )
     # Test rows choose nothing, so their order is that of the dev scores too.
     by = METRICS[metric]
     entries = sorted(entries, key=lambda entry: by.key(entry.about.get("dev", {}).get(metric)))
@@ -167,6 +172,7 @@ def _conclude(comparisons: list[dict[str, Any]], entries: list[_Entry]) -> list[
     if "baseline" in scores and (part == "test" or not rest):
         by = "It" if scores["metric"] == metric else f"By {TITLES[scores['metric']]}, it"
         lines.append(f"{by} is {wording.against_baseline(scores)}.")
+    lines += [line for row in main["runs"] for line in _leaks(named[row["name"]], part)]
     if "advice" in scores:
         lines.append(f"{scores['advice']}.")
     if "reason" in scores:
@@ -174,6 +180,12 @@ def _conclude(comparisons: list[dict[str, Any]], entries: list[_Entry]) -> list[
     if others := [name for name in named if name not in {row["name"] for row in main["runs"]}]:
         lines.append(f"Not scored on these rows, and so not ranked with it: {_some(others)}.")
     return lines
+
+
+def _leaks(entry: _Entry, part: str) -> list[str]:
+    count = entry.run.leaks(part)
+    line = f"{entry.name} was trained on {count:,} of these rows, which inflates its score."
+    return [line] if count else []
 
 
 def _some(names: list[str], most: int = 6) -> str:
@@ -199,7 +211,8 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
             line += [figure(scores["baseline"]), wording.p_value(scores["p_vs_baseline"])]
         else:
             line += ["-", "-"]
-        cells.append([*line, entry.differs][: len(header) + 2 + several])
+        cells.append([*line, _differences(entry, entries)][: len(header) + 2 + several])
+        notes |= dict.fromkeys(_leaks(entry, part))
         if "reason" in scores:
             notes[f"{entry.name}: {scores['reason']}."] = None
         if part not in entry.held:
@@ -237,6 +250,12 @@ def _section(comparison: dict[str, Any], named: dict[str, _Entry]) -> dict[str, 
         section["lengths"] = ["characters", "rows", *lines], table
         section["length_chart"] = plots.by_length(list(bands), drawn, title)
     return section
+
+
+def _differences(entry: _Entry, rivals: list[_Entry]) -> str:
+    """The page has no column for the trainer or the encoder."""
+    varying = [x for x in ("trainer", "encoder") if len({each.about[x] for each in rivals}) > 1]
+    return " ".join(filter(None, [*(entry.about[name] for name in varying), entry.differs]))
 
 
 def _by_group(entries: list[_Entry], part: str, metric: str) -> Any:

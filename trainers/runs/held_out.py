@@ -15,7 +15,6 @@ from safetensors.numpy import load_file, save_file
 from embedcache import Space
 from embedcache.keys import text_of
 from embedcache.tables import Row
-from trainers.data.classes import names_in
 from trainers.data.pairs import Pairs
 from trainers.metrics import METRICS
 from trainers.models.base import read_state, write_state
@@ -47,7 +46,7 @@ class HeldOut:
         """The rows with the greatest loss, by their positions. A right answer may be among them."""
         rows, decided, found = self.predictions.pairs.rows, self.predictions.decided, {}
         order = np.argsort(-self.predictions.outcome.losses, kind="stable").tolist()
-        wanted = (at for at in order if not (only_errors and _agree(rows[at].label, decided[at])))
+        wanted = (at for at in order if not only_errors or self.predictions.wrong[at])
         for at in islice(wanted, WORST):
             texts = [
                 shortened(text_of(text)) for text in rows[at].texts if text and self.with_texts
@@ -96,13 +95,6 @@ class HeldOut:
         folds = run.metrics[part].get("folds", 1)
         predictions = Predictions(task, Pairs(rows), arrays["outputs"], decided, seen, folds)
         return HeldOut(predictions, arrays["lengths"], arrays["units"])
-
-
-def _agree(label: Any, prediction: Any) -> bool:
-    if not isinstance(label, str | list | tuple):
-        return bool(label == prediction)
-    has, said = ({name.casefold() for name in names_in(each)} for each in (label, prediction))
-    return has == said
 
 
 def write_baseline(folder: Path, baseline: Pipeline) -> None:

@@ -99,6 +99,12 @@ class Run:
         """The name of that part's headline figure."""
         return self.metrics.get(part, {}).get("metric") or self.make_task().metric
 
+    def leaks(self, part: str) -> int:
+        """How many of that part's scored rows were trained on, as with --keep-leaks."""
+        scores = self.metrics[part]
+        all_scored = scores["n"] == self.data.get(part, {}).get("pairs")
+        return int(scores.get("seen", 0)) if all_scored else 0
+
     def scored_rows(self, part: str) -> str:
         """Equal for two runs only if they scored that part on the same rows and labels."""
         if part in self.rows or part in self.data:
