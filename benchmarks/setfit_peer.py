@@ -39,21 +39,20 @@ def measure(name, rows, seed, arguments):
         how |= {"max_steps": steps} if steps < usual else {}
         data = Dataset.from_dict({"text": texts, "label": labels})
         trainer = Trainer(model=model, args=TrainingArguments(**how), train_dataset=data)
-        with autocast():
+        with autocast(arguments.bf16):
             trainer.train_embeddings(texts, labels)
     trainer.train_classifier(texts, labels)
     seconds = time.process_time() - started
-    with autocast():
+    with autocast(arguments.bf16):
         vectors = model.model_body.encode([text for text, _ in test], convert_to_tensor=True)
     found = few_sets.score(name, test, model.model_head.predict(vectors.float().numpy()))
     return {"score": found, "seconds": seconds, "steps": steps, "usual_steps": usual}
 
 
-def autocast():
-    """bf16, which halves its time on a CPU that has it."""
+def autocast(enabled):
     import torch
 
-    return torch.autocast("cpu", torch.bfloat16, cache_enabled=False)  # The weights change.
+    return torch.autocast("cpu", torch.bfloat16, enabled, cache_enabled=False)  # Weights change.
 
 
 if __name__ == "__main__":
@@ -64,6 +63,7 @@ if __name__ == "__main__":
     options.add_argument("--rows", nargs="+", type=int, default=[8, 64], help="of each class")
     options.add_argument("--draws", type=int, default=5)
     options.add_argument("--max-steps", type=int, default=10**9, help="shorten its schedule")
+    options.add_argument("--bf16", action="store_true", help="twice as fast on a CPU that has it")
     arguments = options.parse_args()
     (folder := arguments.work / "setfit").mkdir(parents=True, exist_ok=True)
     for seed in range(arguments.draws):

@@ -15,8 +15,10 @@ from helpers import ROOT, cli, python, read_csv, related_pairs, write_csv
 from labelled import BAG
 
 import trainers
+from embedcache import Span
 from trainers import Scorer
 from trainers.reports.wording import bounds
+from trainers.runs.held_out import WORST
 
 ROWS = related_pairs(80, seed=3)
 EVALUATE = "evaluate", "run", "--keep-leaks", "--json"
@@ -133,6 +135,17 @@ def test_f1_of_different_positive_classes_is_not_ranked_and_a_page_names_what_di
     assert "differ in their positive" in cli("report", "runs", "--out", "a.html", code=2).err
     trainers.report("runs", "a.html", metric="accuracy")
     assert re.search(r">forest [^<]*positive=far", Path("a.html").read_text("utf-8"))
+
+
+def test_the_worst_errors_show_their_target_words_even_late_in_a_long_text():
+    def use(text, number):
+        before = f"{text} " * (1 + 40 * (number % 2))
+        return Span(f"{before}<bank> {text}", len(before), len(before) + 6)
+
+    texts = [(use(row[1], n), use(row[2], n)) for n, row in enumerate(ROWS)]
+    trainers.train("overlap", trainers.Pairs.of(texts, [row[3] for row in ROWS]), out="run")
+    trainers.report("run", "page.html")
+    assert Path("page.html").read_text("utf-8").count("<mark>&lt;bank&gt;</mark>") == 2 * WORST
 
 
 def test_train_ends_with_commands_that_run_and_a_report_opens_with_the_errors():

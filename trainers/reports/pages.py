@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from embedcache import Span
+from embedcache.keys import Text
 from trainers.data.classes import names_in
 from trainers.reports import wording
-from trainers.runs.held_out import shortened
+from trainers.runs.held_out import texts_in
 
 
 def render(template: str, **values: Any) -> bytes:
@@ -29,10 +31,15 @@ def worst_rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
             return f"{value:.0f}" if value.is_integer() else wording.figure(value)
         return ", ".join(names_in(value)) or "(none)"
 
+    def around_target(text: Text) -> tuple[str, str, str]:
+        if not isinstance(text, Span):
+            return text, "", ""
+        return text.text[: text.start], text.text[text.start : text.end], text.text[text.end :]
+
     return [
         {
             "id": row["id"],
-            "texts": list(map(shortened, row["texts"])),
+            "texts": list(map(around_target, texts_in(row))),
             "label": label(row["label"]),
             "prediction": label(row["prediction"]),
             "words": row.get("words", []),

@@ -5,8 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from embedcache import EmbedcacheError
+from embedcache import EmbedcacheError, Span
 from embedcache.encoders.model_files import is_at_hand
+from embedcache.keys import text_of
 from trainers.data.pairs import Pairs
 from trainers.explaining.neighbours import Neighbours
 from trainers.explaining.words import decisive_words
@@ -21,7 +22,7 @@ def explained(folder: Path, held: HeldOut) -> tuple[list[dict[str, Any]], str]:
     worst = held.worst(only_errors=True)
     rows = {at: held.predictions.pairs.rows[at] for at in list(worst)[:_EXPLAINED]}
     whole = {
-        at: x for at, x in rows.items() if all(0 < len(str(t)) <= SHOWN_CHARS for t in x.texts)
+        at: x for at, x in rows.items() if all(0 < len(text_of(t)) <= SHOWN_CHARS for t in x.texts)
     }
     note = ""
     try:
@@ -34,7 +35,8 @@ def explained(folder: Path, held: HeldOut) -> tuple[list[dict[str, Any]], str]:
 def _add_reasons(folder: Path, rows: dict[int, Any], worst: dict[int, dict[str, Any]]) -> str:
     opened = Scorer.load(folder, keep=False).opened
     spaces = opened.pipeline.spaces
-    if opened.run.fields or any(space.spec.spans for space in spaces):
+    targets = any(isinstance(text, Span) for row in rows.values() for text in row.texts)
+    if opened.run.fields or targets or any(space.spec.spans for space in spaces):
         return "A run keeps only its errors' texts, so use predict --explain to see why it erred."
     away = [space.origin.name for space in spaces if not is_at_hand(space.origin)]
     opened.encode = not away  # A report downloads nothing, and pays no API.

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from embedcache import Space
-from embedcache.keys import text_of
+from embedcache import Space, Span
+from embedcache.keys import Text, text_of
 from embedcache.tables import Row
 from trainers.data.pairs import Pairs
 from trainers.metrics import METRICS
@@ -48,10 +48,10 @@ class HeldOut:
         order = np.argsort(-self.predictions.outcome.losses, kind="stable").tolist()
         wanted = (at for at in order if not only_errors or self.predictions.wrong[at])
         for at in islice(wanted, WORST):
-            texts = [
-                shortened(text_of(text)) for text in rows[at].texts if text and self.with_texts
-            ]
-            found[at] = {"id": rows[at].id or rows[at].place, "texts": texts}
+            texts = [_excerpt(text) for text in rows[at].texts if text and self.with_texts]
+            found[at] = {"id": rows[at].id or rows[at].place, "texts": list(map(text_of, texts))}
+            if any(spans := [[x.start, x.end] if isinstance(x, Span) else None for x in texts]):
+                found[at]["spans"] = spans
             found[at] |= {"label": rows[at].label, "prediction": decided[at]}
         return found
 
@@ -64,7 +64,7 @@ class HeldOut:
             given = {name: cell for name, cell in named.items() if cell}
             records.append(given | {"label": row.label, "prediction": value})
         for at, worst in self.worst(only_errors=True).items() if self.with_texts else ():
-            records[at]["texts"] = worst["texts"]
+            records[at] |= {name: worst[name] for name in ("texts", "spans") if name in worst}
         stem = folder / HELD_OUT / part
         stem.parent.mkdir(exist_ok=True)
         stem.with_suffix(".json").write_text(json.dumps(records) + "\n")
@@ -82,7 +82,7 @@ class HeldOut:
         arrays = load_file(stem.with_suffix(".safetensors"))
         rows = [
             Row(
-                tuple(each.get("texts", [""] * (1 + run.paired))),
+                tuple(texts_in(each) or [""] * (1 + run.paired)),
                 each["place"],
                 id=each.get("id"),
                 group=each.get("group"),
@@ -115,6 +115,21 @@ def holds(folder: Path, run: Run, name: str) -> bool:
     if found := f"{HELD_OUT}/{name}" in run.held_out and (folder / HELD_OUT).is_dir():
         check_files(folder, run.held_out)
     return found
+
+
+def texts_in(record: Mapping[str, Any]) -> list[Text]:
+    """Those of one of the worst rows, with any target words."""
+    both = zip_longest(record.get("texts", ()), record.get("spans", ()))
+    return [Span(text, *span) if span else text for text, span in both]
+
+
+def _excerpt(text: Text) -> Text:
+    """A target word stays in view."""
+    if not isinstance(text, Span):
+        return shortened(text)
+    cut = max(0, text.start - SHOWN_CHARS // 2)
+    shown = shortened("…" + text.text[cut + 1 :] if cut else text.text)
+    return Span(shown, text.start - cut, min(text.end - cut, len(shown)))
 
 
 def shortened(text: str) -> str:
