@@ -8,6 +8,7 @@ import json
 import os
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import few_sets
@@ -66,8 +67,10 @@ if __name__ == "__main__":
     options.add_argument("--bf16", action="store_true", help="twice as fast on a CPU that has it")
     arguments = options.parse_args()
     (folder := arguments.work / "setfit").mkdir(parents=True, exist_ok=True)
-    for seed in range(arguments.draws):
-        for rows in arguments.rows:
-            for name in arguments.sets:
-                if not (path := folder / f"{name}-{rows}-{seed}.json").exists():
-                    path.write_text(json.dumps(measure(name, rows, seed, arguments)))
+    flags = {"bf16": arguments.bf16, "max_steps": arguments.max_steps}
+    for path in folder.glob("*.json"):
+        if json.loads(path.read_text()).get("flags") != flags:
+            raise SystemExit(f"{path} was made with other flags; use another --work.")
+    for seed, rows, name in product(range(arguments.draws), arguments.rows, arguments.sets):
+        if not (path := folder / f"{name}-{rows}-{seed}.json").exists():
+            path.write_text(json.dumps(measure(name, rows, seed, arguments) | {"flags": flags}))

@@ -142,6 +142,14 @@ def test_a_label_that_the_teacher_cannot_give_is_refused():
     assert not Path("student").exists()
 
 
+def test_labels_on_two_scales_are_refused():
+    rows = labelled.pairs(80, 2, "score")
+    shares = [row | {"label": row["label"] / 5} for row in rows[40:]]
+    files = [save("stars.csv", rows[:40]), save("shares.csv", shares)]
+    with pytest.raises(InputError, match=r"shares.csv line 2: .* If they share a scale"):
+        distilled(teacher_of(labelled.pairs(60, 1, "score")), files)
+
+
 def test_the_encoder_is_fine_tuned_only_where_a_head_falls_short(bert):
     teacher, rows = teacher_of(labelled.texts(90, 1)), bare(labelled.texts(500, 2))
     given = {"model": bert, "dim": 4, "settings": {"learning_rate": 3e-3}}

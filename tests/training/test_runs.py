@@ -107,6 +107,7 @@ def scored(*labels, start=0, scale=None):
         [(0, 1, 2, 3, 4), (0, 1)],
         [(0, 1.5, 3), (0, 0.3, 1)],
         [(0, 1, 2), (0, 0.5, 1)],
+        [(-3, 0, 3), (-1, 0, 1)],
         [(0, 1), (0, 0.5, 1) * 6 + (0, 5)],
         [(0, 2.5, 5, 7.5, 10), (1, 2, 3, 4, 5)],
         [(1,), (0, 0.5, 1), (0, 50, 100)],
@@ -119,6 +120,7 @@ def test_other_scales_are_found_in_any_order(sets, order):
         with pytest.raises(InputError, match="If they share a scale"):
             join(sets)
     assert trainers.stats(sets)["pairs"] == sum(map(len, sets))
+    assert len(trainers.read_pairs(sets, labels=False)) == sum(map(len, sets))
     assert len(trainers.leaks(sets, sets[0])) == 40
 
 

@@ -171,6 +171,14 @@ def test_a_budget_that_ends_within_a_stack_leaves_the_finished_trials(monkeypatc
     assert (report["best"], report["untried"]) == ({"features": ("cosine",)}, 1)
 
 
+@pytest.mark.parametrize("drop", [True, False])
+def test_compare_says_when_kept_leaks_inflate_its_score(drop):
+    test = SCORED[:5] + labelled.pairs(20, 2, "score")
+    trainers.compare([BAG], ["cosine"], SCORED, test, out="out", drop_leaks=drop)
+    said = "It was trained on 5 of these rows" in Path("out/report.html").read_text("utf-8")
+    assert said != drop
+
+
 def test_in_compare_dev_picks_and_test_is_reported():
     """The test labels are upside down, so the worse encoder does better on them."""
     test = [row | {"label": 5 - row["label"]} for row in labelled.pairs(40, 2, "score")]

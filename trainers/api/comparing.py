@@ -114,6 +114,7 @@ def compare(options: Compare) -> dict[str, Any]:
         "worst": list(worst.values()),
         "run": str(Path(options.out, _WINNER)),
     }
+    result |= {} if options.drop_leaks else {"keep_leaks": True}
     winner = {
         "trainer": (name := rows[0]["trainer"]),
         "preset": None,

@@ -12,7 +12,7 @@ from embedcache import InputError
 from embedcache.tables import Reader, Row
 from trainers.data.classes import listed, names_in
 from trainers.data.pairs import Pairs, is_missing
-from trainers.data.reading import Data, read_pairs, read_rows, to_pairs
+from trainers.data.reading import Data, check_one_scale, read_pairs, read_rows, to_pairs
 from trainers.data.votes.weighting import WeightedRow
 from trainers.predictions import Predictions
 from trainers.runs.loading import OpenRun
@@ -28,6 +28,7 @@ def read_for(
     """Labelled as the teacher's were. Unless `labels` are required, any row may have none."""
     task, reader = teacher.pipeline.task, teacher.reader(reader, data, labels=True)
     found: list[Row] = []
+    sets: list[tuple[str, Pairs]] = []
     for name, source in read_rows(data, reader, labels):
         rows = source.rows if isinstance(source, Pairs) else source
         if not rows:
@@ -41,10 +42,12 @@ def read_for(
                 rule = target or (teacher.run.target if voted else None)
                 part = to_pairs(labelled, name, reader, rule, True, task.name)
             found += part.rows
+            sets.append((name, part))
         unlabelled = [] if labels else [row for row in rows if not _has_label(row)]
         found += [replace(row, label=None, ratings=None) for row in unlabelled]
     if not found:
         raise InputError("no data was given; name a file of texts.")
+    check_one_scale(sets)
     return Pairs(found)
 
 

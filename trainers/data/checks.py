@@ -60,8 +60,8 @@ def is_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
     if own and other and (own != other or pairs.target == reference.target):
         return own != other
     labels, first = pairs.labels, reference.labels
-    # Scales start at 0 or 1. A batch that runs from 2 to 4 only covers a part of one.
-    may_be_whole = min(abs(labels.min()), abs(labels.min() - 1)) <= np.ptp(labels) / 10
+    # Scales start at 0 or 1, or centre on 0. A batch from 2 to 4 only covers a part of one.
+    may_be_whole = any(abs(labels.min() - x) <= np.ptp(labels) / 10 for x in (0, 1, -labels.max()))
     outside = _lie_outside(labels, first) or (may_be_whole and _lie_outside(first, labels))
     return bool(outside or _fill_little(labels, first) or _fill_little(first, labels))
 

@@ -102,7 +102,8 @@ def read_pairs(
     Sets whose scores are on different scales are refused; `merge` brings them to one.
     """
     reader = take_reader(reader, columns, only=True)
-    return by_scale(read_sets(data, reader, target, labels, task))[0]
+    sets = read_sets(data, reader, target, labels, task)
+    return _join_any_scales(sets) if labels is False else by_scale(sets)[0]
 
 
 def read_any_scales(
@@ -113,7 +114,11 @@ def read_any_scales(
     **columns: Any,
 ) -> Pairs:
     """As `read_pairs`, for rows that are only counted or compared."""
-    sets = read_sets(data, take_reader(reader, columns, only=True), target, None, task)
+    reader = take_reader(reader, columns, only=True)
+    return _join_any_scales(read_sets(data, reader, target, None, task))
+
+
+def _join_any_scales(sets: list[tuple[str, Pairs]]) -> Pairs:
     for name, part in sets:
         check_alike(part, name, sets[0][1], "the first data set", labels=False)
     return _join(sets)
@@ -124,6 +129,18 @@ def by_scale(sets: list[tuple[str, Pairs]], several: bool = False) -> list[Pairs
 
     Without `several`, a second scale is refused.
     """
+    scales = _scales(sets, several)
+    for (_, first), *rest in scales:
+        if any(part.target != first.target for _, part in rest):
+            log.warning("These sets' labels do not follow from votes alike, so no votes are used.")
+    return list(map(_join, scales))
+
+
+def check_one_scale(sets: list[tuple[str, Pairs]]) -> None:
+    _scales(sets, several=False)
+
+
+def _scales(sets: list[tuple[str, Pairs]], several: bool) -> list[list[tuple[str, Pairs]]]:
     scales: list[list[tuple[str, Pairs]]] = []
     for name, part in sets:
         check_alike(part, name, sets[0][1], "the first data set", labels=False)
@@ -135,10 +152,7 @@ def by_scale(sets: list[tuple[str, Pairs]], several: bool = False) -> list[Pairs
         if scales:
             log.info("%s is on another scale than the first set, so it is auxiliary.", name)
         scales.append([(name, part)])
-    for (_, first), *rest in scales:
-        if any(part.target != first.target for _, part in rest):
-            log.warning("These sets' labels do not follow from votes alike, so no votes are used.")
-    return list(map(_join, scales))
+    return scales
 
 
 def _fits_scale(pairs: Pairs, sets: list[tuple[str, Pairs]]) -> bool:

@@ -64,6 +64,8 @@ def winner(result: Mapping[str, Any]) -> str:
     for part in [part for part in ("test", "dev") if part in result][:1]:
         rows = "test rows" if part == "test" else "rows that had no part in that choice"
         line += f" On {rows}, its {title} is {wording.with_interval(result[part])}."
+        if result.get("keep_leaks") and (count := result[part].get("seen")):
+            line += f" {wording.leaked('It', count)}"
     return line
 
 

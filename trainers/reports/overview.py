@@ -38,6 +38,8 @@ class DataNames:
 
 
 def _files(run: Run, part: str) -> str:
+    if part == "auxiliary":  # Its files are among the training data's.
+        return f"{run.data[part]['pairs']:,} rows"
     return " + ".join(run.data[part]["sources"]) or f"{part} data in memory"
 
 
@@ -60,7 +62,7 @@ def named_differences(runs: Sequence[Run], names: DataNames) -> list[str]:
         if "train" in differs:
             differs["train"] = names.of(run, "train")
         if "auxiliary_data" in differs:
-            differs["auxiliary_data"] = f"{run.data['auxiliary']['pairs']:,} rows"
+            differs["auxiliary_data"] = names.of(run, "auxiliary")
         found.append(" ".join(filter(None, [wording.settings(differs), *vectors])))
     return found
 

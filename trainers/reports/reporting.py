@@ -184,8 +184,7 @@ def _conclude(comparisons: list[dict[str, Any]], entries: list[_Entry]) -> list[
 
 def _leaks(entry: _Entry, part: str) -> list[str]:
     count = entry.run.leaks(part)
-    line = f"{entry.name} was trained on {count:,} of these rows, which inflates its score."
-    return [line] if count else []
+    return [wording.leaked(entry.name, count)] if count else []
 
 
 def _some(names: list[str], most: int = 6) -> str:

@@ -102,3 +102,7 @@ def scored_rows(scores: Mapping[str, Any]) -> str:
     apart = "drawn at random" if by == "row" else f"that share no {shared} with training"
     folds = f" ({scores['folds']}-fold cross-validation)" if "folds" in scores else ""
     return f"{count} held-out rows {apart}{folds}"
+
+
+def leaked(name: str, count: int) -> str:
+    return f"{name} was trained on {count:,} of these rows, which inflates its score."

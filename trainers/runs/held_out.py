@@ -127,7 +127,7 @@ def _excerpt(text: Text) -> Text:
     """A target word stays in view."""
     if not isinstance(text, Span):
         return shortened(text)
-    cut = max(0, text.start - SHOWN_CHARS // 2)
+    cut = max(0, min(text.start - SHOWN_CHARS // 2, len(text.text) - SHOWN_CHARS))
     shown = shortened("…" + text.text[cut + 1 :] if cut else text.text)
     return Span(shown, text.start - cut, min(text.end - cut, len(shown)))
 
