@@ -21,8 +21,10 @@ def search(source, texts, _):
         for name in ("exact", "approximate"):
             index = Index(Cache(folder), exact=name == "exact", save=False)
             building = seconds(index.update)
-            found[name] = [{hit.key for hit in hits} for hits in index.search_vectors(queries)]
-            shared = [len(a & b) for a, b in zip(found[name], found["exact"], strict=True)]
+            found[name] = index.search_vectors(queries)
+            # Many texts share a vector, so any hit as near as the true tenth is right.
+            both = zip(found[name], found["exact"], strict=True)
+            shared = [sum(x.score >= true[-1].score - 1e-6 for x in hits) for hits, true in both]
             took = race({name: lambda i=index: [i.search_vectors(q[None]) for q in queries]}, 1)
             rows.append([name, np.mean(shared) / 10, f"{500 / took[name]:,.0f}", f"{building:.1f}"])
     title = f"{len(texts) - 500:,} vectors of {source.space}"
