@@ -101,7 +101,8 @@ def test_kernels_that_fail_only_on_long_texts_run_in_no_precision(precision, mon
 def frozen_states(name, precision):
     model = Tunable(name, 64, None, "cpu")
     model.freeze(2)
-    return model.lower([window.ids for window in model.windows(TEXTS)], precision)
+    frozen_in, _ = model.precisions(precision)
+    return model.lower([window.ids for window in model.windows(TEXTS)], frozen_in)
 
 
 @needs_kernels
