@@ -81,6 +81,7 @@ class Row:
     raters: tuple[str, ...] | None = None  # Who gave each of `ratings`, where the data says.
     # With one vote a row: each vote's cells. In `cells`, those that belong to a vote are None.
     records: tuple[dict[str, Any], ...] = ()
+    source: str | None = None  # With one vote a row: which of several data sets it is from.
     # The label as written, where nothing says whether a whole number is a score or a class.
     code: Any = None
     fields: dict[str, Any] = field(default_factory=dict)  # By column; None where a cell is blank.

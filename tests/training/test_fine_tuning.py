@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import toy_models
-from helpers import WORDS, related_pairs
+from helpers import WORDS, related_pairs, write_csv
 from labelled import uses
 
 import embedcache
@@ -191,6 +191,16 @@ def test_sets_on_one_scale_are_joined_and_twins_on_another_are_dropped(bert, cap
     report = tune(bert, [uses(30, 1), uses(40, 1, (10, 20)), uses(30, 3)], epochs=1)
     assert report["pairs"] == 60 and "30 rows on another scale are also in the main" in caplog.text
     assert json.loads(Path("run/run.json").read_text())["data"]["auxiliary"]["pairs"] == 10
+
+
+def test_a_run_names_each_file_by_what_it_served_for(bert):
+    rows = related_pairs(60, seed=4)
+    wide = [(*row[:3], 100 * row[3]) for row in rows[30:]]
+    files = write_csv("main.csv", rows[:30]), write_csv("wide.csv", wide)
+    trainers.train("siamese", files, out="run", model=bert, settings={"epochs": 1})
+    trainers.report("run", "page.html")
+    page = Path("page.html").read_text("utf-8")
+    assert "30 rows of main.csv<" in page and "30 rows of wide.csv<" in page
 
 
 def test_frozen_layers_see_each_text_once_across_folds_and_spilling_changes_nothing(

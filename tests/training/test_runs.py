@@ -6,10 +6,12 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from threading import Barrier
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import cli, related_pairs, write_comedi, write_csv
 
@@ -122,6 +124,39 @@ def test_other_scales_are_found_in_any_order(sets, order):
     assert trainers.stats(sets)["pairs"] == sum(map(len, sets))
     assert len(trainers.read_pairs(sets, labels=False)) == sum(map(len, sets))
     assert len(trainers.leaks(sets, sets[0])) == 40
+
+
+def votes_file(rater, *levels):
+    votes = zip(TEXTS[:40], cycle(levels))
+    frame = pd.DataFrame([{"text": x, "who": rater, "score": vote} for x, vote in votes])
+    frame.to_csv(f"{rater}.csv", index=False)
+    return f"{rater}.csv"
+
+
+@pytest.mark.parametrize("levels", [range(1, 11), range(1, 8), range(5), (0, 0.5, 1), (0, 40, 100)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_files_of_votes_on_different_scales_are_refused(levels, order):
+    files = [votes_file("a", 1, 2, 3, 4, 5), votes_file("b", *levels)][::order]
+    for data in (files, list(map(pd.read_csv, files))):
+        with pytest.raises(InputError, match="If they share a scale"):
+            trainers.read_pairs(data, rater="who")
+    assert len(trainers.read_pairs(files, rater="who", labels=False)) == 80
+    cli("data", "merge", *files, "--rater", "who", "--out", "merged.csv")
+    merged = trainers.read_pairs("merged.csv").labels
+    assert (len(merged), merged.min()) == (40, 0) and merged.max() <= 1
+
+
+@pytest.mark.parametrize("levels", [(1, 2, 3, 4), (2, 3, 4, 5), (4, 5), (3,)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_strict_or_lenient_raters_file_is_on_the_same_scale(levels, order):
+    files = [votes_file("a", 1, 2, 3, 4, 5), votes_file("b", *levels)][::order]
+    means = (np.resize([1, 2, 3, 4, 5], 40) + np.resize(levels, 40)) / 2
+    assert trainers.read_pairs(files, rater="who").labels.tolist() == means.tolist()
+
+
+def test_votes_for_numbered_classes_have_no_scale():
+    files = [votes_file("a", 0, 1), votes_file("b", *range(10))]
+    assert len(trainers.read_pairs(files, rater="who", task="class")) == 40
 
 
 def test_a_batch_that_covers_the_middle_or_the_top_of_the_scale_is_joined():

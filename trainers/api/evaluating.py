@@ -22,8 +22,8 @@ from trainers.data.classes import class_name, class_names, in_order, listed, nam
 from trainers.data.numbers import to_number
 from trainers.data.pairs import Pairs
 from trainers.data.reading import (
-    by_scale,
     check_labelling,
+    join_one_scale,
     read_pairs,
     read_rows,
     read_sets,
@@ -171,7 +171,7 @@ def _labels(options: Evaluate, reader: Reader, task: str | None, values: Any) ->
             return ("score" in kinds) == fractions
         return metric is None or bool(metric.kinds & kinds)
 
-    return by_scale(read_sets(options.data, reader, options.target, True, task, takes))[0]
+    return join_one_scale(read_sets(options.data, reader, options.target, True, task, takes))
 
 
 def _of_classes(

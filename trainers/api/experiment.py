@@ -24,6 +24,7 @@ from trainers.data.reading import (
     Data,
     by_scale,
     is_given,
+    join_one_scale,
     read_pairs,
     read_sets,
     sources_of,
@@ -51,6 +52,7 @@ class Experiment:
     command: str
     rows: dict[str, Pairs] = field(default_factory=dict)
     auxiliary: tuple[Pairs, ...] = ()  # Training sets on other scales than the first.
+    _on_other_scales: Sequence[str] = ()  # Their names, even if they are then left out.
     leaks: int = 0
     data: dict[str, Dataset] = field(default_factory=dict)
     spaces: list[Space] = field(default_factory=list)
@@ -76,7 +78,9 @@ class Experiment:
 
         task = options.task or ("class" if metric and metric.kinds == {"two classes"} else None)
         sets = read_sets(given["train"], self.reader, options.target, True, task, takes)
-        first, *others = by_scale(sets, several=scales)
+        main, *rest = by_scale(sets, several=scales)
+        first, *others = map(join_one_scale, [main, *rest])
+        self._on_other_scales = [name for each in rest for name, _ in each]
         self.rows = {"train": first}
         for name in [name for name in ("dev", "test") if is_given(given.get(name))]:
             self.rows[name] = read_pairs(given[name], self.reader, options.target, task=first.task)
@@ -171,15 +175,17 @@ class Experiment:
 
     def record(self) -> dict[str, Any]:
         """What a run says of its rows."""
+        files = {name: list(map(str, sources_of(self._given[name]))) for name in self.rows}
+        others = [file for file in files["train"] if file in self._on_other_scales]
+        files["train"] = [file for file in files["train"] if file not in others]
         data = {
-            name: {"sources": list(map(str, sources_of(self._given[name])))}
-            | {"pairs": len(part), "sha256": part.digest}
+            name: {"sources": files[name], "pairs": len(part), "sha256": part.digest}
             for name, part in self.rows.items()
         }
         if self.auxiliary:
             digest = sha256("".join(each.digest for each in self.auxiliary).encode()).hexdigest()
             data["auxiliary"] = {
-                "sources": [],
+                "sources": others,
                 "pairs": sum(map(len, self.auxiliary)),
                 "sha256": digest,
             }

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from embedcache import InputError, UsageError
+from embedcache.tables import Row
 from trainers.data.classes import listed
-from trainers.data.numbers import TRUTH, to_number
+from trainers.data.numbers import TRUTH, label_parser, to_number
 from trainers.data.pairs import Pairs
 
 log = logging.getLogger(__name__)
 
 _TINY_GROUP = 5
 _OUTLIER_SPREADS = 3
+_MOST_OF_SCALE = 0.7  # More than 1 to 5 is of 1 to 7, and less than 1 to 4 is of 1 to 5.
 
 
 def check_alike(
@@ -78,6 +81,27 @@ def _fill_little(labels: np.ndarray, reference: np.ndarray) -> bool:
     return bool(len(labels) >= 30 and (shares or np.ptp(labels) < np.ptp(reference) / 4))
 
 
+def check_votes_share_scale(rows: list[Row], decimal: str | None) -> None:
+    """Refuse files with one vote a row whose scores cannot be averaged.
+
+    A strict or lenient rater's file may lack one end of the scale.
+    """
+    if len({row.source for row in rows}) < 2:
+        return
+    cast = [(row, vote) for row in rows for vote in row.ratings or () if vote is not None]
+    read, by_source = label_parser([(row.place, x) for row, x in cast], decimal), defaultdict(list)
+    for row, vote in cast:
+        if (score := read(vote)) is not None:
+            by_source[row.source].append(replace(row, label=score))
+    widest, *rest = sorted(map(Pairs, by_source.values()), key=lambda each: -np.ptp(each.labels))
+    low, high = widest.labels.min(), widest.labels.max()
+    for each in rest:
+        within, width = low <= each.labels.min() and each.labels.max() <= high, np.ptp(each.labels)
+        fills_it = within and width >= _MOST_OF_SCALE * (high - low)
+        if width and not fills_it and is_on_other_scale(each, widest):
+            raise scales_differ(each, widest, f"those of {widest.rows[0].source}")
+
+
 def check_can_leave_out(auxiliary: Sequence[Pairs], main: Pairs) -> None:
     """Refuse a set that seems to be on another scale, but may only cover a part of the main one."""
     for pairs in auxiliary:
@@ -86,10 +110,10 @@ def check_can_leave_out(auxiliary: Sequence[Pairs], main: Pairs) -> None:
             raise scales_differ(pairs, main)
 
 
-def scales_differ(pairs: Pairs, first: Pairs) -> InputError:
+def scales_differ(pairs: Pairs, first: Pairs, whose: str = "the first set's") -> InputError:
     return InputError(
         f"{pairs.rows[0].place}: this set's labels run from {pairs.labels.min():g} to "
-        f"{pairs.labels.max():g}, and the first set's from {first.labels.min():g} to "
+        f"{pairs.labels.max():g}, and {whose} from {first.labels.min():g} to "
         f"{first.labels.max():g}. If they share a scale, put them in one file. If not, take them "
         "one at a time, or join them with `embedcache data merge` and each one's --scale."
     )

@@ -17,6 +17,7 @@ from embedcache.tables import Reader, ReadOptions, Row, in_memory
 from trainers.data import classes
 from trainers.data.checks import (
     check_alike,
+    check_votes_share_scale,
     is_on_other_scale,
     scales_differ,
     warn_of_outliers,
@@ -103,7 +104,7 @@ def read_pairs(
     """
     reader = take_reader(reader, columns, only=True)
     sets = read_sets(data, reader, target, labels, task)
-    return _join_any_scales(sets) if labels is False else by_scale(sets)[0]
+    return _join_any_scales(sets) if labels is False else join_one_scale(sets)
 
 
 def read_any_scales(
@@ -124,23 +125,19 @@ def _join_any_scales(sets: list[tuple[str, Pairs]]) -> Pairs:
     return _join(sets)
 
 
-def by_scale(sets: list[tuple[str, Pairs]], several: bool = False) -> list[Pairs]:
-    """Data sets, of which those on one scale are joined. The first one's come first.
-
-    Without `several`, a second scale is refused.
-    """
-    scales = _scales(sets, several)
-    for (_, first), *rest in scales:
-        if any(part.target != first.target for _, part in rest):
-            log.warning("These sets' labels do not follow from votes alike, so no votes are used.")
-    return list(map(_join, scales))
+def join_one_scale(sets: list[tuple[str, Pairs]]) -> Pairs:
+    check_one_scale(sets)
+    if any(part.target != sets[0][1].target for _, part in sets):
+        log.warning("These sets' labels do not follow from votes alike, so no votes are used.")
+    return _join(sets)
 
 
 def check_one_scale(sets: list[tuple[str, Pairs]]) -> None:
-    _scales(sets, several=False)
+    by_scale(sets, several=False)
 
 
-def _scales(sets: list[tuple[str, Pairs]], several: bool) -> list[list[tuple[str, Pairs]]]:
+def by_scale(sets: list[tuple[str, Pairs]], several: bool) -> list[list[tuple[str, Pairs]]]:
+    """The data sets on each scale, the first one's first. Without `several`, others are refused."""
     scales: list[list[tuple[str, Pairs]]] = []
     for name, part in sets:
         check_alike(part, name, sets[0][1], "the first data set", labels=False)
@@ -261,7 +258,7 @@ def read_rows(
             found.append((name, votes))
         elif len(rows[0].texts) != len(votes[0].texts):
             check_alike(Pairs(rows), name, Pairs(votes), "the first data set")
-        votes += rows
+        votes += [replace(row, source=name) for row in rows]
     return found
 
 
@@ -284,6 +281,8 @@ def to_pairs(
     else:
         part = Pairs(*label_rows(rows, reader, target, name, task))
         long_form.warn_of_repeats(part.rows, name)
+        if part and part.task == "score":
+            check_votes_share_scale(rows, reader.options.decimal)
     if not part.rows:
         raise InputError(f"{name} holds no usable rows; check that it is the right file.")
     warn_of_tiny_groups(part, name)

@@ -16,6 +16,11 @@ from trainers.runs.record import Run
 TITLES = {name: metric.title for name, metric in METRICS.items()}
 
 
+def _rows(data: Mapping[str, Any]) -> str:
+    sources = ", ".join(data["sources"]) or "data in memory"
+    return f"{data['pairs']:,} rows of {sources}" if data["pairs"] else "no rows"
+
+
 def details(
     name: str, run: Run, held_out: Mapping[str, HeldOut], folder: Path | None
 ) -> dict[str, Any]:
@@ -23,13 +28,11 @@ def details(
     from trainers.reports import errors, plots, reasons
 
     charts = list[tuple[str, str]]()
-    sources = ", ".join(run.data["train"]["sources"]) or "data in memory"
-    count = run.data["train"]["pairs"]
     facts = {
         "Trainer": run.trainer + (f", with the preset {run.preset}" if run.preset else ""),
         "Encoder": "; ".join(map(str, run.spaces)) or run.encoder,
-        "Trained on": f"{count:,} rows of {sources}" if count else "no rows",
-        "Auxiliary rows": "auxiliary" in run.data and f"{run.data['auxiliary']['pairs']:,} more",
+        "Trained on": _rows(run.data["train"]),
+        "Auxiliary rows": "auxiliary" in run.data and _rows(run.data["auxiliary"]),
         "Classes' names": "classes" in run.data and "used as evidence",
         "Made": run.created and f"{run.created.replace('T', ' ')}, in {run.seconds:.1f} s",
         "Command": run.command,

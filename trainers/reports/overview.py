@@ -38,8 +38,6 @@ class DataNames:
 
 
 def _files(run: Run, part: str) -> str:
-    if part == "auxiliary":  # Its files are among the training data's.
-        return f"{run.data[part]['pairs']:,} rows"
     return " + ".join(run.data[part]["sources"]) or f"{part} data in memory"
 
 
