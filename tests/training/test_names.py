@@ -80,6 +80,23 @@ def test_examples_outweigh_names_that_mislead():
     assert misled["names"] and misled["test"]["accuracy"] >= plain["test"]["accuracy"] - 0.01
 
 
+def test_a_few_rows_are_enough_to_drop_names_that_are_about_something_else():
+    def by_a_word(count, seed, names):
+        """The names are of two topics, and the labels have nothing to do with topics."""
+        rows = enumerate(texts(count, seed))
+        return [{"text": x["text"] + " if" * (n % 2), "label": names[n % 2]} for n, x in rows]
+
+    def predicted(seed, names):
+        run = train(rows=by_a_word(18, seed, names), test=None, settings={"holdout": 0})["run"]
+        return Scorer.load(run, model=NAMED).probabilities(by_a_word(60, 0, names))
+
+    harmless = 0
+    for seed in range(1, 11):
+        named, plain = (predicted(seed, x) for x in (("billing", "delivery"), ("c1", "c2")))
+        harmless += np.abs(named - plain).max() < 0.02
+    assert harmless >= 8, "in the odd draw they fit the rows by chance"
+
+
 @pytest.mark.parametrize("trainer", ["auto", "linear", "forest"])
 def test_a_class_without_examples_is_known_by_its_name(trainer):
     rows = [row for row in texts(36, 1) if row["label"] != "returns"]

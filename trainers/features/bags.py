@@ -58,6 +58,15 @@ def tf_idf(bags: Any, rarities: np.ndarray) -> Any:
     return bags
 
 
+def chi_squared(bags: Any, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each column, in proportion to χ²: how strongly its presence goes with the targets."""
+    present, targets = bags.sign().T, targets.reshape(len(weights), -1)
+    centred = weights[:, None] * (targets - np.average(targets, axis=0, weights=weights))
+    shares = present @ weights / weights.sum()
+    spread = np.maximum(shares * (1 - shares), 0.5 / len(weights))
+    return np.asarray(((present @ centred) ** 2).sum(axis=1) / spread)
+
+
 def side_by_side(bags: Any, sides: np.ndarray) -> Any:
     from scipy.sparse import hstack
 

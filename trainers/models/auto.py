@@ -30,6 +30,9 @@ _OF_SENTENCES = ("ngrams", "spelling", "alignment")
 _MAX_BOOSTED_CLASSES = 10  # A tree is grown for each class in each round.
 _MAX_SPACES_ALONE = 8
 _ROWS_FOR_RBF = 200
+_CHI2_POWER = 1.5
+_WITH_CHI2 = {"wide_gamma": 2.0, "chi2_power": _CHI2_POWER, "penalty": 0.15, "bag_weight": 0.1}
+_CHI2_ROWS = 3000  # Each fold needs a kernel matrix of its own, which is slow for more.
 FEW_ROWS = 64  # Of each class, on average.
 _FINE_TUNING = {"freeze": -4, "epochs": 1, "learning_rate": 3e-4, "dropout": 0, "loss": "pearson"}
 _FOR_SENTENCES, _FOR_SPANS = {"alignment": 0.5}, {"max_tokens": 64, "loss": "rank"}
@@ -143,7 +146,10 @@ class Auto(Model):
             return list(_for_scored_pairs(train.features))
         if has_few_labels(train.pairs):
             return list(_for_few_labels(train.features))
-        return list(_for_other_cases(train.features, len(self.task.classes)))
+        found = list(_for_other_cases(train.features, len(self.task.classes)))
+        if _are_classed_texts(train.pairs) and train.features.sparse and len(train) <= _CHI2_ROWS:
+            found.append(Candidate("kernel", _WITH_CHI2))
+        return found
 
     def to_fine_tune(self) -> list[Candidate]:
         return [Candidate("siamese", _changes(each)) for each in self.settings.listed]
@@ -251,11 +257,13 @@ def _for_scored_pairs(features: Matrix) -> Iterator[Candidate]:
     yield Candidate("linear", {"penalty": 300.0}, unseen)
 
 
+def _are_classed_texts(pairs: Pairs) -> bool:
+    return pairs.task == "class" and not (pairs.paired or pairs.rows[0].fields)
+
+
 def has_few_labels(pairs: Pairs) -> bool:
     """Whether these are plain texts with a class each, and a typical class has few of them."""
-    if pairs.task != "class" or pairs.paired or pairs.rows[0].fields:
-        return False
-    return len(pairs) <= FEW_ROWS * len({*pairs.labels})
+    return _are_classed_texts(pairs) and len(pairs) <= FEW_ROWS * len({*pairs.labels})
 
 
 def _for_few_labels(features: Matrix) -> Iterator[Candidate]:
@@ -265,11 +273,10 @@ def _for_few_labels(features: Matrix) -> Iterator[Candidate]:
     by a narrow one. At either end its values vary less, so the words' weight falls to match.
     """
     gamma = round(float(np.clip(len(features.x) / _ROWS_FOR_RBF, 0.2, 2)), 1)
-    for penalty, words in ((0.05, 0.08), (0.15, 0.4)):
+    for penalty, words in ((0.05, 0.04), (0.15, 0.2)):
         scaled = {"penalty": penalty * min(gamma, 1), "bag_weight": words * min(gamma, 1 / gamma)}
-        yield Candidate(
-            "kernel", {"wide_gamma": gamma} | {k: round(x, 3) for k, x in scaled.items()}
-        )
+        fixed = {"wide_gamma": gamma, "chi2_power": _CHI2_POWER}
+        yield Candidate("kernel", fixed | {k: round(x, 3) for k, x in scaled.items()})
 
 
 def _for_other_cases(features: Matrix, classes: int) -> Iterator[Candidate]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from trainers.dataset import Dataset
+from trainers.features import bags
 from trainers.matrix import Matrix
 from trainers.models import base, gram
 from trainers.solvers.ridge import Sums
@@ -30,6 +31,8 @@ class KernelSettings(base.FeatureSettings):
     # The same for the other features, each scaled to a mean distance of 1; `none` joins them all.
     wide_gamma: float | None = None
     bag_weight: float = 0.2  # The weight of a single text's `words` and `characters`.
+    # Each of those is weighted by its χ² with the training labels, to this power.
+    chi2_power: float = 0.0
     exact_rows: int = 1  # Up to this many training rows, the fit is exact: all are landmarks.
     landmarks: int = 400  # The training rows sampled to approximate the kernel.
     group_distance: float = 0.5  # How far apart groups lie; at 0 they are fitted as one.
@@ -57,13 +60,17 @@ class Kernel(base.Model):
     reads_sparse = True
     penalties = (0.02, 0.06, 0.2, 0.6, 2.0, 6.0, 20.0)
     _terms: dict[str, gram.Term] | None = None
+    _relevance: Mapping[str, np.ndarray] = {}
     _whole: Matrix | None = None  # What a fold's exact fit shares its kernel matrix with.
 
     def fit(self, train: Dataset, valid: Dataset | None = None) -> None:
         """A fold is fitted as all the rows will be, though it may be small enough to be exact."""
         whole, rows = train.features.source or (train.features, None)
+        self._relevance = dict(self._weigh_words(train))
         if len(whole.x) > self.settings.exact_rows:
             return self._fit_landmarks(train)
+        if self._relevance:  # This kernel knows the labels, so no other fit may share it.
+            whole, rows = replace(train.features), None
         kernel = self._whole_kernel(whole)
         if rows is None:
             whole.memo.clear()  # The solver overwrites it.
@@ -76,6 +83,15 @@ class Kernel(base.Model):
         at = slice(None) if rows is None else rows
         dual[at], self.arrays["intercept"] = self._solve(part, train.targets, train.weights)
         self.arrays["heights"] = dual
+
+    def _weigh_words(self, train: Dataset) -> Iterator[tuple[str, np.ndarray]]:
+        """For each bag, its columns' weights, which leave its rows as long on average."""
+        features, power = train.features, self.settings.chi2_power
+        for name, bag in features.sparse.items() if power and not features.paired else ():
+            chi2 = bags.chi_squared(bag, train.targets, train.weights)
+            relevance = (chi2 / (chi2.max(initial=0) or 1.0)) ** power
+            squares = np.asarray(bag.multiply(bag).sum(axis=0)).ravel()
+            yield name, relevance * squares.sum() / (relevance @ squares or 1.0)
 
     def _fit_landmarks(self, train: Dataset) -> None:
         """Nyström's method: ridge regression in the landmarks' basis is kernel ridge regression."""
@@ -146,6 +162,9 @@ class Kernel(base.Model):
         self._terms, self.arrays = None, {"landmarks": landmarks.x, "owners": landmarks.groups}
         for name, bag in landmarks.sparse.items():
             self.arrays |= {f"{name}.{part}": getattr(bag, part) for part in _CSR}
+            if name in self._relevance:  # On one side of a dot product, it counts for both.
+                weighted = bag.data * self._relevance[name][bag.indices]
+                self.arrays[f"{name}.data"] = weighted.astype(np.float32)
         self.facts["variances"] = {n: gram.variance(x) for n, x in self._blocks(train).items()}
 
     def summaries(self, features: Matrix) -> np.ndarray:

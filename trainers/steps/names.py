@@ -12,6 +12,7 @@ from trainers.features.extraction import Arrays
 from trainers.features.vectors import unit
 from trainers.settling import OutOfFold
 from trainers.solvers import logistic
+from trainers.solvers.links import Sigmoid
 from trainers.tasks import Classes
 
 # A normal prior on the weights, around 1 for the model and this much for all the spaces' names.
@@ -20,6 +21,8 @@ _PENALTY = 5.0
 _CENTRING_ROWS = 64  # The mean score of fewer rows says more about them than about the names.
 _MIN_MODEL_WEIGHT = 0.3
 _ZERO_SHOT_SLOPE = 10.0
+# The slope on the standardised scores of names that suit a task, and the prior log odds of that.
+_USEFUL_SLOPE, _USEFUL_LOG_ODDS = 1.5, 1.0
 
 Names = Mapping[str, np.ndarray]  # (classes, dim) by the space's id. No name is a row of zeros.
 
@@ -64,6 +67,8 @@ class NamePrior:
         known = train.targets.sum(axis=0) > 0
         x = np.stack([each[:, known] for each in (raw, *columns)])
         slopes = _weigh(train.task, x, train.targets[rows][:, known], train.weights[rows])
+        if train.task.exclusive and known.all():  # A class without examples needs its name.
+            slopes *= _chance_of_use(train.task, x[1:], train.targets[rows], train.weights[rows])
         # The model's scores repeat some of the names', and a class without examples lacks that.
         centred = x - x.mean(axis=2, keepdims=True)
         total = np.tensordot(slopes, centred[1:], 1)
@@ -96,6 +101,25 @@ def _directions(names: np.ndarray) -> np.ndarray:
     named = np.abs(names).sum(axis=1) > 0
     centred = np.where(named[:, None], names - names[named].mean(axis=0), 0)
     return centred.T / (np.sqrt((centred**2).sum() / named.sum()) or 1.0)
+
+
+def _chance_of_use(task: Classes, x: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
+    """The posterior probability that the names tell the classes apart, against that they do not.
+
+    `_weigh` cannot tell that from a few rows, on which the model's own scores are noise too.
+    """
+    scores = x.mean(axis=0) - x.mean(axis=(0, 1))
+    scores /= np.sqrt((scores**2).sum() / (np.count_nonzero(scores) or 1)) or 1.0
+
+    def least_loss(logits: np.ndarray) -> float:
+        def cost(bias: np.ndarray) -> tuple[float, np.ndarray]:
+            outputs = task.link.probabilities(logits + bias)
+            return weights @ task.losses(outputs, targets), weights @ (outputs - targets)
+
+        return float(logistic.minimise(cost, np.zeros(logits.shape[1])).fun)
+
+    gain = least_loss(np.zeros_like(scores)) - least_loss(_USEFUL_SLOPE * scores)
+    return float(Sigmoid().probabilities(np.array(gain + _USEFUL_LOG_ODDS)))
 
 
 def _weigh(task: Classes, x: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
