@@ -97,6 +97,20 @@ def test_a_few_rows_are_enough_to_drop_names_that_are_about_something_else():
     assert harmless >= 8, "in the odd draw they fit the rows by chance"
 
 
+def test_divided_votes_do_not_count_against_names_that_fit():
+    other = {"billing": "delivery", "delivery": "billing"}
+    rng, scores = np.random.default_rng(0), []
+    test = [row for row in TEST if row["label"] in other]
+    for seed in range(1, 7):
+        rows = [row for row in texts(24, seed) if row["label"] in other]
+        votes = (rng.choice([x["label"], other[x["label"]]], 5, p=[0.75, 0.25]) for x in rows)
+        voted = [{"text": x["text"], "votes": y.tolist()} for x, y in zip(rows, votes, strict=True)]
+        run = train(rows=voted, test=None, votes="votes", settings={"holdout": 0})["run"]
+        found = Scorer.load(run, model=NAMED).predict([row["text"] for row in test])
+        scores.append(np.mean(np.array(found) == [row["label"] for row in test]))
+    assert np.mean(scores) > 0.87
+
+
 @pytest.mark.parametrize("trainer", ["auto", "linear", "forest"])
 def test_a_class_without_examples_is_known_by_its_name(trainer):
     rows = [row for row in texts(36, 1) if row["label"] != "returns"]

@@ -126,14 +126,16 @@ def test_other_scales_are_found_in_any_order(sets, order):
     assert len(trainers.leaks(sets, sets[0])) == 40
 
 
-def votes_file(rater, *levels):
-    votes = zip(TEXTS[:40], cycle(levels))
+def votes_file(rater, *levels, count=40):
+    votes = zip(TEXTS[:count], cycle(levels))
     frame = pd.DataFrame([{"text": x, "who": rater, "score": vote} for x, vote in votes])
     frame.to_csv(f"{rater}.csv", index=False)
     return f"{rater}.csv"
 
 
-@pytest.mark.parametrize("levels", [range(1, 11), range(1, 8), range(5), (0, 0.5, 1), (0, 40, 100)])
+@pytest.mark.parametrize(
+    "levels", [range(1, 11), range(1, 8), range(5), (0, 0.5, 1), (0, 40, 100), range(-3, 4)]
+)
 @pytest.mark.parametrize("order", [1, -1])
 def test_files_of_votes_on_different_scales_are_refused(levels, order):
     files = [votes_file("a", 1, 2, 3, 4, 5), votes_file("b", *levels)][::order]
@@ -152,6 +154,30 @@ def test_a_strict_or_lenient_raters_file_is_on_the_same_scale(levels, order):
     files = [votes_file("a", 1, 2, 3, 4, 5), votes_file("b", *levels)][::order]
     means = (np.resize([1, 2, 3, 4, 5], 40) + np.resize(levels, 40)) / 2
     assert trainers.read_pairs(files, rater="who").labels.tolist() == means.tolist()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        [(1, 2, 3, 4), (2, 3, 4, 5)],
+        [(1, 2, 3), (1, 2, 3, 4)],
+        [(0, 1, 2, 3, 4), (1, 2, 3, 4, 5), (0, 1, 2, 3, 4, 5)],
+        [(1, 2, 3, 4, 5) * 7 + (55,), (1, 2, 3, 4, 5)],
+    ],
+)
+def test_unused_ends_and_a_typo_are_not_another_scale(files):
+    files = [votes_file(f"rater{n}", *levels) for n, levels in enumerate(files)]
+    for ordered in (files, files[::-1]):
+        assert len(trainers.read_pairs(ordered, rater="who")) == 40
+
+
+def test_a_crowds_short_files_share_a_scale_unless_they_fill_very_little_of_it():
+    rng = np.random.default_rng(0)
+    files = [votes_file(f"rater{n}", *rng.integers(1, 6, 10), count=10) for n in range(100)]
+    assert len(trainers.read_pairs(files, rater="who")) == 10
+    for other in ((0, 50, 100), (80,)):
+        with pytest.raises(InputError, match=r"and those of other\.csv from"):
+            trainers.read_pairs([*files, votes_file("other", *other, count=10)], rater="who")
 
 
 def test_votes_for_numbered_classes_have_no_scale():

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from embedcache import InputError, UsageError
-from embedcache.tables import Row
 from trainers.data.classes import listed
-from trainers.data.numbers import TRUTH, label_parser, to_number
+from trainers.data.numbers import TRUTH, to_number
 from trainers.data.pairs import Pairs
 
 log = logging.getLogger(__name__)
 
 _TINY_GROUP = 5
 _OUTLIER_SPREADS = 3
-_MOST_OF_SCALE = 0.7  # More than 1 to 5 is of 1 to 7, and less than 1 to 4 is of 1 to 5.
 
 
 def check_alike(
@@ -63,10 +60,13 @@ def is_on_other_scale(pairs: Pairs, reference: Pairs) -> bool:
     if own and other and (own != other or pairs.target == reference.target):
         return own != other
     labels, first = pairs.labels, reference.labels
-    # Scales start at 0 or 1, or centre on 0. A batch from 2 to 4 only covers a part of one.
-    may_be_whole = any(abs(labels.min() - x) <= np.ptp(labels) / 10 for x in (0, 1, -labels.max()))
-    outside = _lie_outside(labels, first) or (may_be_whole and _lie_outside(first, labels))
+    outside = _lie_outside(labels, first) or (may_be_whole(labels) and _lie_outside(first, labels))
     return bool(outside or _fill_little(labels, first) or _fill_little(first, labels))
+
+
+def may_be_whole(labels: np.ndarray) -> bool:
+    """Scales start at 0 or 1, or centre on 0. A batch from 2 to 4 only covers a part of one."""
+    return any(abs(labels.min() - x) <= np.ptp(labels) / 10 for x in (0, 1, -labels.max()))
 
 
 def _lie_outside(labels: np.ndarray, reference: np.ndarray) -> bool:
@@ -79,27 +79,6 @@ def _lie_outside(labels: np.ndarray, reference: np.ndarray) -> bool:
 def _fill_little(labels: np.ndarray, reference: np.ndarray) -> bool:
     shares = labels.min() == 0 and labels.max() <= 1 < reference.max() / 2
     return bool(len(labels) >= 30 and (shares or np.ptp(labels) < np.ptp(reference) / 4))
-
-
-def check_votes_share_scale(rows: list[Row], decimal: str | None) -> None:
-    """Refuse files with one vote a row whose scores cannot be averaged.
-
-    A strict or lenient rater's file may lack one end of the scale.
-    """
-    if len({row.source for row in rows}) < 2:
-        return
-    cast = [(row, vote) for row in rows for vote in row.ratings or () if vote is not None]
-    read, by_source = label_parser([(row.place, x) for row, x in cast], decimal), defaultdict(list)
-    for row, vote in cast:
-        if (score := read(vote)) is not None:
-            by_source[row.source].append(replace(row, label=score))
-    widest, *rest = sorted(map(Pairs, by_source.values()), key=lambda each: -np.ptp(each.labels))
-    low, high = widest.labels.min(), widest.labels.max()
-    for each in rest:
-        within, width = low <= each.labels.min() and each.labels.max() <= high, np.ptp(each.labels)
-        fills_it = within and width >= _MOST_OF_SCALE * (high - low)
-        if width and not fills_it and is_on_other_scale(each, widest):
-            raise scales_differ(each, widest, f"those of {widest.rows[0].source}")
 
 
 def check_can_leave_out(auxiliary: Sequence[Pairs], main: Pairs) -> None:

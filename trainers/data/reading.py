@@ -17,7 +17,6 @@ from embedcache.tables import Reader, ReadOptions, Row, in_memory
 from trainers.data import classes
 from trainers.data.checks import (
     check_alike,
-    check_votes_share_scale,
     is_on_other_scale,
     scales_differ,
     warn_of_outliers,
@@ -25,6 +24,7 @@ from trainers.data.checks import (
 )
 from trainers.data.numbers import BOOLEANS, to_number
 from trainers.data.pairs import Pairs
+from trainers.data.vote_scales import check_votes_share_scale
 from trainers.data.votes import long_form
 from trainers.data.votes.labelling import TARGETS, WEIGHTED, label_rows
 

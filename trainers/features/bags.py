@@ -12,6 +12,7 @@ from trainers.dataset import Dataset
 from trainers.features.lexical import TOKEN
 
 _HASHES = 2**20
+_CLASSES_AT_ONCE = 64  # An array of the vocabulary by a thousand classes would take gigabytes.
 OPENING = 300
 _LENGTHS = {
     "words": None,
@@ -64,7 +65,8 @@ def chi_squared(bags: Any, targets: np.ndarray, weights: np.ndarray) -> np.ndarr
     centred = weights[:, None] * (targets - np.average(targets, axis=0, weights=weights))
     shares = present @ weights / weights.sum()
     spread = np.maximum(shares * (1 - shares), 0.5 / len(weights))
-    return np.asarray(((present @ centred) ** 2).sum(axis=1) / spread)
+    parts = np.array_split(centred, 1 + centred.shape[1] // _CLASSES_AT_ONCE, axis=1)
+    return np.asarray(sum(((present @ part) ** 2).sum(axis=1) for part in parts) / spread)
 
 
 def side_by_side(bags: Any, sides: np.ndarray) -> Any:

@@ -31,7 +31,7 @@ class KernelSettings(base.FeatureSettings):
     # The same for the other features, each scaled to a mean distance of 1; `none` joins them all.
     wide_gamma: float | None = None
     bag_weight: float = 0.2  # The weight of a single text's `words` and `characters`.
-    # Each of those is weighted by its χ² with the training labels, to this power.
+    # A single text's words and n-grams are weighted by their χ² with the labels, to this power.
     chi2_power: float = 0.0
     exact_rows: int = 1  # Up to this many training rows, the fit is exact: all are landmarks.
     landmarks: int = 400  # The training rows sampled to approximate the kernel.

@@ -68,7 +68,8 @@ class NamePrior:
         x = np.stack([each[:, known] for each in (raw, *columns)])
         slopes = _weigh(train.task, x, train.targets[rows][:, known], train.weights[rows])
         if train.task.exclusive and known.all():  # A class without examples needs its name.
-            slopes *= _chance_of_use(train.task, x[1:], train.targets[rows], train.weights[rows])
+            labels = train.task.truth(held.pairs)  # Divided votes would make any slope too steep.
+            slopes *= _chance_of_use(train.task, x[1:], labels, held.weights)
         # The model's scores repeat some of the names', and a class without examples lacks that.
         centred = x - x.mean(axis=2, keepdims=True)
         total = np.tensordot(slopes, centred[1:], 1)
@@ -104,9 +105,10 @@ def _directions(names: np.ndarray) -> np.ndarray:
 
 
 def _chance_of_use(task: Classes, x: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
-    """The posterior probability that the names tell the classes apart, against that they do not.
+    """The posterior probability that the names tell the classes apart well, against not at all.
 
-    `_weigh` cannot tell that from a few rows, on which the model's own scores are noise too.
+    Weak names do more harm than good: on a few rows the model's own held-out scores are noise, so
+    `_weigh` gives the names too much.
     """
     scores = x.mean(axis=0) - x.mean(axis=(0, 1))
     scores /= np.sqrt((scores**2).sum() / (np.count_nonzero(scores) or 1)) or 1.0
