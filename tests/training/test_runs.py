@@ -180,6 +180,14 @@ def test_a_crowds_short_files_share_a_scale_unless_they_fill_very_little_of_it()
             trainers.read_pairs([*files, votes_file("other", *other, count=10)], rater="who")
 
 
+def test_votes_join_however_each_file_stores_accents():
+    files = [
+        [{"text": f"{word} {n}", "who": who, "score": vote} for n in range(3)]
+        for word, who, vote in (("caf\u00e9", "a", 1), ("cafe\u0301", "b", 2))
+    ]
+    assert trainers.read_pairs(files, rater="who").labels.tolist() == [1.5] * 3
+
+
 def test_votes_for_numbered_classes_have_no_scale():
     files = [votes_file("a", 0, 1), votes_file("b", *range(10))]
     assert len(trainers.read_pairs(files, rater="who", task="class")) == 40

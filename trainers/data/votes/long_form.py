@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import shlex
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
@@ -96,9 +97,10 @@ def by_example(rows: list[Row], ordered: bool) -> list[list[Row]]:
 
 def _parts(text: Text) -> tuple[str, ...]:
     """A target word is told from another by what comes before it, and by itself."""
+    parts = [text_of(text)]
     if isinstance(text, Span):
-        return text.text[: text.start], text.text[text.start : text.end], text.text
-    return (text,)
+        parts = [text.text[: text.start], text.text[text.start : text.end], text.text]
+    return tuple(unicodedata.normalize("NFC", part) for part in parts)
 
 
 def _words(row: Row) -> tuple[tuple[str, ...], ...]:
