@@ -403,7 +403,7 @@ def test_auto_drops_what_its_budget_does_not_allow_and_tries_each_space_alone(be
     rows, given = labelled.texts(210, 1), {"model": bert, "layer": [0, 1], "encode_missing": True}
     assert len(trainers.train("auto", rows, settings={"budget": 0}, **given)["tried"]) == 1
     report = trainers.train("auto", rows, test=labelled.texts(30, 2), **given)
-    assert [row["set"].get("space") for row in report["tried"]][-2:] == [2, 1]
+    assert [row["set"]["space"] for row in report["tried"] if "space" in row["set"]] == [2, 1]
     again = trainers.evaluate(report["run"], labelled.texts(30, 2))
     assert again["log_loss"] == pytest.approx(report["test"]["log_loss"], abs=1e-4)
 
